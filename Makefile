@@ -1,0 +1,40 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DELETE_ON_ERROR:
+.DEFAULT_GOAL := help
+
+# One setting for every build and test, so that they all share the build cache.
+export CGO_ENABLED := 0
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+LDFLAGS := -s -w -X github.com/capi-berth/berth/internal/version.stamped=$(VERSION)
+MODULES := . test
+
+include hack/tools.mk
+
+.PHONY: help
+help: ## List the targets
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sort | awk -F':.*## ' '{printf "  %-10s %s\n", $$1, $$2}'
+
+.PHONY: build
+build: ## Build bin/berth
+	go build -ldflags '$(LDFLAGS)' -o bin/berth .
+
+.PHONY: generate
+generate: $(TOOLS)/bin/controller-gen ## Regenerate deep copies, CRDs and RBAC
+	$(TOOLS)/bin/controller-gen object crd paths=./api/... output:crd:dir=config/crd
+
+.PHONY: verify
+verify: verify-generated $(GOLANGCI_LINT) ## Lint, vet, and look for stale generated files
+	for module in $(MODULES); do (cd $$module && go mod tidy -diff && go vet ./... && $(GOLANGCI_LINT) run); done
+
+.PHONY: verify-generated
+verify-generated: $(TOOLS)/bin/controller-gen
+	@hack/unchanged-by.sh $(MAKE) --no-print-directory generate
+
+.PHONY: test
+test: test-unit ## Run every test
+
+.PHONY: test-unit
+test-unit: $(API_SERVER) $(CRDS) ## Run the tests of the main module, the quick loop
+	go test ./...

@@ -1,0 +1,35 @@
+package v1alpha1
+
+// Berth's own labels and annotations.
+const (
+	// ClusterID is an annotation on a Cluster and a label on its infra objects. Unlike a UID it survives clusterctl move,
+	// and unlike a name it is never reused.
+	ClusterID = "berth.cluster.x-k8s.io/cluster-id"
+	// PlacementAnnotation holds a VM's topology decision.
+	PlacementAnnotation = "berth.cluster.x-k8s.io/placement"
+	// NodeAnnotation tells the CSI node plugin on a tenant Node its VM and zone.
+	NodeAnnotation = "berth.cluster.x-k8s.io/node"
+	// InfraNamespaceAnnotation records where an object's infra objects were made, so that deletion looks there.
+	InfraNamespaceAnnotation = "berth.cluster.x-k8s.io/infra-namespace"
+	// ServiceAnnotation records the addresses of the control plane Service, so that a re-created one keeps them.
+	ServiceAnnotation = "berth.cluster.x-k8s.io/service"
+)
+
+// Labels that CAPK puts on VMs. Other tools select on them, so Berth sets them too.
+const (
+	MachineNameLabel      = "capk.cluster.x-k8s.io/kubevirt-machine-name"
+	MachineNamespaceLabel = "capk.cluster.x-k8s.io/kubevirt-machine-namespace"
+	RoleLabel             = "cluster.x-k8s.io/role"
+
+	RoleControlPlane = "control-plane"
+	RoleWorker       = "worker"
+)
+
+// Finalizers, under CAPK's names so that either provider can finish what the other began.
+const (
+	ClusterFinalizer = "kubevirtcluster.infrastructure.cluster.x-k8s.io"
+	MachineFinalizer = "kubevirtmachine.infrastructure.cluster.x-k8s.io"
+)
+
+// CSIDriverName is shared with kubevirt-csi, because the driver of an existing PersistentVolume cannot change.
+const CSIDriverName = "csi.kubevirt.io"

@@ -1,0 +1,43 @@
+# What the tests and the lab run, fetched or built into .tools/. Go tools are pinned in test/go.mod.
+
+TOOLS := $(CURDIR)/.tools
+KUBERNETES_VERSION := 1.34.3
+GOLANGCI_LINT_VERSION := v2.12.2
+
+package.controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
+package.etcd := go.etcd.io/etcd/server/v3
+package.capi-core := sigs.k8s.io/cluster-api/core
+package.capi-bootstrap := sigs.k8s.io/cluster-api/bootstrap/kubeadm
+package.capi-controlplane := sigs.k8s.io/cluster-api/controlplane/kubeadm
+package.clusterctl := sigs.k8s.io/cluster-api/cmd/clusterctl
+package.csi-provisioner := github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner
+package.csi-attacher := github.com/kubernetes-csi/external-attacher/v4/cmd/csi-attacher
+package.csi-resizer := github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer
+package.csi-snapshotter := github.com/kubernetes-csi/external-snapshotter/v8/cmd/csi-snapshotter
+package.snapshot-controller := github.com/kubernetes-csi/external-snapshotter/v8/cmd/snapshot-controller
+
+GO_TOOLS := $(patsubst package.%,$(TOOLS)/bin/%,$(filter package.%,$(.VARIABLES)))
+KUBERNETES := $(TOOLS)/kubernetes-$(KUBERNETES_VERSION).done
+API_SERVER := $(KUBERNETES) $(TOOLS)/bin/etcd
+CRDS := $(TOOLS)/crds.done
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+
+.PHONY: tools
+tools: $(GO_TOOLS) $(KUBERNETES) $(CRDS) ## Fetch and build the programs that the lab runs
+
+$(GO_TOOLS): $(TOOLS)/bin/%: test/go.mod
+	@echo "building $*"
+	@go -C test build -ldflags '-s -w' -o $@ $(package.$*)
+	@touch $@
+
+$(KUBERNETES):
+	hack/fetch-kubernetes.sh $(KUBERNETES_VERSION) $(TOOLS)
+	@touch $@
+
+$(CRDS): $(TOOLS)/bin/controller-gen hack/third-party-crds.sh
+	hack/third-party-crds.sh $(TOOLS)
+	@touch $@
+
+# Outside both modules, so that the linter's dependencies do not move theirs.
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -1,0 +1,43 @@
+// Package cli holds the subcommands of the berth binary.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// exitError is a failure with an exit status that the command's contract fixes.
+type exitError struct {
+	status int
+	error
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+// Run executes the subcommand that the process was started with and returns its exit status.
+func Run(ctx context.Context, commands ...*cobra.Command) int {
+	root := &cobra.Command{
+		Use:           "berth",
+		Short:         "A Cluster API provider for KubeVirt that knows where disks live",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return exitError{2, fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())}
+	})
+	root.AddCommand(commands...)
+
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "berth:", err)
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.status
+	}
+	return 1
+}

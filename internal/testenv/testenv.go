@@ -1,0 +1,134 @@
+// Package testenv starts real API servers for tests, from the programs and CRDs that `make tools` puts in .tools/.
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/capi-berth/berth/internal/scheme"
+)
+
+// CRDs is a folder of CustomResourceDefinitions, relative to the repository.
+type CRDs string
+
+// The sets of CRDs that a server can be started with.
+const (
+	Berth      CRDs = "config/crd"
+	ClusterAPI CRDs = ".tools/crds/cluster-api"
+	KubeVirt   CRDs = ".tools/crds/kubevirt" // and CDI
+	Snapshots  CRDs = ".tools/crds/snapshot"
+)
+
+// Path returns the absolute form of a path in the repository.
+func Path(elem ...string) string {
+	_, here, _, _ := runtime.Caller(0)
+	return filepath.Join(append([]string{filepath.Dir(here), "..", ".."}, elem...)...)
+}
+
+// Server is an API server with its own etcd and no controllers.
+type Server struct {
+	// Client, Config and Kubeconfig have every permission. Client has no cache.
+	Client     client.WithWatch
+	Config     *rest.Config
+	Kubeconfig []byte
+
+	env *envtest.Environment
+}
+
+// Start starts a server. That takes seconds, so a package shares one from TestMain and gives each test a Namespace.
+func Start(crds ...CRDs) (*Server, error) {
+	bin := Path(".tools", "bin")
+	if _, err := os.Stat(filepath.Join(bin, "kube-apiserver")); err != nil {
+		return nil, fmt.Errorf("run `make tools` first: %w", err)
+	}
+	// The limits are wide because they only bound a failure, and test packages compete for few cores.
+	env := &envtest.Environment{
+		Scheme:                   scheme.Scheme,
+		BinaryAssetsDirectory:    bin,
+		UseExistingCluster:       new(false),
+		ErrorIfCRDPathMissing:    true,
+		ControlPlaneStartTimeout: 3 * time.Minute,
+		ControlPlaneStopTimeout:  time.Minute,
+		CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: 2 * time.Minute},
+	}
+	env.ControlPlane.GetAPIServer().Configure().
+		Set("advertise-address", "127.0.0.1").
+		Set("endpoint-reconciler-type", "none").
+		Set("service-cluster-ip-range", "127.96.0.0/16").
+		Set("shutdown-watch-termination-grace-period", "1s")
+	for _, set := range crds {
+		env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, Path(string(set)))
+	}
+	config, err := env.Start()
+	if err != nil {
+		_ = env.Stop() // Whatever did start must not outlive the failure.
+		return nil, fmt.Errorf("starting an API server: %w", err)
+	}
+	c, err := client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme})
+	if err != nil {
+		_ = env.Stop()
+		return nil, err
+	}
+	return &Server{Client: c, Config: config, Kubeconfig: env.KubeConfig, env: env}, nil
+}
+
+// Stop ends the server and removes its data.
+func (s *Server) Stop() error { return s.env.Stop() }
+
+// Namespace creates a namespace with a fresh name.
+func (s *Server) Namespace(t testing.TB) string {
+	t.Helper()
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
+	s.Create(t, namespace)
+	return namespace.Name
+}
+
+// Create creates the objects, or fails the test.
+func (s *Server) Create(t testing.TB, objects ...client.Object) {
+	t.Helper()
+	for _, obj := range objects {
+		if err := s.Client.Create(t.Context(), obj); err != nil {
+			t.Fatalf("creating %T %s: %v", obj, obj.GetName(), err)
+		}
+	}
+}
+
+// User is an identity with limited permissions.
+type User struct {
+	// Name is also the name of the ClusterRole that holds the user's rules.
+	Name       string
+	Config     *rest.Config
+	Kubeconfig []byte
+}
+
+// User adds a user who may do only what the rules allow, in every namespace.
+func (s *Server) User(t testing.TB, rules ...rbacv1.PolicyRule) User {
+	t.Helper()
+	meta := metav1.ObjectMeta{Name: "user-" + rand.String(8)}
+	s.Create(t, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: meta,
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: meta.Name},
+		Subjects:   []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: meta.Name}},
+	})
+	user, err := s.env.AddUser(envtest.User{Name: meta.Name}, s.Config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	kubeconfig, err := user.KubeConfig()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return User{Name: meta.Name, Config: user.Config(), Kubeconfig: kubeconfig}
+}

@@ -1,0 +1,16 @@
+// Berth is a Cluster API infrastructure provider for KubeVirt that knows where disks live.
+package main
+
+import (
+	"os"
+
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/capi-berth/berth/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Run(ctrl.SetupSignalHandler(),
+		cli.Version(),
+	))
+}
