@@ -1,0 +1,30 @@
+// Package driver holds what the CSI controller and node services share: the names that they agree on, the identity
+// service, the gRPC server and a lock per key.
+package driver
+
+// Keys of a volume's context. They are kubevirt-csi's, because existing PersistentVolumes carry them.
+const (
+	// SerialKey holds the serial that the disk has in the guest. It is never recomputed: a DataVolume restored from a
+	// backup has a new UID, while the PersistentVolume keeps the old one.
+	SerialKey = "serial"
+	// BusKey holds BusSCSI or BusVirtio.
+	BusKey = "bus"
+	// NFSKey is "true" on the NFS volumes that Cozystack serves under the same driver name. They are not disks.
+	NFSKey = "nfsVolume"
+)
+
+// The buses that a disk can be hot-plugged on.
+const (
+	BusSCSI   = "scsi"
+	BusVirtio = "virtio"
+)
+
+// VirtioSerialLength is how much of a serial a guest sees on the virtio bus.
+const VirtioSerialLength = 20
+
+// Every node reports this topology segment, with or without a zone, because external-provisioner fails on a node that
+// reports no keys.
+const (
+	TopologyKey   = "berth.cluster.x-k8s.io/bridged"
+	TopologyValue = "true"
+)

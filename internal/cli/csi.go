@@ -1,0 +1,27 @@
+package cli
+
+import (
+	"flag"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+)
+
+// CSI returns `berth csi`, the parent of the bridge's services. They log through klog.FromContext.
+func CSI(services ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "csi",
+		Short: "Run a service of the CSI bridge",
+		Long:  "Run a service of the CSI bridge. A StorageBridge deploys these; they are seldom run by hand.",
+		// Without RunE, cobra answers an unknown service with help and success.
+		Args:             cobra.NoArgs,
+		RunE:             func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		PersistentPreRun: func(*cobra.Command, []string) { ctrl.SetLogger(klog.Background()) },
+	}
+	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(logFlags)
+	cmd.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
+	cmd.AddCommand(services...)
+	return cmd
+}
