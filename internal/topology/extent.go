@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -177,14 +178,34 @@ func (e Extent) String() string {
 
 // excludesZones reports whether every alternative rules some zone out.
 func (e Extent) excludesZones() bool {
-	return !slices.ContainsFunc(e.alternatives(), func(a area) bool {
-		return a[zone].names == nil && len(a[zone].filters) == 0
-	})
+	return !slices.ContainsFunc(e.alternatives(), func(a area) bool { return a[zone].everything() })
+}
+
+func (e Extent) everywhere() bool {
+	return slices.ContainsFunc(e.alternatives(), func(a area) bool { return a[region].everything() && a[zone].everything() })
+}
+
+// each returns the extent with a change made to every alternative.
+func (e Extent) each(change func(*area)) Extent {
+	areas := slices.Clone(e.alternatives())
+	for i := range areas {
+		change(&areas[i])
+	}
+	return extentOf(areas)
 }
 
 func phrase(l level, names []string) string {
 	if len(names) == 1 {
 		return l.String() + " " + names[0]
 	}
-	return l.String() + "s " + strings.Join(names, ", ")
+	return l.String() + "s " + enumerate(names, ", ")
+}
+
+// enumerate cuts a long list short, as the text ends up in conditions and annotations, whose size is limited.
+func enumerate(items []string, separator string) string {
+	const most = 16
+	if len(items) > most {
+		return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)
+	}
+	return strings.Join(items, separator)
 }

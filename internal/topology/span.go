@@ -12,10 +12,9 @@ import (
 type span struct {
 	// names are the members, sorted. They are nil when nothing lists them, and empty when there is none.
 	names []string
-	// keys are the host labels under which Berth's affinity must require the names, sorted. There are none when the
-	// template's own rules do that already.
+	// keys are the host labels under which the names are required, sorted.
 	keys []string
-	// filters are the requirements that rule members out without listing any, such as NotIn. They wait for names.
+	// filters are the requirements that rule members out without listing any, such as NotIn.
 	filters []labels.Requirement
 }
 
@@ -31,6 +30,8 @@ func spanOf(r labels.Requirement) span {
 }
 
 func (s span) empty() bool { return s.names != nil && len(s.names) == 0 }
+
+func (s span) everything() bool { return s.names == nil && len(s.filters) == 0 }
 
 // listed reports whether every member has a name that could be a label. Some drivers give zoneless hosts the zone "".
 func (s span) listed() bool { return s.names != nil && !slices.Contains(s.names, "") }
@@ -49,7 +50,10 @@ func (s span) intersect(other span) span {
 			names = append(names, name)
 		}
 	}
-	return span{names: names, keys: both.keys}
+	// The other filters have done their work, but a later span may yet require a key that must be absent.
+	both.filters = slices.DeleteFunc(both.filters, func(r labels.Requirement) bool { return r.Operator() != selection.DoesNotExist })
+	both.names = names
+	return both
 }
 
 func (s span) passes(name string) bool {

@@ -1,0 +1,251 @@
+package topology
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	instancetypeapi "kubevirt.io/api/instancetype"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// Inventory is the infra cluster as seen from the VM's namespace. Its errors are API errors: NotFound means absent,
+// Forbidden means unreadable, and Decide returns any other. Decide changes nothing that it gets, so a cache need not copy.
+type Inventory interface {
+	StorageClasses(ctx context.Context) ([]*storagev1.StorageClass, error)
+	DataVolume(ctx context.Context, name string) (*cdiv1.DataVolume, error)
+	Claim(ctx context.Context, name string) (*corev1.PersistentVolumeClaim, error)
+	Volume(ctx context.Context, name string) (*corev1.PersistentVolume, error)
+	Preference(ctx context.Context, matcher kubevirtv1.PreferenceMatcher) (*instancetypev1.VirtualMachinePreferenceSpec, error)
+}
+
+const bindImmediatelyAnnotation = "cdi.kubevirt.io/storage.bind.immediate.requested"
+
+// disk is what is known of one persistent disk: its volume, or else its class, or else why neither.
+type disk struct {
+	name    string
+	volume  *corev1.PersistentVolume
+	class   *storagev1.StorageClass
+	unknown string
+	// immediate is true if the volume is yet to be made, and will be made without regard to the VM's host.
+	immediate bool
+}
+
+// order is what a claim or a DataVolume asks for.
+type order struct {
+	// class is nil for the default class, and empty for none.
+	class *string
+	// virtDefault lets the default class for VMs go before that of Kubernetes.
+	virtDefault bool
+	volume      string
+	immediate   bool
+}
+
+func orderOf(annotations map[string]string, spec *cdiv1.DataVolumeSpec) order {
+	var o order
+	_, o.immediate = annotations[bindImmediatelyAnnotation]
+	switch {
+	case spec.PVC != nil:
+		// CDI passes this form to Kubernetes as it is.
+		o.class, o.volume = spec.PVC.StorageClassName, spec.PVC.VolumeName
+	case spec.Storage != nil:
+		o.class, o.volume = spec.Storage.StorageClassName, spec.Storage.VolumeName
+		o.virtDefault = spec.ContentType != cdiv1.DataVolumeArchive
+	}
+	return o
+}
+
+// survey finds the disks of one VM.
+type survey struct {
+	inventory Inventory
+	denied    []string
+}
+
+// refused reports whether a read lacked a permission, and remembers which.
+func (s *survey) refused(err error, permission string) bool {
+	if !apierrors.IsForbidden(err) {
+		return false
+	}
+	s.denied = union(s.denied, []string{permission})
+	return true
+}
+
+// disks returns the VM's persistent disks by name.
+func (s *survey) disks(ctx context.Context, vm *kubevirtv1.VirtualMachineSpec) ([]disk, error) {
+	finders := map[string]func() (disk, error){}
+	for _, volume := range vm.Template.Spec.Volumes {
+		switch {
+		case volume.DataVolume != nil:
+			name := volume.DataVolume.Name
+			finders[name] = func() (disk, error) { return s.dataVolume(ctx, name) }
+		case volume.PersistentVolumeClaim != nil:
+			name := volume.PersistentVolumeClaim.ClaimName
+			finders[name] = func() (disk, error) { return s.claim(ctx, name) }
+		case volume.Ephemeral != nil && volume.Ephemeral.PersistentVolumeClaim != nil:
+			name := volume.Ephemeral.PersistentVolumeClaim.ClaimName
+			finders[name] = func() (disk, error) { return s.claim(ctx, name) }
+		}
+	}
+	for _, template := range vm.DataVolumeTemplates {
+		finders[template.Name] = func() (disk, error) { return s.template(ctx, &template, vm.Preference) }
+	}
+
+	var disks []disk
+	for _, name := range slices.Sorted(maps.Keys(finders)) {
+		if name == "" {
+			return nil, problem.Stalled(ReasonInvalidTemplate, "a DataVolume or claim in virtualMachineTemplate.spec has no name")
+		}
+		d, err := finders[name]()
+		if p := problem.As(err); p != nil {
+			return nil, &problem.Problem{Reason: p.Reason, Stalled: p.Stalled, Message: "disk " + name + ": " + p.Message}
+		} else if err != nil {
+			return nil, fmt.Errorf("disk %s: %w", name, err)
+		}
+		d.name = name
+		disks = append(disks, d)
+	}
+	return disks, nil
+}
+
+func (s *survey) template(ctx context.Context, template *kubevirtv1.DataVolumeTemplateSpec, matcher *kubevirtv1.PreferenceMatcher) (disk, error) {
+	o := orderOf(template.Annotations, &template.Spec)
+	if o.class != nil || matcher == nil {
+		return s.resolve(ctx, o)
+	}
+	if matcher.Name == "" {
+		return disk{unknown: "its class depends on a preference that KubeVirt has yet to infer"}, nil
+	}
+	resource := instancetypeapi.ClusterPluralPreferenceResourceName
+	if NamespacedPreference(*matcher) {
+		resource = instancetypeapi.PluralPreferenceResourceName
+	}
+	preference, err := s.inventory.Preference(ctx, *matcher)
+	switch {
+	case s.refused(err, "get "+resource+"."+instancetypeapi.GroupName):
+		return disk{unknown: "its class depends on preference " + matcher.Name + ", which may not be read"}, nil
+	case apierrors.IsNotFound(err):
+		return disk{}, problem.Waiting(ReasonPreferenceNotFound,
+			"preference %s, which may choose its class, does not exist; create it or name another", matcher.Name)
+	case err != nil:
+		return disk{}, fmt.Errorf("reading preference %s: %w", matcher.Name, err)
+	}
+	if preference.Volumes != nil && preference.Volumes.PreferredStorageClassName != "" {
+		o.class = &preference.Volumes.PreferredStorageClassName
+	}
+	return s.resolve(ctx, o)
+}
+
+// NamespacedPreference reports whether a matcher names a VirtualMachinePreference rather than a cluster-wide one.
+func NamespacedPreference(matcher kubevirtv1.PreferenceMatcher) bool {
+	kind := strings.ToLower(matcher.Kind)
+	return kind == instancetypeapi.SingularPreferenceResourceName || kind == instancetypeapi.PluralPreferenceResourceName
+}
+
+// dataVolume looks at the claim first, which knows more and may outlive its DataVolume.
+func (s *survey) dataVolume(ctx context.Context, name string) (disk, error) {
+	fromClaim, err := s.claim(ctx, name)
+	p := problem.As(err)
+	noClaim := p != nil && p.Reason == ReasonClaimNotFound
+	if !noClaim && fromClaim.unknown != claimUnreadable {
+		return fromClaim, err
+	}
+	dataVolume, err := s.inventory.DataVolume(ctx, name)
+	switch {
+	case s.refused(err, "get datavolumes.cdi.kubevirt.io"):
+		return disk{unknown: "its DataVolume may not be read"}, nil
+	case apierrors.IsNotFound(err) && noClaim:
+		return disk{}, problem.Waiting(ReasonClaimNotFound, "DataVolume %s does not exist; create it or add a template for it", name)
+	case apierrors.IsNotFound(err):
+		return fromClaim, nil
+	case err != nil:
+		return disk{}, fmt.Errorf("reading DataVolume %s: %w", name, err)
+	}
+	d, err := s.resolve(ctx, orderOf(dataVolume.Annotations, &dataVolume.Spec))
+	// Behind an unreadable claim the volume may well exist.
+	d.immediate = d.immediate && noClaim
+	return d, err
+}
+
+const claimUnreadable = "its claim may not be read"
+
+func (s *survey) claim(ctx context.Context, name string) (disk, error) {
+	claim, err := s.inventory.Claim(ctx, name)
+	switch {
+	case s.refused(err, "get persistentvolumeclaims"):
+		return disk{unknown: claimUnreadable}, nil
+	case apierrors.IsNotFound(err):
+		return disk{}, problem.Waiting(ReasonClaimNotFound, "PersistentVolumeClaim %s does not exist; create it or name another", name)
+	case err != nil:
+		return disk{}, fmt.Errorf("reading PersistentVolumeClaim %s: %w", name, err)
+	}
+	o := order{class: claim.Spec.StorageClassName, volume: claim.Spec.VolumeName}
+	_, o.immediate = claim.Annotations[bindImmediatelyAnnotation]
+	if name := storagehelpers.GetPersistentVolumeClaimClass(claim); name != "" || o.volume != "" {
+		o.class = &name // Today's default says nothing of a claim that was bound without a class.
+	}
+	return s.resolve(ctx, o)
+}
+
+func (s *survey) resolve(ctx context.Context, o order) (disk, error) {
+	if o.volume == "" {
+		return s.class(ctx, o)
+	}
+	volume, err := s.inventory.Volume(ctx, o.volume)
+	switch {
+	case s.refused(err, "get persistentvolumes"):
+		d, err := s.class(ctx, o)
+		if problem.As(err) != nil {
+			// A volume works without its class.
+			return disk{unknown: "volume " + o.volume + " may not be read, and its class is gone"}, nil
+		}
+		d.immediate = false
+		return d, err
+	case apierrors.IsNotFound(err):
+		return disk{}, problem.Waiting(ReasonVolumeNotFound, "PersistentVolume %s does not exist; create it or use another claim", o.volume)
+	case err != nil:
+		return disk{}, fmt.Errorf("reading PersistentVolume %s: %w", o.volume, err)
+	}
+	return disk{volume: volume}, nil
+}
+
+func (s *survey) class(ctx context.Context, o order) (disk, error) {
+	if o.class != nil && *o.class == "" {
+		return disk{unknown: "it has no class"}, nil
+	}
+	classes, err := s.inventory.StorageClasses(ctx)
+	if s.refused(err, "list storageclasses.storage.k8s.io") {
+		return disk{unknown: "its class may not be read"}, nil
+	} else if err != nil {
+		return disk{}, fmt.Errorf("listing StorageClasses: %w", err)
+	}
+
+	var class *storagev1.StorageClass
+	switch {
+	case o.class != nil:
+		i := slices.IndexFunc(classes, func(c *storagev1.StorageClass) bool { return c.Name == *o.class })
+		if i < 0 {
+			return disk{}, problem.Waiting(ReasonClassNotFound, "StorageClass %s does not exist; create it or name another", *o.class)
+		}
+		class = classes[i]
+	case o.virtDefault:
+		class = DefaultClass(classes)
+	default:
+		class = kubernetesDefault(classes)
+	}
+	if class == nil {
+		// Such a claim binds to any available volume that has no class.
+		return disk{unknown: "it names no class, and there is no default"}, nil
+	}
+	late := class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+	return disk{class: class, immediate: o.immediate || !late}, nil
+}
