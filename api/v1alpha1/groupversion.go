@@ -21,6 +21,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&KubevirtClusterTemplate{}, &KubevirtClusterTemplateList{},
 		&KubevirtMachine{}, &KubevirtMachineList{},
 		&KubevirtMachineTemplate{}, &KubevirtMachineTemplateList{},
+		&StorageBridge{}, &StorageBridgeList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -13,6 +13,8 @@ const (
 	InfraNamespaceAnnotation = "berth.cluster.x-k8s.io/infra-namespace"
 	// ServiceAnnotation records the addresses of the control plane Service, so that a re-created one keeps them.
 	ServiceAnnotation = "berth.cluster.x-k8s.io/service"
+	// ClassAnnotation marks a tenant StorageClass as one that the StorageBridge keeps.
+	ClassAnnotation = "berth.cluster.x-k8s.io/class"
 )
 
 // Labels that CAPK puts on VMs. Other tools select on them, so Berth sets them too.

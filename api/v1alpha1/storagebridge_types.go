@@ -1,0 +1,236 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// StorageBridge gives one tenant cluster the infra cluster's StorageClasses.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:path=storagebridges,scope=Namespaced,categories=cluster-api
+// +kubebuilder:subresource:status
+// +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io="
+// +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.clusterName`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Default",type=string,JSONPath=`.status.defaultClass`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type StorageBridge struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +required
+	Spec StorageBridgeSpec `json:"spec"`
+	// +optional
+	Status StorageBridgeStatus `json:"status,omitzero"`
+}
+
+// StorageBridgeSpec is the wanted state of a StorageBridge.
+type StorageBridgeSpec struct {
+	// ClusterName names the Cluster, in the same namespace. A Cluster has at most one bridge.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="clusterName is immutable"
+	ClusterName string `json:"clusterName"`
+
+	// DefaultClass is the tenant's default, by its tenant or infra name. If it is unset or not propagated, the default is
+	// `replicated`, else the infra cluster's default, else the first by name.
+	// +optional
+	DefaultClass ClassName `json:"defaultClass,omitempty"`
+
+	// Include limits propagation to the infra classes that match one of these patterns. It does not overrule a class's reach.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=100
+	Include []ClassPattern `json:"include,omitempty"`
+
+	// Exclude withholds the infra classes that match one of these patterns, even if they are included.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=100
+	Exclude []ClassPattern `json:"exclude,omitempty"`
+
+	// Rename maps infra names to tenant names.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=100
+	Rename map[string]ClassName `json:"rename,omitempty"`
+
+	// Overrides replace what Berth derives for single classes.
+	// +optional
+	// +listType=map
+	// +listMapKey=infraClass
+	// +kubebuilder:validation:MaxItems=100
+	Overrides []ClassOverride `json:"overrides,omitempty"`
+
+	// RemovalGracePeriodSeconds is how long a tenant class outlives its infra class. The default is 600.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	RemovalGracePeriodSeconds *int32 `json:"removalGracePeriodSeconds,omitempty"`
+}
+
+// ClassName is the name of a StorageClass.
+//
+// +kubebuilder:validation:MaxLength=253
+// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+type ClassName string
+
+// ClassPattern is the name of a StorageClass, in which * stands for any text and ? for one character.
+//
+// +kubebuilder:validation:MaxLength=253
+// +kubebuilder:validation:Pattern=`^[-a-z0-9.*?]+$`
+type ClassPattern string
+
+// ClassOverride replaces what Berth derives for one infra class.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.zones) || (has(self.reach) && self.reach == 'Zonal')",message="zones need reach: Zonal"
+type ClassOverride struct {
+	// InfraClass is the class's name in the infra cluster.
+	// +required
+	InfraClass ClassName `json:"infraClass"`
+
+	// Reach is taken on trust. A volume that reaches less far cannot be attached to every worker.
+	// +optional
+	Reach Reach `json:"reach,omitempty"`
+
+	// Zones replace the zones of a Zonal class.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=100
+	// +kubebuilder:validation:items:MaxLength=63
+	// +kubebuilder:validation:items:Pattern=`^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$`
+	Zones []string `json:"zones,omitempty"`
+
+	// ReclaimPolicy is the tenant class's. The default is the infra class's.
+	// +optional
+	// +kubebuilder:validation:Enum=Delete;Retain
+	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
+
+	// Bus is where volumes are plugged in. The default is scsi.
+	// +optional
+	Bus Bus `json:"bus,omitempty"`
+}
+
+// Bus is a disk bus that supports hot-plug.
+//
+// +kubebuilder:validation:Enum=scsi;virtio
+type Bus string
+
+// The values of Bus.
+const (
+	BusSCSI   Bus = "scsi"
+	BusVirtio Bus = "virtio"
+)
+
+// Reach says how far a worker can move and keep a volume of some class.
+//
+// +kubebuilder:validation:Enum=Anywhere;Zonal;NodeLocal;Unknown
+type Reach string
+
+// The values of Reach. Only Anywhere and Zonal classes are propagated.
+const (
+	ReachAnywhere  Reach = "Anywhere"
+	ReachZonal     Reach = "Zonal"
+	ReachNodeLocal Reach = "NodeLocal"
+	ReachUnknown   Reach = "Unknown"
+)
+
+// StorageBridgeStatus is the observed state of a StorageBridge.
+type StorageBridgeStatus struct {
+	// DefaultClass is the tenant's default class, whether Berth or the tenant chose it.
+	// +optional
+	DefaultClass string `json:"defaultClass,omitempty"`
+
+	// Classes are the classes that Berth keeps in the tenant, sorted by name.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	Classes []PropagatedClass `json:"classes,omitempty"`
+
+	// Withheld are the other infra classes, sorted by name.
+	// +optional
+	// +listType=map
+	// +listMapKey=infraClass
+	Withheld []WithheldClass `json:"withheld,omitempty"`
+
+	// Retiring are the tenant classes that are no longer propagated and cannot be removed yet.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	Retiring []RetiringClass `json:"retiring,omitempty"`
+
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// PropagatedClass describes a class of the tenant.
+type PropagatedClass struct {
+	// Name is the class's name in the tenant.
+	Name string `json:"name"`
+	// InfraClass is its name in the infra cluster.
+	InfraClass string `json:"infraClass"`
+	// Default is true if Berth marks the class as the tenant's default.
+	Default bool `json:"default"`
+	// Alias marks `kubevirt`, the second name of the default.
+	// +optional
+	Alias bool `json:"alias,omitempty"`
+	// Fallback marks a class that was assumed, because the infra cluster's classes could not be found.
+	// +optional
+	Fallback bool `json:"fallback,omitempty"`
+
+	Reach Reach `json:"reach"`
+	// Zones are where a Zonal class can be used.
+	// +optional
+	// +listType=atomic
+	Zones []string `json:"zones,omitempty"`
+	// Reason explains the reach.
+	Reason string `json:"reason"`
+	// BlocksMigration is true if a worker cannot be live-migrated while a volume of the class is attached, because the
+	// infra volume is not ReadWriteMany.
+	BlocksMigration bool `json:"blocksMigration"`
+
+	Bus               Bus                                  `json:"bus"`
+	ReclaimPolicy     corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`
+	VolumeBindingMode storagev1.VolumeBindingMode          `json:"volumeBindingMode"`
+	Expandable        bool                                 `json:"expandable"`
+}
+
+// WithheldClass is an infra class that the tenant does not get.
+type WithheldClass struct {
+	InfraClass string `json:"infraClass"`
+	// Reason is NodeLocal, Unknown, NoZones, Excluded or NameTaken.
+	Reason string `json:"reason"`
+	// Message gives the cause and the remedy.
+	Message string `json:"message"`
+}
+
+// RetiringClass is a tenant class on its way out.
+type RetiringClass struct {
+	Name string `json:"name"`
+	// Message says what its removal waits for.
+	Message string `json:"message"`
+}
+
+// GetConditions returns the status conditions.
+func (b *StorageBridge) GetConditions() []metav1.Condition { return b.Status.Conditions }
+
+// SetConditions replaces the status conditions.
+func (b *StorageBridge) SetConditions(conditions []metav1.Condition) {
+	b.Status.Conditions = conditions
+}
+
+// StorageBridgeList is a list of StorageBridges.
+//
+// +kubebuilder:object:root=true
+type StorageBridgeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []StorageBridge `json:"items"`
+}

@@ -1,0 +1,239 @@
+package classes
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+)
+
+const (
+	// Alias is the class that kubevirt-csi installs gave their tenants, and that manifests still name.
+	Alias = "kubevirt"
+	// preferredDefault is the default where the operator names none.
+	preferredDefault = "replicated"
+)
+
+// The reasons for which a class is withheld, besides its reach.
+const (
+	Excluded  = "Excluded"
+	NoZones   = "NoZones"
+	NameTaken = "NameTaken"
+)
+
+// Selection is what one tenant gets.
+type Selection struct {
+	// Classes are sorted by name, and include the alias.
+	Classes []infrav1.PropagatedClass
+	// Withheld is sorted by name.
+	Withheld []infrav1.WithheldClass
+	// Default is the name of the tenant's default class, whoever chose it.
+	Default string
+	// Conflicts names the tenant's own classes that stand in the way of ours.
+	Conflicts []string
+}
+
+// Select returns the classes for a tenant that already has some, or none. With no infra classes it returns the Fallback.
+func Select(spec infrav1.StorageBridgeSpec, infra Infra, tenant []storagev1.StorageClass) Selection {
+	if len(infra.Classes) == 0 {
+		return Fallback(spec, tenant)
+	}
+	var s Selection
+	var candidates []infrav1.PropagatedClass
+	for _, class := range slices.SortedFunc(slices.Values(infra.Classes), defaultFirst) {
+		reach := infra.Reach(&class, spec.Overrides)
+		if reason, message := objection(spec, class.Name, reach, infra.HostsUnread); reason != "" {
+			s.Withheld = append(s.Withheld, infrav1.WithheldClass{InfraClass: class.Name, Reason: reason, Message: message})
+			continue
+		}
+		candidate := describe(spec, &class, reach)
+		candidate.BlocksMigration = infra.BlocksMigration(&class)
+		candidates = append(candidates, candidate)
+	}
+	return s.fit(spec, candidates, tenant)
+}
+
+// Fallback returns the classes to assume while nothing is known of the infra cluster's: the default and its alias.
+func Fallback(spec infrav1.StorageBridgeSpec, tenant []storagev1.StorageClass) Selection {
+	class := &storagev1.StorageClass{}
+	class.Name = cmp.Or(string(spec.DefaultClass), preferredDefault)
+	for infraName, name := range spec.Rename {
+		if name == spec.DefaultClass && (class.Name == string(name) || infraName < class.Name) {
+			class.Name = infraName
+		}
+	}
+	reach := Reach{Kind: infrav1.ReachUnknown, Reason: "no infra class was found, so this one is assumed"}
+	candidate := describe(spec, class, reach)
+	candidate.Fallback = true
+	return Selection{}.fit(spec, []infrav1.PropagatedClass{candidate}, tenant)
+}
+
+// Repeat returns an earlier selection, fitted to the classes that the tenant has now.
+func Repeat(spec infrav1.StorageBridgeSpec, earlier infrav1.StorageBridgeStatus, tenant []storagev1.StorageClass) Selection {
+	var first, rest []infrav1.PropagatedClass
+	aliased := ""
+	for _, class := range earlier.Classes {
+		if class.Alias {
+			aliased = class.InfraClass
+		}
+	}
+	for _, class := range earlier.Classes {
+		preferred := class.Default || class.InfraClass == aliased
+		class.Default = false
+		switch {
+		case class.Alias:
+		case preferred:
+			first = append(first, class)
+		default:
+			rest = append(rest, class)
+		}
+	}
+	return Selection{Withheld: slices.Clone(earlier.Withheld)}.fit(spec, append(first, rest...), tenant)
+}
+
+// defaultFirst orders infra classes by their claim to be the default, as CDI does, and then by name.
+func defaultFirst(a, b storagev1.StorageClass) int {
+	rank := func(class *storagev1.StorageClass) int {
+		switch virt := class.Annotations[virtDefaultMark] == "true"; {
+		case virt && IsDefault(class):
+			return 0
+		case virt:
+			return 1
+		case IsDefault(class):
+			return 2
+		}
+		return 3
+	}
+	if rank(&a) == rank(&b) && rank(&a) < 3 {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	}
+	return cmp.Or(cmp.Compare(rank(&a), rank(&b)), cmp.Compare(a.Name, b.Name))
+}
+
+// objection returns why a class is withheld, if it is.
+func objection(spec infrav1.StorageBridgeSpec, class string, reach Reach, hostsUnread bool) (reason, message string) {
+	switch {
+	case matches(spec.Exclude, class):
+		return Excluded, "spec.exclude matches it"
+	case len(spec.Include) > 0 && !matches(spec.Include, class):
+		return Excluded, "spec.include does not match it"
+	case reach.Kind == infrav1.ReachAnywhere:
+		return "", ""
+	case reach.Kind == infrav1.ReachNodeLocal:
+		return string(reach.Kind), reach.Reason + ", and such a volume cannot follow a live-migrated worker"
+	case reach.Kind != infrav1.ReachZonal:
+		return string(infrav1.ReachUnknown), reach.Reason + "; if its volumes can follow a worker to another host, set its reach in spec.overrides"
+	case len(reach.Zones) == 0 && !hostsUnread:
+		return NoZones, reach.Reason + ", but neither the class nor a readable host names a zone for it; list its zones in spec.overrides"
+	}
+	return "", ""
+}
+
+func matches(patterns []infrav1.ClassPattern, class string) bool {
+	return slices.ContainsFunc(patterns, func(pattern infrav1.ClassPattern) bool {
+		matched, _ := path.Match(string(pattern), class) // The schema admits no malformed pattern.
+		return matched
+	})
+}
+
+// TenantName returns the name that an infra class has in the tenant.
+func TenantName(spec infrav1.StorageBridgeSpec, infraClass string) string {
+	return cmp.Or(string(spec.Rename[infraClass]), infraClass)
+}
+
+func describe(spec infrav1.StorageBridgeSpec, class *storagev1.StorageClass, reach Reach) infrav1.PropagatedClass {
+	override := overrideOf(spec.Overrides, class.Name)
+	described := infrav1.PropagatedClass{
+		Name:              TenantName(spec, class.Name),
+		InfraClass:        class.Name,
+		Reach:             reach.Kind,
+		Zones:             reach.Zones,
+		Reason:            reach.Reason,
+		Bus:               cmp.Or(override.Bus, infrav1.BusSCSI),
+		ReclaimPolicy:     cmp.Or(override.ReclaimPolicy, ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)),
+		VolumeBindingMode: storagev1.VolumeBindingImmediate,
+		Expandable:        ptr.Deref(class.AllowVolumeExpansion, false),
+	}
+	// Where the infra class picks the zone, the pod has to follow the volume. Elsewhere the volume can follow the pod.
+	bindsLate := ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+	infraPicksZone := reach.Confined && len(reach.Zones) != 1 && !bindsLate
+	if reach.Kind == infrav1.ReachZonal && !infraPicksZone {
+		described.VolumeBindingMode = storagev1.VolumeBindingWaitForFirstConsumer
+	}
+	return described
+}
+
+// fit settles names, the default and the alias. The candidates come in the order of their claim to be the default.
+func (s Selection) fit(spec infrav1.StorageBridgeSpec, candidates []infrav1.PropagatedClass, tenant []storagev1.StorageClass) Selection {
+	for _, candidate := range candidates {
+		message := rival(candidate, candidates)
+		if own := find(tenant, candidate.Name); message == "" && own != nil {
+			if difference := inTheWay(own, candidate); difference != "" {
+				message = fmt.Sprintf("the tenant has its own class %s, with %s; delete that one, or rename this one in spec.rename", own.Name, difference)
+				s.Conflicts = append(s.Conflicts, own.Name)
+			}
+		}
+		if message != "" {
+			s.Withheld = append(s.Withheld, infrav1.WithheldClass{InfraClass: candidate.InfraClass, Reason: NameTaken, Message: message})
+			continue
+		}
+		s.Classes = append(s.Classes, candidate)
+	}
+
+	if len(s.Classes) == 0 {
+		s.Default = tenantDefault(tenant, nil)
+	} else {
+		chosen := &s.Classes[choose(s.Classes, string(spec.DefaultClass), preferredDefault)]
+		alias := *chosen
+		alias.Name, alias.Alias = Alias, true
+
+		own := tenantDefault(tenant, chosen)
+		s.Default, chosen.Default = cmp.Or(own, chosen.Name), own == ""
+		if existing := find(tenant, Alias); s.Class(Alias) == nil && (existing == nil || Record(existing) != nil) {
+			s.Classes = append(s.Classes, alias)
+		}
+	}
+	slices.SortFunc(s.Classes, func(a, b infrav1.PropagatedClass) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Withheld, func(a, b infrav1.WithheldClass) int { return cmp.Compare(a.InfraClass, b.InfraClass) })
+	slices.Sort(s.Conflicts)
+	return s
+}
+
+// rival describes another candidate with a better right to the same name: a renamed class, or the first of several.
+func rival(candidate infrav1.PropagatedClass, candidates []infrav1.PropagatedClass) string {
+	for _, other := range candidates {
+		if other.Name == candidate.Name && other.Name != other.InfraClass && (candidate.Name == candidate.InfraClass || other.InfraClass < candidate.InfraClass) {
+			return fmt.Sprintf("spec.rename gives the name %s to the infra class %s", other.Name, other.InfraClass)
+		}
+	}
+	return ""
+}
+
+// choose returns the index of the class with the first of the names, in the tenant or else in the infra cluster, or 0.
+func choose(classes []infrav1.PropagatedClass, names ...string) int {
+	for _, name := range names {
+		if i := slices.IndexFunc(classes, func(c infrav1.PropagatedClass) bool { return c.Name == name }); i >= 0 {
+			return i
+		}
+		if i := slices.IndexFunc(classes, func(c infrav1.PropagatedClass) bool { return c.InfraClass == name }); i >= 0 {
+			return i
+		}
+	}
+	return 0
+}
+
+// Class returns the selected class with a tenant name, or nil.
+func (s Selection) Class(name string) *infrav1.PropagatedClass {
+	for i := range s.Classes {
+		if s.Classes[i].Name == name {
+			return &s.Classes[i]
+		}
+	}
+	return nil
+}
