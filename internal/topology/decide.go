@@ -78,8 +78,9 @@ func Decide(ctx context.Context, inventory Inventory, request Request) (Decision
 	decision := Decision{Placement: record.Placement{
 		Region: extent.Region(), Zone: extent.Zone(), Zones: extent.Zones(), Reason: explain(rules), Denied: s.denied,
 	}}
-	// The template's own selectors need no help.
-	if len(wishes) > 0 || (request.diskAffinity() && !added.everywhere()) {
+	// The template's own selectors keep their labels true without help, unless they are leaky.
+	needed := !added.everywhere() || request.Keys.leaky(required(&vm.Template.Spec))
+	if len(wishes) > 0 || (needed && request.diskAffinity()) {
 		decision.Affinity = extent.terms()
 	}
 	return decision, nil

@@ -100,6 +100,7 @@ func TestAMachineRunsWhereEverythingAllows(t *testing.T) {
 
 		"a selector alone needs no affinity": {on("free").selecting(zoneKey, "a"), "", "a", nil},
 		"NotIn narrows":                      {on("vendor").requiring("zone!=a"), "", "b", []string{"vendor=b"}},
+		"NotIn under another key is helped":  {on().requiring("vendor=a,b zone!=a"), "", "b", []string{"vendor=b"}},
 		"NotIn alone names nothing":          {on().requiring("zone!=a"), "", "", nil},
 		"Exists narrows nothing":             {on("bc").requiring("zone"), "", "", []string{"zone=b,c"}},
 		"another key may be absent":          {on("vendor").requiring("!zone"), "", "", []string{"vendor=a,b"}},

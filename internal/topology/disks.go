@@ -132,7 +132,7 @@ func (s *survey) template(ctx context.Context, template *kubevirtv1.DataVolumeTe
 	preference, err := s.inventory.Preference(ctx, *matcher)
 	switch {
 	case s.refused(err, "get "+resource+"."+instancetypeapi.GroupName):
-		return disk{unknown: "its class depends on preference " + matcher.Name + ", which may not be read"}, nil
+		return disk{unknown: "its class depends on preference " + matcher.Name + ", which cannot be read"}, nil
 	case apierrors.IsNotFound(err):
 		return disk{}, problem.Waiting(ReasonPreferenceNotFound,
 			"preference %s, which may choose its class, does not exist; create it or name another", matcher.Name)
@@ -162,7 +162,7 @@ func (s *survey) dataVolume(ctx context.Context, name string) (disk, error) {
 	dataVolume, err := s.inventory.DataVolume(ctx, name)
 	switch {
 	case s.refused(err, "get datavolumes.cdi.kubevirt.io"):
-		return disk{unknown: "its DataVolume may not be read"}, nil
+		return disk{unknown: "its DataVolume cannot be read"}, nil
 	case apierrors.IsNotFound(err) && noClaim:
 		return disk{}, problem.Waiting(ReasonClaimNotFound, "DataVolume %s does not exist; create it or add a template for it", name)
 	case apierrors.IsNotFound(err):
@@ -176,7 +176,7 @@ func (s *survey) dataVolume(ctx context.Context, name string) (disk, error) {
 	return d, err
 }
 
-const claimUnreadable = "its claim may not be read"
+const claimUnreadable = "its claim cannot be read"
 
 func (s *survey) claim(ctx context.Context, name string) (disk, error) {
 	claim, err := s.inventory.Claim(ctx, name)
@@ -206,7 +206,7 @@ func (s *survey) resolve(ctx context.Context, o order) (disk, error) {
 		d, err := s.class(ctx, o)
 		if problem.As(err) != nil {
 			// A volume works without its class.
-			return disk{unknown: "volume " + o.volume + " may not be read, and its class is gone"}, nil
+			return disk{unknown: "volume " + o.volume + " cannot be read, and its class is gone"}, nil
 		}
 		d.immediate = false
 		return d, err
@@ -224,7 +224,7 @@ func (s *survey) class(ctx context.Context, o order) (disk, error) {
 	}
 	classes, err := s.inventory.StorageClasses(ctx)
 	if s.refused(err, "list storageclasses.storage.k8s.io") {
-		return disk{unknown: "its class may not be read"}, nil
+		return disk{unknown: "its class cannot be read"}, nil
 	} else if err != nil {
 		return disk{}, fmt.Errorf("listing StorageClasses: %w", err)
 	}

@@ -150,6 +150,15 @@ func (k Keys) selectors(vmi *kubevirtv1.VirtualMachineInstanceSpec) ([]rule, err
 	return rules, nil
 }
 
+// leaky reports whether a selector rules zones or regions out with NotIn, which lets in every host that lacks the key.
+func (k Keys) leaky(selector *corev1.NodeSelector) bool {
+	return selector != nil && slices.ContainsFunc(selector.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+		return slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
+			return r.Operator == corev1.NodeSelectorOpNotIn && k.Knows(r.Key)
+		})
+	})
+}
+
 func asSelector(labels map[string]string) *corev1.NodeSelector {
 	if len(labels) == 0 {
 		return nil
