@@ -23,6 +23,8 @@ build: ## Build bin/berth
 .PHONY: generate
 generate: $(TOOLS)/bin/controller-gen ## Regenerate deep copies, CRDs and RBAC
 	$(TOOLS)/bin/controller-gen object crd paths=./api/... output:crd:dir=config/crd
+	$(TOOLS)/bin/controller-gen rbac:roleName=berth-manager,fileName=manager-role.yaml paths=./controllers/... output:rbac:dir=config/rbac
+	$(TOOLS)/bin/controller-gen rbac:roleName=berth-local-infra,fileName=local-infra-role.yaml paths=./cloudprovider/... output:rbac:dir=config/rbac
 
 .PHONY: verify
 verify: verify-generated $(GOLANGCI_LINT) ## Lint, vet, and look for stale generated files

@@ -11,6 +11,7 @@ import (
 
 func main() {
 	os.Exit(cli.Run(ctrl.SetupSignalHandler(),
+		cli.Manager(),
 		cli.CSI(),
 		cli.Version(),
 	))

@@ -11,10 +11,10 @@ const (
 	NodeAnnotation = "berth.cluster.x-k8s.io/node"
 	// InfraNamespaceAnnotation records where an object's infra objects were made, so that deletion looks there.
 	InfraNamespaceAnnotation = "berth.cluster.x-k8s.io/infra-namespace"
-	// ServiceAnnotation records the addresses of the control plane Service, so that a re-created one keeps them.
-	ServiceAnnotation = "berth.cluster.x-k8s.io/service"
 	// ClassAnnotation marks a tenant StorageClass as one that the StorageBridge keeps.
 	ClassAnnotation = "berth.cluster.x-k8s.io/class"
+	// TemplateKeysAnnotation lists the labels and annotations that a Service has from its template.
+	TemplateKeysAnnotation = "berth.cluster.x-k8s.io/template-keys"
 )
 
 // Labels that CAPK puts on VMs. Other tools select on them, so Berth sets them too.

@@ -15,9 +15,15 @@ type Problem struct {
 	Reason  string
 	Message string
 	Stalled bool
+	// Unwatched marks a stall whose end no watch would report, so that it is retried like a transient error.
+	Unwatched bool
+	// Cause is the error behind the problem, if any.
+	Cause error
 }
 
 func (p *Problem) Error() string { return p.Message }
+
+func (p *Problem) Unwrap() error { return p.Cause }
 
 // Waiting returns a problem that ends by itself.
 func Waiting(reason, format string, args ...any) error {
@@ -27,6 +33,11 @@ func Waiting(reason, format string, args ...any) error {
 // Stalled returns a problem that a person must solve.
 func Stalled(reason, format string, args ...any) error {
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Stalled: true}
+}
+
+// Unwatched returns a stall about an object that nobody watches.
+func Unwatched(reason, format string, args ...any) error {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Stalled: true, Unwatched: true}
 }
 
 // As returns the problem that err wraps, or nil if err is nil or transient.
@@ -44,7 +55,7 @@ func Transient(err error) error {
 		}
 		return errors.Join(transient...)
 	}
-	if As(err) != nil {
+	if p := As(err); p != nil && !p.Unwatched {
 		return nil
 	}
 	return err

@@ -1,0 +1,145 @@
+package cloudprovider
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/scheme"
+)
+
+const (
+	// requestTimeout leaves room for KubeVirt's admission webhooks, which get 10 s each.
+	requestTimeout = 30 * time.Second
+	// firstListingPatience is how long reads wait for a new mirror before they report the wait instead.
+	firstListingPatience = 2 * time.Second
+)
+
+// Connection is the access to one namespace of one infra cluster.
+type Connection struct {
+	config    *rest.Config
+	namespace string
+	// watches has no timeout, unlike requests. They share a transport.
+	watches, requests *http.Client
+	client            client.Client
+	// narrow limits what is mirrored.
+	narrow func(*kind, *metav1.ListOptions)
+
+	// lifetime ends the mirrors, which start long after Open has returned.
+	lifetime context.Context
+	mu       sync.Mutex
+	mirrors  map[*kind]*mirror
+}
+
+// Open returns a connection that lasts until ctx ends. It makes no request until something is read.
+func Open(ctx context.Context, config *rest.Config, namespace string) (*Connection, error) {
+	watches, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Connection{
+		config:    config,
+		namespace: namespace,
+		watches:   watches,
+		requests:  &http.Client{Transport: watches.Transport, Timeout: requestTimeout},
+		narrow:    func(*kind, *metav1.ListOptions) {},
+		lifetime:  ctx,
+		mirrors:   map[*kind]*mirror{},
+	}
+	c.client, err = client.New(config, client.Options{HTTPClient: c.requests, Scheme: scheme.Scheme, Mapper: mapper})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Namespace returns the namespace that the connection reads.
+func (c *Connection) Namespace() string { return c.namespace }
+
+// Client returns a client without a cache, for the kinds that Infra reads. It is for this package's subpackages.
+func (c *Connection) Client() client.Client { return c.client }
+
+// Config returns the configuration and HTTP client for calls that Client cannot make.
+func (c *Connection) Config() (*rest.Config, *http.Client) {
+	return rest.CopyConfig(c.config), c.requests
+}
+
+// Await calls check, and again whenever something that it read changes, until it is done, it fails or ctx ends.
+func (c *Connection) Await(ctx context.Context, check func(*Infra) (done bool, err error)) error {
+	changed := make(chan struct{}, 1)
+	r := &reader{wake: func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}}
+	defer r.forget()
+	for {
+		done, err := check(&Infra{c, r})
+		if p := problem.As(err); done || err != nil && (p == nil || p.Reason != infrav1.ReasonConnecting) {
+			return err
+		}
+		select {
+		case <-changed:
+			r.forget()
+		case <-ctx.Done():
+			if err != nil {
+				return fmt.Errorf("%s: %w", err.Error(), ctx.Err())
+			}
+			return ctx.Err()
+		}
+	}
+}
+
+// mirror starts a kind's mirror on first use, so that a credential needs permissions only for what is read.
+func (c *Connection) mirror(k *kind) *mirror {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m := c.mirrors[k]; m != nil {
+		return m
+	}
+	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), c.watches)
+	utilruntime.Must(err) // Open made a client from the same configuration.
+	source := cache.NewFilteredListWatchFromClient(rc, k.resource.Resource, c.namespaceOf(k),
+		func(options *metav1.ListOptions) { c.narrow(k, options) })
+	where := "cluster " + c.config.Host
+	if k.namespaced {
+		where = fmt.Sprintf("namespace %s of %s", c.namespace, where)
+	}
+	c.mirrors[k] = startMirror(c.lifetime, k, where, source)
+	return c.mirrors[k]
+}
+
+func (c *Connection) namespaceOf(k *kind) string {
+	if k.namespaced {
+		return c.namespace
+	}
+	return ""
+}
+
+// onlyMachines keeps VMs that are nobody's Node out of memory.
+func onlyMachines(k *kind, options *metav1.ListOptions) {
+	if k.perMachine {
+		options.LabelSelector = clusterv1.ClusterNameLabel
+	}
+}
+
+func onlyNamed(name string) func(*kind, *metav1.ListOptions) {
+	return func(_ *kind, options *metav1.ListOptions) {
+		options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+	}
+}

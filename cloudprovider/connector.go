@@ -1,0 +1,156 @@
+package cloudprovider
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// Target says which infra cluster and namespace an object uses.
+type Target struct {
+	// SecretRef is the object's infraClusterSecretRef. Nil means the management cluster.
+	SecretRef *corev1.ObjectReference
+	// Namespace overrides the credential's namespace, or the object's own on the management cluster.
+	Namespace string
+}
+
+// Connector connects the objects of one controller. Give it to the controller as a raw source, and it queues an object
+// whenever its credential, or anything that it read since its last Connect, changes.
+type Connector struct {
+	pool  *Pool
+	queue workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+	mu       sync.Mutex
+	sessions map[types.NamespacedName]*Session
+}
+
+// Session is what one object holds from one reconcile to the next.
+type Session struct {
+	connector *Connector
+	object    types.NamespacedName
+	reader    *reader
+	held      []poolKey
+}
+
+// Connector returns a connector for one controller.
+func (p *Pool) Connector() *Connector {
+	return &Connector{pool: p, sessions: map[types.NamespacedName]*Session{}}
+}
+
+// Start implements controller-runtime's Source.
+func (c *Connector) Start(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	c.queue = queue
+	return nil
+}
+
+func (c *Connector) String() string { return "infra clusters" }
+
+// Connect returns the object's access for one reconcile. Call Release when the object is gone.
+func (c *Connector) Connect(ctx context.Context, object types.NamespacedName, target Target) (*Infra, error) {
+	s := c.Begin(object)
+	defer s.End()
+	return s.Connect(ctx, target)
+}
+
+// Begin starts a reconcile that connects to several targets.
+func (c *Connector) Begin(object types.NamespacedName) *Session {
+	wake := func() { c.queue.Add(reconcile.Request{NamespacedName: object}) }
+	return &Session{connector: c, object: object, reader: &reader{wake: wake}}
+}
+
+// End says that no more targets follow. Only now is the object's last session let go, so that a connection that both
+// use stays up.
+func (s *Session) End() { s.connector.replace(s.object, s) }
+
+// Connect returns access to one target.
+func (s *Session) Connect(ctx context.Context, target Target) (*Infra, error) {
+	config, key, err := s.resolve(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	if causes := validation.IsDNS1123Label(key.namespace); len(causes) > 0 {
+		return nil, problem.Stalled(infrav1.ReasonNamespaceRefused, "%q cannot be the infra namespace: %s", key.namespace, strings.Join(causes, "; "))
+	}
+	infra, err := s.open(key, config)
+	if err != nil {
+		return nil, problem.Stalled(infrav1.ReasonCredentialInvalid, "the infra credential cannot be used: %v", err)
+	}
+	return infra, nil
+}
+
+// Release ends the object's subscriptions and its use of any connection.
+func (c *Connector) Release(object types.NamespacedName) { c.replace(object, nil) }
+
+func (c *Connector) replace(object types.NamespacedName, next *Session) {
+	c.mu.Lock()
+	last := c.sessions[object]
+	if next == nil {
+		delete(c.sessions, object)
+	} else {
+		c.sessions[object] = next
+	}
+	c.mu.Unlock()
+	if last != nil {
+		last.reader.forget()
+		c.pool.release(last.held)
+	}
+}
+
+func (s *Session) resolve(ctx context.Context, target Target) (*rest.Config, poolKey, error) {
+	policy, ownNamespace := s.connector.pool.policy, s.object.Namespace
+	if target.SecretRef == nil {
+		namespace := cmp.Or(target.Namespace, ownNamespace)
+		if namespace != ownNamespace && !policy.AllowAnyLocalNamespace {
+			return nil, poolKey{}, problem.Stalled(infrav1.ReasonNamespaceRefused,
+				"infra objects of namespace %s cannot go in namespace %s; remove metadata.namespace from the template, "+
+					"or start the manager with --allow-any-local-namespace", ownNamespace, namespace)
+		}
+		return s.connector.pool.local, poolKey{namespace: namespace}, nil
+	}
+
+	name, err := policy.SecretName(ownNamespace, target.SecretRef)
+	if err != nil {
+		return nil, poolKey{}, err
+	}
+	secret, err := s.credential(ctx, name)
+	if err != nil {
+		return nil, poolKey{}, err
+	}
+	config, namespace, err := policy.Parse(secret)
+	return config, poolKey{kubeconfig: sha256.Sum256(secret.Data[KubeconfigKey]), namespace: cmp.Or(target.Namespace, namespace)}, err
+}
+
+// credential watches the one Secret by name, so that no other Secret costs memory.
+func (s *Session) credential(ctx context.Context, name types.NamespacedName) (*corev1.Secret, error) {
+	management, err := s.open(poolKey{namespace: name.Namespace, secret: name.Name}, s.connector.pool.local)
+	if err != nil {
+		return nil, err
+	}
+	secret, err := View[*corev1.Secret]{management, secretKind}.Get(ctx, name.Name)
+	if apierrors.IsNotFound(err) {
+		return nil, problem.Stalled(infrav1.ReasonCredentialMissing, "Secret %s does not exist; create it with the infra cluster's kubeconfig", name)
+	}
+	return secret, err
+}
+
+func (s *Session) open(key poolKey, config *rest.Config) (*Infra, error) {
+	conn, err := s.connector.pool.acquire(key, config)
+	if err != nil {
+		return nil, err
+	}
+	s.held = append(s.held, key)
+	return &Infra{conn, s.reader}, nil
+}

@@ -1,0 +1,12 @@
+// Package cloudprovider is, with its subpackages, the only code that speaks to the infra cluster.
+//
+// A [Connection] mirrors the kinds that somebody reads, each through one watch. Reads go through an [Infra], which
+// remembers what was read and wakes its user when any of it changes. So nobody polls, and no controller maps infra
+// events to its own objects: having read something is the subscription.
+//
+// A reconciler gets its Infra from a [Connector], which follows the credential and shares connections through a [Pool].
+// A program with one fixed credential calls [Open] and [Connection.Await].
+//
+// A failed read is never "absent". When a kind cannot be watched, reads return a problem that says why, and the user is
+// woken when that ends. A mirror can still lag, so confirm a miss with [View.Confirm] before acting on it.
+package cloudprovider

@@ -1,0 +1,76 @@
+package cloudprovider
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync"
+
+	"k8s.io/client-go/rest"
+)
+
+// Pool shares one connection among all who use the same credential and namespace, and stops it with its last user.
+type Pool struct {
+	lifetime context.Context
+	local    *rest.Config
+	policy   Policy
+
+	mu     sync.Mutex
+	shared map[poolKey]*sharedConnection
+}
+
+type poolKey struct {
+	// kubeconfig is a digest, so a changed Secret makes a new connection. It is zero for the management cluster.
+	kubeconfig [sha256.Size]byte
+	namespace  string
+	// secret is set on a connection that only watches this credential.
+	secret string
+}
+
+type sharedConnection struct {
+	*Connection
+	users int
+	stop  context.CancelFunc
+}
+
+// NewPool returns a pool that lasts until ctx ends. The management cluster's configuration serves to read credentials,
+// and as the infra cluster of objects that name none.
+func NewPool(ctx context.Context, management *rest.Config, policy Policy) *Pool {
+	return &Pool{lifetime: ctx, local: management, policy: policy, shared: map[poolKey]*sharedConnection{}}
+}
+
+// Policy returns the limits that the pool enforces.
+func (p *Pool) Policy() Policy { return p.policy }
+
+func (p *Pool) acquire(key poolKey, config *rest.Config) (*Connection, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.shared[key] == nil {
+		config = rest.CopyConfig(config)
+		config.QPS, config.Burst, config.UserAgent = p.local.QPS, p.local.Burst, p.local.UserAgent
+		ctx, stop := context.WithCancel(p.lifetime)
+		conn, err := Open(ctx, config, key.namespace)
+		if err != nil {
+			stop()
+			return nil, err
+		}
+		conn.narrow = onlyMachines
+		if key.secret != "" {
+			conn.narrow = onlyNamed(key.secret)
+		}
+		p.shared[key] = &sharedConnection{Connection: conn, stop: stop}
+	}
+	p.shared[key].users++
+	return p.shared[key].Connection, nil
+}
+
+func (p *Pool) release(keys []poolKey) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, key := range keys {
+		conn := p.shared[key]
+		if conn.users--; conn.users == 0 {
+			conn.stop()
+			delete(p.shared, key)
+		}
+	}
+}

@@ -1,0 +1,43 @@
+// Package controllers holds what the reconcilers in its subpackages share.
+package controllers
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/cluster-api/util/labels"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// Every reconciler reads Clusters, stamps their ID, reads credentials and kubeconfigs, and records Events.
+//
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch
+// +kubebuilder:rbac:groups="";events.k8s.io,resources=events,verbs=create;patch
+//
+// The metrics endpoint checks its callers.
+//
+// +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
+// +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
+
+// Shared is what the manager hands to each reconciler's Setup.
+type Shared struct {
+	// Infra connects to infra clusters, and Tenants to tenant clusters.
+	Infra   *cloudprovider.Pool
+	Tenants clustercache.ClusterCache
+	// Keys are the operator's own topology keys.
+	Keys    topology.Keys
+	Options controller.Options
+
+	watchFilter string
+}
+
+// Skips is true of an object that this manager must not touch: one that --watch-filter leaves to another manager, or one
+// that clusterctl is deleting because it lives on in another management cluster.
+func (s Shared) Skips(obj metav1.Object) bool {
+	_, moved := obj.GetAnnotations()[clusterctlv1.DeleteForMoveAnnotation]
+	return moved || s.watchFilter != "" && !labels.HasWatchLabel(obj, s.watchFilter)
+}

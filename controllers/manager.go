@@ -1,0 +1,83 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// tenantWorkers is high because each tenant that hangs holds one while it is probed.
+const tenantWorkers = 100
+
+// Setup adds one reconciler to a manager.
+type Setup func(context.Context, ctrl.Manager, Shared) error
+
+// Config is how the operator wants the reconcilers run.
+type Config struct {
+	Manager     ctrl.Options
+	Policy      cloudprovider.Policy
+	Keys        topology.Keys
+	Concurrency int
+	WatchFilter string
+}
+
+// NewManager returns a manager with the given reconcilers, ready to start.
+func NewManager(ctx context.Context, management *rest.Config, config Config, setups ...Setup) (ctrl.Manager, error) {
+	options := config.Manager
+	options.Scheme = scheme.Scheme
+	options.Cache.DefaultTransform = cache.TransformStripManagedFields()
+	// Secrets are read rarely, and most are not ours. Control planes are of kinds that only their providers know.
+	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}, Unstructured: true}
+	mgr, err := ctrl.NewManager(management, options)
+	if err != nil {
+		return nil, fmt.Errorf("creating the manager: %w", err)
+	}
+
+	tenants, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
+		SecretClient:     mgr.GetAPIReader(),
+		WatchFilterValue: config.WatchFilter,
+		Cache:            clustercache.CacheOptions{DefaultTransform: trimTenantObject},
+		Client: clustercache.ClientOptions{
+			QPS:       management.QPS,
+			Burst:     management.Burst,
+			UserAgent: "berth",
+			Cache:     clustercache.ClientCacheOptions{DisableFor: []client.Object{&corev1.Secret{}, &corev1.Pod{}}},
+		},
+	}, controller.Options{MaxConcurrentReconciles: tenantWorkers})
+	if err != nil {
+		return nil, err
+	}
+
+	shared := Shared{
+		Infra:       cloudprovider.NewPool(ctx, management, config.Policy),
+		Tenants:     tenants,
+		Keys:        config.Keys,
+		Options:     controller.Options{MaxConcurrentReconciles: config.Concurrency},
+		watchFilter: config.WatchFilter,
+	}
+	for _, setup := range setups {
+		if err := setup(ctx, mgr, shared); err != nil {
+			return nil, err
+		}
+	}
+	return mgr, nil
+}
+
+// trimTenantObject drops the bulk of what tenant caches would hold.
+func trimTenantObject(item any) (any, error) {
+	if node, ok := item.(*corev1.Node); ok {
+		node.Status.Images = nil
+	}
+	return cache.TransformStripManagedFields()(item)
+}

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	logsv1 "k8s.io/component-base/logs/api/v1"
+	_ "k8s.io/component-base/logs/json/register" // For --logging-format=json.
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+
+	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/internal/version"
+)
+
+// reconcilers are the choices of --controllers.
+func (f *managerFlags) reconcilers() map[string]controllers.Setup {
+	return map[string]controllers.Setup{}
+}
+
+// Manager returns `berth manager`.
+func Manager() *cobra.Command {
+	flags := &managerFlags{}
+	cmd := &cobra.Command{
+		Use:   "manager",
+		Short: "Run the controllers",
+		Long:  "Run the controllers against the management cluster that --kubeconfig, KUBECONFIG or the Pod's ServiceAccount gives.",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return runManager(cmd.Context(), flags) },
+	}
+	flags.register(cmd.Flags())
+	return cmd
+}
+
+func runManager(ctx context.Context, flags *managerFlags) error {
+	if err := logsv1.ValidateAndApply(flags.logs, nil); err != nil {
+		return exitError{2, err}
+	}
+	ctrl.SetLogger(klog.Background())
+
+	setups, err := flags.chosenReconcilers()
+	if err != nil {
+		return exitError{2, err}
+	}
+	config, err := flags.complete()
+	if err != nil {
+		return exitError{2, err}
+	}
+	management, err := ctrl.GetConfig()
+	if err != nil {
+		return fmt.Errorf("finding the management cluster: %w", err)
+	}
+	management.QPS, management.Burst, management.UserAgent = flags.qps, flags.burst, "berth/"+version.String()
+
+	mgr, err := controllers.NewManager(ctx, management, config, setups...)
+	if err != nil {
+		return err
+	}
+	if err := mgr.AddHealthzCheck("ping", healthz.Ping); err != nil {
+		return err
+	}
+	if err := mgr.AddReadyzCheck("ping", healthz.Ping); err != nil {
+		return err
+	}
+	ctrl.Log.Info("Starting", "version", version.String(), "controllers", flags.controllers)
+	return mgr.Start(ctx)
+}
+
+func (f *managerFlags) reconcilerNames() []string { return slices.Sorted(maps.Keys(f.reconcilers())) }
+
+func (f *managerFlags) chosenReconcilers() ([]controllers.Setup, error) {
+	var setups []controllers.Setup
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(f.controllers))) {
+		setup, ok := f.reconcilers()[name]
+		if !ok {
+			return nil, fmt.Errorf("--controllers: there is no %q; choose from %s", name, strings.Join(f.reconcilerNames(), ", "))
+		}
+		setups = append(setups, setup)
+	}
+	return setups, nil
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	goflag "flag"
+	"os"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/component-base/logs"
+	logsv1 "k8s.io/component-base/logs/api/v1"
+	"sigs.k8s.io/cluster-api/feature"
+	capiflags "sigs.k8s.io/cluster-api/util/flags"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	clientconfig "sigs.k8s.io/controller-runtime/pkg/client/config"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/capi-berth/berth/controllers"
+)
+
+// managerFlags are CAPK's flags, so that its Deployment's arguments keep working, and Berth's own.
+type managerFlags struct {
+	config      controllers.Config
+	controllers []string
+	namespace   string
+	qps         float32
+	burst       int
+	webhook     webhook.Options
+	diagnostics capiflags.ManagerOptions
+	logs        *logs.Options
+}
+
+func (f *managerFlags) register(fs *pflag.FlagSet) {
+	manager, policy := &f.config.Manager, &f.config.Policy
+	ownNamespace := cmp.Or(os.Getenv("POD_NAMESPACE"), "berth-system")
+
+	fs.StringSliceVar(&f.controllers, "controllers", f.reconcilerNames(), "The controllers to run")
+	fs.StringVar(&f.namespace, "namespace", "", "Reconcile only the objects of this namespace")
+	fs.StringVar(&f.config.WatchFilter, "watch-filter", "", "Reconcile only objects whose cluster.x-k8s.io/watch-filter label has this value")
+	fs.IntVar(&f.config.Concurrency, "concurrency", 50, "How many objects of a kind are reconciled at once")
+	manager.Cache.SyncPeriod = fs.Duration("sync-period", 10*time.Hour, "How often everything is reconciled although nothing changed")
+	fs.Float32Var(&f.qps, "kube-api-qps", 500, "Requests a second to each API server, for each kind")
+	fs.IntVar(&f.burst, "kube-api-burst", 1000, "Requests in a burst to each API server, for each kind")
+
+	fs.StringSliceVar(&f.config.Keys.Zone, "zone-keys", nil, "More host labels that name a zone")
+	fs.StringSliceVar(&f.config.Keys.Region, "region-keys", nil, "More host labels that name a region")
+
+	fs.StringSliceVar(&policy.CredentialNamespaces, "credential-namespaces", []string{ownNamespace, "capk-system"},
+		"Namespaces whose infra credentials every object may use")
+	fs.BoolVar(&policy.AllowAnyLocalNamespace, "allow-any-local-namespace", false,
+		"Let objects without an infra credential put VMs in other namespaces than their own")
+	fs.BoolVar(&policy.AllowUnsafeKubeconfigs, "allow-unsafe-kubeconfigs", false,
+		"Accept infra kubeconfigs that run commands or read the manager's files")
+
+	manager.LeaderElectionID, manager.LeaderElectionReleaseOnCancel = "controller-leader-election-berth", true
+	fs.BoolVar(&manager.LeaderElection, "leader-elect", false, "Act only while holding the lease")
+	fs.StringVar(&manager.LeaderElectionNamespace, "leader-elect-namespace", ownNamespace, "Namespace of the lease")
+	manager.LeaseDuration = fs.Duration("leader-elect-lease-duration", 15*time.Second, "How long others wait for a silent leader")
+	manager.RenewDeadline = fs.Duration("leader-elect-renew-deadline", 10*time.Second, "How long the leader tries to renew before it gives up")
+	manager.RetryPeriod = fs.Duration("leader-elect-retry-period", 2*time.Second, "Time between attempts on the lease")
+
+	fs.StringVar(&manager.HealthProbeBindAddress, "health-addr", ":9440", "Address of /healthz and /readyz")
+	fs.IntVar(&f.webhook.Port, "webhook-port", 9443, "Port of the webhook server")
+	fs.StringVar(&f.webhook.CertDir, "webhook-cert-dir", "", "Folder with the webhook server's tls.crt and tls.key")
+	fs.String("metrics-bind-addr", "", "")
+	_ = fs.MarkDeprecated("metrics-bind-addr", "it has no effect, as in CAPK; use --diagnostics-address")
+	capiflags.AddManagerOptions(fs, &f.diagnostics)
+	feature.MutableGates.AddFlag(fs)
+
+	f.logs = logs.NewOptions()
+	logsv1.AddFlags(f.logs, fs)
+	kubeconfig := goflag.NewFlagSet("", goflag.ContinueOnError)
+	clientconfig.RegisterFlags(kubeconfig)
+	fs.AddGoFlagSet(kubeconfig)
+}
+
+// complete returns the configuration that the parsed flags describe.
+func (f *managerFlags) complete() (controllers.Config, error) {
+	config := f.config
+	if config.Concurrency < 1 {
+		return config, errors.New("--concurrency must be at least 1")
+	}
+	tlsOptions, metrics, err := capiflags.GetManagerOptions(f.diagnostics)
+	if err != nil {
+		return config, err
+	}
+	f.webhook.TLSOpts = tlsOptions
+	config.Manager.Metrics, config.Manager.WebhookServer = *metrics, webhook.NewServer(f.webhook)
+	if f.namespace != "" {
+		config.Manager.Cache.DefaultNamespaces = map[string]cache.Config{f.namespace: {}}
+	}
+	return config, nil
+}
