@@ -1,0 +1,40 @@
+package controller
+
+import rbacv1 "k8s.io/api/rbac/v1"
+
+// InfraRules are what the controller needs in the namespace of the tenant's VMs. It cannot change a VM, except by
+// hot-plug.
+func InfraRules() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{
+		allow("cdi.kubevirt.io", []string{"datavolumes"}, "get", "list", "watch", "create", "patch", "delete"),
+		allow("", []string{"persistentvolumeclaims"}, "get", "list", "watch", "patch"),
+		allow("", []string{"events"}, "list", "watch"),
+		allow("snapshot.storage.k8s.io", []string{"volumesnapshots"}, "get", "list", "watch", "create", "delete"),
+		allow("kubevirt.io", []string{"virtualmachines", "virtualmachineinstances"}, "get", "list", "watch"),
+		allow("subresources.kubevirt.io", []string{
+			"virtualmachines/addvolume", "virtualmachines/removevolume", "virtualmachineinstances/removevolume",
+		}, "update"),
+	}
+}
+
+// InfraClusterRules are the cluster-wide reads that tell where a volume is. Without them the controller goes by Config,
+// and refuses a volume whose zone it cannot know.
+func InfraClusterRules() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{
+		allow("storage.k8s.io", []string{"storageclasses"}, "get", "list", "watch"),
+		allow("cdi.kubevirt.io", []string{"storageprofiles", "cdiconfigs"}, "get"),
+		allow("", []string{"persistentvolumes"}, "get"),
+		allow("", []string{"nodes"}, "get", "list"),
+	}
+}
+
+// TenantRules are what the controller needs in the tenant's lease namespace. The sidecars' needs come on top.
+func TenantRules() []rbacv1.PolicyRule {
+	hold := allow("coordination.k8s.io", []string{"leases"}, "get", "update")
+	hold.ResourceNames = []string{LeaseName}
+	return []rbacv1.PolicyRule{allow("coordination.k8s.io", []string{"leases"}, "create"), hold}
+}
+
+func allow(group string, resources []string, verbs ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: resources, Verbs: verbs}
+}
