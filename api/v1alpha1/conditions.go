@@ -43,14 +43,12 @@ const (
 const (
 	ReasonAvailable              = "Available"
 	ReasonWaitingForAddress      = "WaitingForAddress"
-	ReasonWaitingForEndpoint     = "WaitingForEndpoint"
 	ReasonInvalidService         = "InvalidService"
 	ReasonDerived                = "Derived"
 	ReasonListed                 = "Listed"
 	ReasonDisabled               = "Disabled"
 	ReasonWaitingForControlPlane = "WaitingForControlPlane"
 	ReasonWaitingForTemplate     = "WaitingForTemplate"
-	ReasonNoZoneForControlPlane  = "NoZoneForControlPlane"
 )
 
 // Conditions of a KubevirtMachine.

@@ -14,6 +14,13 @@ import (
 // GroupVersion is the API group and version of every kind in this package.
 var GroupVersion = schema.GroupVersion{Group: "infrastructure.cluster.x-k8s.io", Version: "v1alpha1"}
 
+// The kinds that Cluster API's objects refer to.
+const (
+	ClusterKind         = "KubevirtCluster"
+	MachineKind         = "KubevirtMachine"
+	MachineTemplateKind = "KubevirtMachineTemplate"
+)
+
 // AddToScheme registers every kind in this package.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,

@@ -15,12 +15,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/cluster"
+	"github.com/capi-berth/berth/controllers/machine"
 	"github.com/capi-berth/berth/internal/version"
 )
 
 // reconcilers are the choices of --controllers.
 func (f *managerFlags) reconcilers() map[string]controllers.Setup {
-	return map[string]controllers.Setup{}
+	return map[string]controllers.Setup{
+		"cluster": cluster.Setup,
+		"machine": machine.Setup,
+	}
 }
 
 // Manager returns `berth manager`.

@@ -1,0 +1,90 @@
+package vms
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// userdataKey is where KubeVirt looks for userdata in a Secret.
+const userdataKey = "userdata"
+
+// Create makes the userdata Secret and then the VM, and returns the VM. It can be repeated after any failure.
+func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kubevirtv1.VirtualMachine, error) {
+	vm, err := b.render(infra.Namespace())
+	if err != nil {
+		return nil, err
+	}
+	whole, err := withUnknownFields(vm, b.Template)
+	if err != nil {
+		return nil, err
+	}
+	for _, template := range vm.Spec.DataVolumeTemplates {
+		if err := requireFree(ctx, infra.DataVolumes(), "DataVolume", template.Name); err != nil {
+			return nil, err
+		}
+		if err := requireFree(ctx, infra.Claims(), "PersistentVolumeClaim", template.Name); err != nil {
+			return nil, err
+		}
+	}
+	if err := putUserdata(ctx, infra, b); err != nil {
+		return nil, err
+	}
+	if err := infra.Client().Create(ctx, whole); err != nil {
+		return nil, cloudprovider.Refusal(err, infrav1.ReasonVMCreateFailed, "VirtualMachine "+vm.Name)
+	}
+	return vm, nil
+}
+
+// requireFree guards a disk's name. KubeVirt would boot from an existing disk of that name, and delete it with the VM.
+func requireFree[T client.Object](ctx context.Context, view cloudprovider.View[T], kind, name string) error {
+	disk, err := view.Get(ctx, name)
+	switch {
+	case apierrors.IsNotFound(err), cloudprovider.IsUnreadable(err):
+		return nil
+	case err != nil:
+		return err
+	case disk.GetDeletionTimestamp() != nil:
+		return problem.Waiting(infrav1.ReasonNameTaken, "waiting for the old %s %s to go", kind, client.ObjectKeyFromObject(disk))
+	}
+	return problem.Stalled(infrav1.ReasonNameTaken,
+		"%s %s already exists, and the VM would take it over; remove it, or replace this machine", kind, client.ObjectKeyFromObject(disk))
+}
+
+func putUserdata(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) error {
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: b.Owner.secretName(), Namespace: infra.Namespace(), Labels: b.Owner.labels()},
+		Type:       clusterv1.ClusterSecretType,
+		Data:       map[string][]byte{userdataKey: b.Userdata},
+	}
+	err := infra.Client().Create(ctx, secret.DeepCopy())
+	if !apierrors.IsAlreadyExists(err) {
+		return cloudprovider.Refusal(err, infrav1.ReasonVMCreateFailed, "Secret "+secret.Name)
+	}
+
+	existing, err := infra.Secrets().Fetch(ctx, secret.Name)
+	if err != nil {
+		return fmt.Errorf("reading Secret %s: %w", secret.Name, err)
+	}
+	if !b.Owner.Owns(existing) {
+		return problem.Unwatched(infrav1.ReasonNameTaken,
+			"Secret %s belongs to someone else; remove it, or replace this machine", client.ObjectKeyFromObject(existing))
+	}
+	if bytes.Equal(existing.Data[userdataKey], b.Userdata) {
+		return nil
+	}
+	patch := client.MergeFromWithOptions(existing.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	existing.Data = secret.Data
+	return infra.Client().Patch(ctx, existing, patch)
+}

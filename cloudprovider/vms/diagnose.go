@@ -1,0 +1,147 @@
+package vms
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// Diagnose returns nil if the VM runs, and otherwise the problem that best explains why not.
+func (s State) Diagnose(ctx context.Context, infra *cloudprovider.Infra) error {
+	name := client.ObjectKeyFromObject(s.VM)
+	switch {
+	case s.VM.DeletionTimestamp != nil:
+		return problem.Stalled(infrav1.ReasonVMDeleted, "VirtualMachine %s is being deleted; delete the Machine to replace it", name)
+	case s.vmiCondition(kubevirtv1.VirtualMachineInstanceReady).Status == corev1.ConditionTrue && !s.VMI.IsFinal():
+		return nil
+	}
+
+	disks, err := s.diagnoseDisks(ctx, infra)
+	if err != nil {
+		return err
+	}
+	if disks != nil && disks.Stalled {
+		return disks
+	}
+	if err := s.diagnoseVM(); err != nil {
+		return err
+	}
+	if disks != nil {
+		return disks
+	}
+	return problem.Waiting(infrav1.ReasonVMNotReady, "waiting for VirtualMachine %s to run%s", name, detail(string(s.VM.Status.PrintableStatus)))
+}
+
+func (s State) diagnoseVM() error {
+	name := client.ObjectKeyFromObject(s.VM)
+	if c := s.vmiCondition(kubevirtv1.VirtualMachineInstanceConditionType(corev1.PodScheduled)); c.Reason == corev1.PodReasonUnschedulable {
+		return problem.Stalled(infrav1.ReasonUnschedulable, "no host can run VirtualMachine %s%s", name, detail(c.Message))
+	}
+	if c := s.vmiCondition(kubevirtv1.VirtualMachineInstanceSynchronized); c.Status == corev1.ConditionFalse {
+		return problem.Stalled(infrav1.ReasonVMFailed, "KubeVirt cannot start VirtualMachine %s%s", name, detail(c.Message))
+	}
+	for _, c := range s.VM.Status.Conditions {
+		if c.Type == kubevirtv1.VirtualMachineFailure && c.Status == corev1.ConditionTrue {
+			return problem.Stalled(infrav1.ReasonVMFailed, "KubeVirt cannot start VirtualMachine %s%s", name, detail(c.Message))
+		}
+	}
+	if s.VMI != nil && s.VMI.Status.Phase == kubevirtv1.Failed || s.VM.Status.PrintableStatus == kubevirtv1.VirtualMachineStatusCrashLoopBackOff {
+		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s crashed; see its Events, or delete the Machine to replace it", name)
+	}
+	// A VM that is about to start also reads Stopped for a moment.
+	strategy, _ := s.VM.RunStrategy()
+	if s.VM.Status.PrintableStatus == kubevirtv1.VirtualMachineStatusStopped && strategy != kubevirtv1.RunStrategyAlways {
+		return problem.Stalled(infrav1.ReasonVMStopped, "VirtualMachine %s is stopped; start it, or delete the Machine to replace it", name)
+	}
+	return nil
+}
+
+func (s State) vmiCondition(conditionType kubevirtv1.VirtualMachineInstanceConditionType) kubevirtv1.VirtualMachineInstanceCondition {
+	if s.VMI != nil {
+		for _, c := range s.VMI.Status.Conditions {
+			if c.Type == conditionType {
+				return c
+			}
+		}
+	}
+	return kubevirtv1.VirtualMachineInstanceCondition{}
+}
+
+// diagnoseDisks returns the gravest problem among the DataVolumes that the VM boots with.
+func (s State) diagnoseDisks(ctx context.Context, infra *cloudprovider.Infra) (*problem.Problem, error) {
+	var gravest *problem.Problem
+	for _, name := range s.dataVolumeNames() {
+		dv, err := infra.DataVolumes().Get(ctx, name)
+		if apierrors.IsNotFound(err) || cloudprovider.IsUnreadable(err) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		if p := problem.As(diagnoseDataVolume(dv)); p != nil && (gravest == nil || p.Stalled && !gravest.Stalled) {
+			gravest = p
+		}
+	}
+	return gravest, nil
+}
+
+func (s State) dataVolumeNames() []string {
+	var names []string
+	for _, template := range s.VM.Spec.DataVolumeTemplates {
+		names = append(names, template.Name)
+	}
+	if s.VM.Spec.Template != nil {
+		for _, volume := range s.VM.Spec.Template.Spec.Volumes {
+			if volume.DataVolume != nil && !volume.DataVolume.Hotpluggable {
+				names = append(names, volume.DataVolume.Name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func diagnoseDataVolume(dv *cdiv1.DataVolume) error {
+	var bound, running cdiv1.DataVolumeCondition
+	for _, c := range dv.Status.Conditions {
+		switch c.Type {
+		case cdiv1.DataVolumeBound:
+			bound = c
+		case cdiv1.DataVolumeRunning:
+			running = c
+		}
+	}
+	name, phase := client.ObjectKeyFromObject(dv), dv.Status.Phase
+	switch {
+	case phase == cdiv1.Succeeded:
+		return nil
+	case running.Reason == "ImagePullFailed":
+		return problem.Stalled(infrav1.ReasonDVImagePullFailed, "DataVolume %s cannot pull its image%s", name, detail(running.Message))
+	case phase == cdiv1.Failed, running.Reason == "Error", running.Reason == "CrashLoopBackOff":
+		return problem.Stalled(infrav1.ReasonDVFailed, "DataVolume %s failed%s", name, detail(cmp.Or(running.Message, bound.Message)))
+	case strings.HasPrefix(bound.Reason, "Err"): // ErrClaimNotValid, ErrExceededQuota and their like.
+		return problem.Stalled(infrav1.ReasonDVPending, "DataVolume %s gets no claim%s", name, detail(bound.Message))
+	case phase == cdiv1.PhaseUnset, phase == cdiv1.Pending, phase == cdiv1.WaitForFirstConsumer, phase == cdiv1.PendingPopulation:
+		return problem.Waiting(infrav1.ReasonDVPending, "waiting for DataVolume %s to get a volume%s", name, detail(bound.Message))
+	}
+	return problem.Waiting(infrav1.ReasonDVNotReady, "waiting for DataVolume %s to be filled%s", name, detail(string(phase)))
+}
+
+// detail appends the infra cluster's own words, if it has any.
+func detail(words string) string {
+	if words == "" {
+		return ""
+	}
+	return ": " + words
+}

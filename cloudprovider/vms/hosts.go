@@ -1,0 +1,41 @@
+package vms
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/capi-berth/berth/cloudprovider"
+)
+
+// Hosts are the Nodes of an infra cluster that can run VMs. None means that they are not known.
+type Hosts []*corev1.Node
+
+// ReadHosts returns no hosts if the credential may not read them.
+func ReadHosts(ctx context.Context, infra *cloudprovider.Infra) (Hosts, error) {
+	nodes, err := infra.Hosts().List(ctx, labels.Everything())
+	if cloudprovider.IsUnreadable(err) {
+		return nil, nil
+	}
+	// KubeVirt labels the Nodes that it runs on. The value follows a heartbeat, and a missed one must not withdraw a zone.
+	hosts := slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool {
+		return !labels.Set(node.Labels).Has(kubevirtv1.NodeSchedulable)
+	})
+	if len(hosts) == 0 {
+		return nodes, err
+	}
+	return hosts, nil
+}
+
+// Exclude is true if hosts are known, and none has the labels that a VMI of this spec asks for.
+func (h Hosts) Exclude(spec *kubevirtv1.VirtualMachineInstanceSpec) bool {
+	required := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity}})
+	return len(h) > 0 && !slices.ContainsFunc(h, func(host *corev1.Node) bool {
+		matches, err := required.Match(host)
+		return err == nil && matches
+	})
+}

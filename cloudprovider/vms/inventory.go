@@ -1,0 +1,62 @@
+package vms
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	instancetypeapi "kubevirt.io/api/instancetype"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// Inventory returns the infra cluster as a topology decision reads it.
+func Inventory(infra *cloudprovider.Infra) topology.Inventory { return inventory{infra} }
+
+type inventory struct{ infra *cloudprovider.Infra }
+
+func (i inventory) StorageClasses(ctx context.Context) ([]*storagev1.StorageClass, error) {
+	return i.infra.StorageClasses().List(ctx, labels.Everything())
+}
+
+func (i inventory) DataVolume(ctx context.Context, name string) (*cdiv1.DataVolume, error) {
+	dv, err := i.infra.DataVolumes().Get(ctx, name)
+	if errors.Is(err, cloudprovider.ErrKindNotInstalled) {
+		// Without CDI there are no DataVolumes, but plain claims still work.
+		return nil, apierrors.NewNotFound(cdiv1.Resource("datavolumes"), name)
+	}
+	return dv, err
+}
+
+func (i inventory) Claim(ctx context.Context, name string) (*corev1.PersistentVolumeClaim, error) {
+	return i.infra.Claims().Get(ctx, name)
+}
+
+func (i inventory) Volume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
+	return i.infra.Volumes().Fetch(ctx, name)
+}
+
+func (i inventory) Preference(ctx context.Context, matcher kubevirtv1.PreferenceMatcher) (*instancetypev1.VirtualMachinePreferenceSpec, error) {
+	switch strings.ToLower(matcher.Kind) {
+	case instancetypeapi.SingularPreferenceResourceName, instancetypeapi.PluralPreferenceResourceName:
+		preference, err := i.infra.Preferences().Get(ctx, matcher.Name)
+		if err != nil {
+			return nil, err
+		}
+		return &preference.Spec, nil
+	default:
+		preference, err := i.infra.ClusterPreferences().Get(ctx, matcher.Name)
+		if err != nil {
+			return nil, err
+		}
+		return &preference.Spec, nil
+	}
+}

@@ -1,0 +1,57 @@
+package vms
+
+import (
+	"context"
+
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/cloudprovider"
+)
+
+// State is what the infra cluster has under a machine's name.
+type State struct {
+	// VM and VMI are the machine's own, or nil.
+	VM  *kubevirtv1.VirtualMachine
+	VMI *kubevirtv1.VirtualMachineInstance
+	// Taken is true if someone else's VM or VMI has the name.
+	Taken bool
+}
+
+// Observe reads a machine's VM and VMI. A nil VM has been confirmed with the API server.
+func Observe(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (State, error) {
+	vm, err := cloudprovider.OrNil(infra.VMs().Confirm(ctx, owner.Name))
+	if err != nil {
+		return State{}, err
+	}
+	readVMI := infra.VMIs().Get
+	if vm == nil {
+		// Without a VM, the next step either makes one or lets the machine go.
+		readVMI = infra.VMIs().Confirm
+	}
+	vmi, err := cloudprovider.OrNil(readVMI(ctx, owner.Name))
+	if err != nil {
+		return State{}, err
+	}
+
+	var state State
+	own := func(obj client.Object) bool {
+		state.Taken = state.Taken || !owner.Owns(obj)
+		return owner.Owns(obj)
+	}
+	if vm != nil && own(vm) {
+		state.VM = vm
+	}
+	if vmi != nil && own(vmi) {
+		state.VMI = vmi
+	}
+	return state, nil
+}
+
+// Host returns the name of the Node that runs the VM, if any.
+func (s State) Host() string {
+	if s.VMI == nil || s.VMI.IsFinal() {
+		return ""
+	}
+	return s.VMI.Status.NodeName
+}

@@ -1,0 +1,119 @@
+// Package cluster reconciles a KubevirtCluster: its control plane endpoint and its failure domains.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"k8s.io/client-go/tools/events"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/external"
+	"sigs.k8s.io/cluster-api/util"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters/status,verbs=patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates,verbs=get;list;watch
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedeployments,verbs=get;list;watch
+// +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=*,verbs=get;list;watch
+// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=get;list;watch
+
+type reconciler struct {
+	controllers.Shared
+	client    client.Client
+	recorder  events.EventRecorder
+	connector *cloudprovider.Connector
+	// controlPlanes watches each kind of control plane from when a cluster first uses it.
+	controlPlanes external.ObjectTracker
+}
+
+// pass is one reconcile of one KubevirtCluster.
+type pass struct {
+	*reconciler
+	infraCluster *infrav1.KubevirtCluster
+	report       *report.Report
+	session      *cloudprovider.Session
+	// cluster is nil when it does not exist, which a deletion must bear.
+	cluster *clusterv1.Cluster
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	infraCluster := &infrav1.KubevirtCluster{}
+	if err := r.client.Get(ctx, req.NamespacedName, infraCluster); err != nil || r.Skips(infraCluster) || annotations.IsExternallyManaged(infraCluster) {
+		r.connector.Release(req.NamespacedName)
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	cluster, err := util.GetOwnerCluster(ctx, r.client, infraCluster.ObjectMeta)
+	if client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	p := &pass{reconciler: r, infraCluster: infraCluster, cluster: cluster, report: report.Begin(r.client, r.recorder, infraCluster)}
+	if p.report.Paused(cluster) {
+		return p.report.Finish(ctx, nil)
+	}
+
+	p.session = r.connector.Begin(req.NamespacedName)
+	defer p.session.End()
+	if infraCluster.DeletionTimestamp.IsZero() {
+		return p.report.Finish(ctx, p.sync(ctx))
+	}
+	return p.report.Finish(ctx, p.delete(ctx))
+}
+
+func (p *pass) sync(ctx context.Context) error {
+	if p.cluster == nil {
+		return p.report.Fail(clusterv1.ReadyCondition,
+			problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef"))
+	}
+	id, err := identity.Ensure(ctx, p.client, p.cluster, p.infraCluster)
+	if err != nil {
+		return p.report.Fail(clusterv1.ReadyCondition, err)
+	}
+	if p.infraCluster.Annotations[infrav1.ClusterID] == "" {
+		annotations.AddAnnotations(p.infraCluster, map[string]string{infrav1.ClusterID: id})
+	}
+
+	err = errors.Join(p.syncEndpoint(ctx), p.syncFailureDomains(ctx))
+	status := &p.infraCluster.Status
+	// Together, as the control plane picks its first zone the moment that the cluster is provisioned.
+	if err == nil {
+		status.Ready, status.Initialization.Provisioned = true, new(true)
+	}
+	if status.Ready {
+		p.report.Summarize(infrav1.LoadBalancerAvailableCondition)
+	} else {
+		p.report.Summarize(infrav1.LoadBalancerAvailableCondition, infrav1.FailureDomainsResolvedCondition)
+	}
+	return err
+}
+
+func (p *pass) delete(ctx context.Context) error {
+	if !controllerutil.ContainsFinalizer(p.infraCluster, infrav1.ClusterFinalizer) {
+		return nil
+	}
+	if err := p.removeService(ctx); err != nil {
+		return p.report.Fail(clusterv1.ReadyCondition, err)
+	}
+	return nil
+}
+
+// connect opens the namespace of the control plane Service.
+func (p *pass) connect(ctx context.Context) (*cloudprovider.Infra, error) {
+	spec := &p.infraCluster.Spec
+	return p.session.Connect(ctx, cloudprovider.Target{
+		SecretRef: spec.InfraClusterSecretRef,
+		Namespace: cmp.Or(p.infraCluster.Annotations[infrav1.InfraNamespaceAnnotation], spec.ControlPlaneServiceTemplate.ObjectMeta.Namespace),
+	})
+}

@@ -1,0 +1,155 @@
+// Package machine reconciles a KubevirtMachine: it makes the VM once, in the zone that its disks allow, reports on it,
+// and labels its Node.
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/events"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/controllers/internal/report"
+)
+
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachines,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachines/status,verbs=patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters,verbs=get;list;watch
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machines,verbs=get;list;watch;delete
+
+type reconciler struct {
+	controllers.Shared
+	client     client.Client
+	recorder   events.EventRecorder
+	connector  *cloudprovider.Connector
+	controller controller.Controller
+}
+
+// pass is one reconcile of one machine.
+type pass struct {
+	*reconciler
+	machine *infrav1.KubevirtMachine
+	report  *report.Report
+	// owner and cluster are nil when they do not exist, which a deletion must bear.
+	owner   *clusterv1.Machine
+	cluster *clusterv1.Cluster
+	infra   *cloudprovider.Infra
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	machine := &infrav1.KubevirtMachine{}
+	if err := r.client.Get(ctx, req.NamespacedName, machine); err != nil || r.Skips(machine) || annotations.IsExternallyManaged(machine) {
+		r.connector.Release(req.NamespacedName)
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	p := &pass{reconciler: r, machine: machine, report: report.Begin(r.client, r.recorder, machine)}
+	if err := p.findOwners(ctx); err != nil {
+		return ctrl.Result{}, err
+	}
+	if p.report.Paused(p.cluster) {
+		return p.report.Finish(ctx, nil)
+	}
+
+	var err error
+	if machine.DeletionTimestamp.IsZero() {
+		err = p.sync(ctx)
+	} else {
+		err = p.delete(ctx)
+	}
+	// Health checks act on Ready, so it follows the VM alone: an unreachable cluster must not get machines replaced.
+	p.report.Summarize(infrav1.VMProvisionedCondition)
+	return p.report.Finish(ctx, err)
+}
+
+func (p *pass) sync(ctx context.Context) error {
+	secretRef, err := p.credential(ctx)
+	if err != nil {
+		return p.beforeCreation(err)
+	}
+	id, err := identity.Ensure(ctx, p.client, p.cluster, p.machine)
+	if err != nil {
+		return p.beforeCreation(err)
+	}
+	owner := vms.OwnerOf(p.machine)
+	owner.ClusterName, owner.ClusterID = p.cluster.Name, cmp.Or(owner.ClusterID, id)
+
+	state, err := p.observe(ctx, secretRef, owner)
+	if err != nil {
+		return p.beforeCreation(p.report.Fail(infrav1.InfraReachableCondition, err))
+	}
+	p.report.True(infrav1.InfraReachableCondition, infrav1.ReasonConnected, "")
+
+	// From here on something may be made, so the machine keeps all that its deletion needs.
+	controllerutil.AddFinalizer(p.machine, infrav1.MachineFinalizer)
+	annotations.AddAnnotations(p.machine, map[string]string{
+		infrav1.ClusterID:                owner.ClusterID,
+		infrav1.InfraNamespaceAnnotation: p.infra.Namespace(),
+	})
+	p.machine.Spec.InfraClusterSecretRef = secretRef
+
+	if state.VM == nil {
+		if state.VM, err = p.create(ctx, owner, state); err != nil {
+			p.setGone()
+			return p.report.Fail(infrav1.VMProvisionedCondition, err)
+		}
+	}
+	p.machine.Spec.ProviderID = "kubevirt://" + p.machine.Name
+
+	vmErr := p.reportVM(ctx, state)
+	placement, err := p.reportPlacement(ctx, state)
+	if err != nil {
+		return errors.Join(vmErr, err)
+	}
+	return errors.Join(vmErr, p.syncNode(ctx, placement))
+}
+
+func (p *pass) observe(ctx context.Context, secretRef *corev1.ObjectReference, owner vms.Owner) (vms.State, error) {
+	if err := p.connect(ctx, secretRef); err != nil {
+		return vms.State{}, err
+	}
+	return vms.Observe(ctx, p.infra, owner)
+}
+
+func (p *pass) connect(ctx context.Context, secretRef *corev1.ObjectReference) (err error) {
+	p.infra, err = p.connector.Connect(ctx, client.ObjectKeyFromObject(p.machine), cloudprovider.Target{
+		SecretRef: secretRef,
+		Namespace: cmp.Or(p.machine.Annotations[infrav1.InfraNamespaceAnnotation], p.machine.Spec.VirtualMachineTemplate.ObjectMeta.Namespace),
+	})
+	return err
+}
+
+// beforeCreation reports err as the reason that there is no VM yet. Once there is one, err says nothing about it.
+func (p *pass) beforeCreation(err error) error {
+	if p.machine.Spec.ProviderID != "" {
+		return err
+	}
+	return p.report.Fail(infrav1.VMProvisionedCondition, err)
+}
+
+func (p *pass) delete(ctx context.Context) error {
+	if !controllerutil.ContainsFinalizer(p.machine, infrav1.MachineFinalizer) {
+		return nil
+	}
+	p.machine.Status.Ready = false
+	err := p.connect(ctx, p.machine.Spec.InfraClusterSecretRef)
+	if err == nil {
+		err = vms.Delete(ctx, p.infra, vms.OwnerOf(p.machine))
+	}
+	if err != nil {
+		return p.report.Fail(infrav1.VMProvisionedCondition, err)
+	}
+	controllerutil.RemoveFinalizer(p.machine, infrav1.MachineFinalizer)
+	return nil
+}

@@ -1,0 +1,77 @@
+package machine
+
+import (
+	"context"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
+)
+
+const (
+	name         = "machine"
+	clusterIndex = "machine.clusterName"
+)
+
+// Setup adds the reconciler to a manager.
+func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+	err := mgr.GetFieldIndexer().IndexField(ctx, &clusterv1.Machine{}, clusterIndex, func(obj client.Object) []string {
+		return []string{obj.(*clusterv1.Machine).Spec.ClusterName}
+	})
+	if err != nil {
+		return err
+	}
+	r := &reconciler{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
+	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+		Named(name).
+		WithOptions(shared.Options).
+		For(&infrav1.KubevirtMachine{}).
+		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(machineOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfCluster), builder.WithPredicates(predicate.Funcs{UpdateFunc: clusterChanged})).
+		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfInfraCluster)).
+		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.machinesOfCluster)).
+		WatchesRawSource(r.connector).
+		Build(r)
+	return err
+}
+
+var machineOf = util.MachineToInfrastructureMapFunc(infrav1.GroupVersion.WithKind(infrav1.MachineKind))
+
+// clusterChanged hides the replica counts, which change once per machine and would wake every machine each time.
+func clusterChanged(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*clusterv1.Cluster), e.ObjectNew.(*clusterv1.Cluster)
+	return before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
+		!equality.Semantic.DeepEqual(before.Status.Initialization, after.Status.Initialization) ||
+		!equality.Semantic.DeepEqual(before.Status.FailureDomains, after.Status.FailureDomains)
+}
+
+func (r *reconciler) machinesOfCluster(ctx context.Context, cluster client.Object) []ctrl.Request {
+	return r.machinesOf(ctx, cluster.GetNamespace(), cluster.GetName())
+}
+
+func (r *reconciler) machinesOfInfraCluster(ctx context.Context, infraCluster client.Object) []ctrl.Request {
+	return r.machinesOf(ctx, infraCluster.GetNamespace(), controllers.ClusterName(infraCluster))
+}
+
+func (r *reconciler) machinesOf(ctx context.Context, namespace, cluster string) []ctrl.Request {
+	var machines clusterv1.MachineList
+	err := r.client.List(ctx, &machines, client.InNamespace(namespace), client.MatchingFields{clusterIndex: cluster}, client.UnsafeDisableDeepCopy)
+	if err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing the Machines of a cluster", "cluster", cluster)
+	}
+	var requests []ctrl.Request
+	for i := range machines.Items {
+		requests = append(requests, machineOf(ctx, &machines.Items[i])...)
+	}
+	return requests
+}

@@ -1,0 +1,30 @@
+package machine
+
+import (
+	"context"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+)
+
+// reportVM derives the status of a machine that has a VM.
+func (p *pass) reportVM(ctx context.Context, state vms.State) error {
+	status := &p.machine.Status
+	status.Host, status.Addresses = state.Host(), state.Addresses()
+
+	err := state.Diagnose(ctx, p.infra)
+	status.Ready = err == nil
+	if err != nil {
+		return p.report.Fail(infrav1.VMProvisionedCondition, err)
+	}
+	status.Initialization.Provisioned = new(true)
+	status.FailureReason, status.FailureMessage = "", ""
+	p.report.True(infrav1.VMProvisionedCondition, infrav1.ReasonVMRunning, "")
+	return nil
+}
+
+// setGone clears what described the VM. Its addresses may be someone else's by now.
+func (p *pass) setGone() {
+	status := &p.machine.Status
+	status.Ready, status.Host, status.Addresses = false, "", nil
+}
