@@ -107,7 +107,9 @@ func (s *survey) disks(ctx context.Context, vm *kubevirtv1.VirtualMachineSpec) (
 		}
 		d, err := finders[name]()
 		if p := problem.As(err); p != nil {
-			return nil, &problem.Problem{Reason: p.Reason, Stalled: p.Stalled, Message: "disk " + name + ": " + p.Message}
+			named := *p
+			named.Message = "disk " + name + ": " + p.Message
+			return nil, &named
 		} else if err != nil {
 			return nil, fmt.Errorf("disk %s: %w", name, err)
 		}
@@ -131,7 +133,7 @@ func (s *survey) template(ctx context.Context, template *kubevirtv1.DataVolumeTe
 	}
 	preference, err := s.inventory.Preference(ctx, *matcher)
 	switch {
-	case s.refused(err, "get "+resource+"."+instancetypeapi.GroupName):
+	case s.refused(err, "list "+resource+"."+instancetypeapi.GroupName):
 		return disk{unknown: "its class depends on preference " + matcher.Name + ", which cannot be read"}, nil
 	case apierrors.IsNotFound(err):
 		return disk{}, problem.Waiting(ReasonPreferenceNotFound,
@@ -161,7 +163,7 @@ func (s *survey) dataVolume(ctx context.Context, name string) (disk, error) {
 	}
 	dataVolume, err := s.inventory.DataVolume(ctx, name)
 	switch {
-	case s.refused(err, "get datavolumes.cdi.kubevirt.io"):
+	case s.refused(err, "list datavolumes.cdi.kubevirt.io"):
 		return disk{unknown: "its DataVolume cannot be read"}, nil
 	case apierrors.IsNotFound(err) && noClaim:
 		return disk{}, problem.Waiting(ReasonClaimNotFound, "DataVolume %s does not exist; create it or add a template for it", name)
@@ -181,7 +183,7 @@ const claimUnreadable = "its claim cannot be read"
 func (s *survey) claim(ctx context.Context, name string) (disk, error) {
 	claim, err := s.inventory.Claim(ctx, name)
 	switch {
-	case s.refused(err, "get persistentvolumeclaims"):
+	case s.refused(err, "list persistentvolumeclaims"):
 		return disk{unknown: claimUnreadable}, nil
 	case apierrors.IsNotFound(err):
 		return disk{}, problem.Waiting(ReasonClaimNotFound, "PersistentVolumeClaim %s does not exist; create it or name another", name)
@@ -204,7 +206,7 @@ func (s *survey) resolve(ctx context.Context, o order) (disk, error) {
 	switch {
 	case s.refused(err, "get persistentvolumes"):
 		d, err := s.class(ctx, o)
-		if problem.As(err) != nil {
+		if p := problem.As(err); p != nil && p.Reason == ReasonClassNotFound {
 			// A volume works without its class.
 			return disk{unknown: "volume " + o.volume + " cannot be read, and its class is gone"}, nil
 		}

@@ -145,15 +145,15 @@ func TestAFailedReadIsNeverAbsence(t *testing.T) {
 		"a volume that is bound":       {onClaim("settled").in("b"), failVolumes, "get persistentvolumes", "b"},
 		"a volume without its class":   {onClaim("orphan"), failVolumes, "get persistentvolumes", ""},
 		"a volume that had no class":   {onClaim("static"), failVolumes, "get persistentvolumes", ""},
-		"a claim":                      {onClaim("moved"), failClaims, "get persistentvolumeclaims", ""},
-		"a DataVolume's claim":         {onDataVolume("settled").in("b"), failClaims, "get persistentvolumeclaims", "b"},
-		"a claim with no DataVolume":   {onDataVolume("orphan"), failClaims, "get persistentvolumeclaims", ""},
+		"a claim":                      {onClaim("moved"), failClaims, "list persistentvolumeclaims", ""},
+		"a DataVolume's claim":         {onDataVolume("settled").in("b"), failClaims, "list persistentvolumeclaims", "b"},
+		"a claim with no DataVolume":   {onDataVolume("orphan"), failClaims, "list persistentvolumeclaims", ""},
 		"a DataVolume": {
-			onDataVolume("unclaimed"), func(i *infra, err error) { i.dataVolumeErr = err }, "get datavolumes.cdi.kubevirt.io", "",
+			onDataVolume("unclaimed"), func(i *infra, err error) { i.dataVolumeErr = err }, "list datavolumes.cdi.kubevirt.io", "",
 		},
 		"a preference": {
 			unnamed().preferring("picky"), func(i *infra, err error) { i.preferenceErr = err },
-			"get virtualmachineclusterpreferences.instancetype.kubevirt.io", "",
+			"list virtualmachineclusterpreferences.instancetype.kubevirt.io", "",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -168,4 +168,11 @@ func TestAFailedReadIsNeverAbsence(t *testing.T) {
 			g.Expect(problem.Transient(err)).To(MatchError(timeout))
 		})
 	}
+}
+
+func TestAnUnreachableClusterIsNotAClassThatIsGone(t *testing.T) {
+	inventory := populated()
+	inventory.volumeErr, inventory.classErr = errForbidden, problem.Waiting("Unreachable", "no answer")
+	_, err := onClaim("moved").decide(inventory)
+	NewWithT(t).Expect(err).To(beProblem("Unreachable", false, "no answer"))
 }
