@@ -1,0 +1,75 @@
+package node
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/capi-berth/berth/csi-bridge/driver"
+)
+
+// volume is what a stage or publish request says about a volume.
+type volume struct {
+	serial string
+	block  bool
+	// fsType is empty when whatever the disk holds will do.
+	fsType     string
+	mountFlags []string
+	readOnly   bool
+}
+
+type volumeRequest interface {
+	GetVolumeId() string
+	GetVolumeCapability() *csi.VolumeCapability
+	GetVolumeContext() map[string]string
+}
+
+// require checks the two fields that every call has: the volume and the path to act on.
+func require(volumeID, pathField, path string) error {
+	if volumeID == "" {
+		return status.Error(codes.InvalidArgument, "volume_id is missing")
+	}
+	if path == "" {
+		return status.Errorf(codes.InvalidArgument, "%s is missing", pathField)
+	}
+	return nil
+}
+
+func parseVolume(request volumeRequest) (volume, error) {
+	id, capability, attributes := request.GetVolumeId(), request.GetVolumeCapability(), request.GetVolumeContext()
+	v := volume{
+		serial:     strings.TrimSpace(attributes[driver.SerialKey]),
+		block:      capability.GetBlock() != nil,
+		fsType:     strings.ToLower(capability.GetMount().GetFsType()),
+		mountFlags: capability.GetMount().GetMountFlags(),
+	}
+	mode := capability.GetAccessMode().GetMode()
+	v.readOnly = slices.Contains(strings.Split(strings.Join(v.mountFlags, ","), ","), "ro") ||
+		mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
+		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+
+	switch {
+	case capability.GetAccessType() == nil || mode == csi.VolumeCapability_AccessMode_UNKNOWN:
+		return v, status.Error(codes.InvalidArgument, "volume_capability needs an access type and an access mode")
+	case attributes[driver.NFSKey] == "true":
+		return v, status.Errorf(codes.InvalidArgument, "volume %s is an NFS volume (%s), and Berth serves only disks", id, driver.NFSKey)
+	case v.serial == "":
+		return v, status.Errorf(codes.InvalidArgument,
+			"volume %s has no serial: its PersistentVolume needs spec.csi.volumeAttributes.%s", id, driver.SerialKey)
+	case v.fsType != "" && !slices.Contains(filesystems, v.fsType):
+		return v, status.Errorf(codes.InvalidArgument, "filesystem %q is not one of %s", v.fsType, strings.Join(filesystems, ", "))
+	case !v.block && multiNode(mode):
+		return v, status.Errorf(codes.FailedPrecondition,
+			"volume %s is a filesystem, which only one node may mount: use ReadWriteOnce, or volumeMode Block", id)
+	}
+	return v, nil
+}
+
+func multiNode(mode csi.VolumeCapability_AccessMode_Mode) bool {
+	return mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY ||
+		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER ||
+		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+}

@@ -1,0 +1,88 @@
+package node
+
+import (
+	"context"
+	"errors"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// NodeStageVolume waits for the disk and mounts its filesystem, once for all the pods on the node.
+func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	if err := require(request.GetVolumeId(), "staging_target_path", request.GetStagingTargetPath()); err != nil {
+		return nil, err
+	}
+	v, err := parseVolume(request)
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := s.volumes.Lock(ctx, request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+
+	d, err := s.host.awaitDisk(ctx, v.serial)
+	if err == nil && !v.block {
+		err = s.stage(ctx, d, v, request.GetStagingTargetPath())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeStageVolumeResponse{}, nil
+}
+
+// stage makes sure that the disk's filesystem is mounted at the path and fills the disk.
+func (s *Service) stage(ctx context.Context, d disk, v volume, path string) error {
+	v.readOnly = v.readOnly || d.readOnly
+	m, err := s.ownMount(d, path)
+	if err != nil {
+		return err
+	}
+	if m != nil {
+		if m.readOnly != v.readOnly || v.fsType != "" && (v.fsType == xfs) != (m.fsType == xfs) {
+			return status.Errorf(codes.AlreadyExists, "disk %s is already staged in another way: as %s, read-only %t", d.path, m.fsType, m.readOnly)
+		}
+		return s.fill(d, path)
+	}
+	if err := makeMountPoint(path, false); err != nil {
+		return err
+	}
+	if err := s.mountDisk(ctx, d, v, path); err != nil {
+		return err
+	}
+	if err := s.fill(d, path); err != nil {
+		// kubelet does not unstage after a failure, and would let the disk be detached while it is mounted.
+		return errors.Join(err, s.unmount(path))
+	}
+	return nil
+}
+
+// fill grows a staged filesystem if it can grow. No expansion is ever asked for a clone or a restored snapshot that is
+// larger than its source.
+func (s *Service) fill(d disk, path string) error {
+	m, err := mountAt(path)
+	if m == nil || m.readOnly || m.fsType == "ext2" {
+		return err
+	}
+	return s.grow(d, path)
+}
+
+// NodeUnstageVolume unmounts the filesystem. It finds none for a raw volume, or for one that kubevirt-csi staged.
+func (s *Service) NodeUnstageVolume(ctx context.Context, request *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	if err := require(request.GetVolumeId(), "staging_target_path", request.GetStagingTargetPath()); err != nil {
+		return nil, err
+	}
+	unlock, err := s.volumes.Lock(ctx, request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+
+	if err := s.unmount(request.GetStagingTargetPath()); err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnstageVolumeResponse{}, nil
+}
