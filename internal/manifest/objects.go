@@ -1,0 +1,171 @@
+package manifest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/capi-berth/berth/internal/scheme"
+)
+
+type identity struct {
+	kind schema.GroupVersionKind
+	name client.ObjectKey
+}
+
+type sighting struct {
+	object client.Object
+	where  string
+}
+
+// clusterScoped are the kinds whose namespace the API server ignores.
+var clusterScoped = []string{"StorageClass", "StorageProfile", "PersistentVolume", "VirtualMachineClusterPreference"}
+
+// add takes an object or a list of them. The items of a typed list need not repeat their kind, which is implied.
+func (r *Reader) add(where string, node *yaml.Node, implied schema.GroupVersionKind) error {
+	if node = resolved(node); isNull(node) {
+		return nil
+	}
+	list := node
+	if node.Kind != yaml.SequenceNode {
+		entries, err := fields(node)
+		if err != nil {
+			return fmt.Errorf("%s: %w", where, err)
+		}
+		kind, err := kindOf(entries, implied)
+		if err != nil {
+			return fmt.Errorf("%s: line %d: %w", where, node.Line, err)
+		}
+		itemKind, isList := strings.CutSuffix(kind.Kind, "List")
+		if list = entries["items"]; !isList || isNull(list) {
+			return r.addObject(where, node, kind)
+		}
+		if list.Kind != yaml.SequenceNode {
+			return fmt.Errorf("%s: line %d: items is not a list", where, list.Line)
+		}
+		implied = kind.GroupVersion().WithKind(itemKind)
+	}
+	for i, item := range list.Content {
+		if err := r.add(fmt.Sprintf("%s, item %d", where, i+1), item, implied); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func kindOf(entries map[string]*yaml.Node, implied schema.GroupVersionKind) (schema.GroupVersionKind, error) {
+	text := func(key string) string {
+		if isNull(entries[key]) {
+			return ""
+		}
+		return entries[key].Value
+	}
+	apiVersion, kind := text("apiVersion"), text("kind")
+	if implied.Kind != "" {
+		apiVersion, kind = cmp.Or(apiVersion, implied.GroupVersion().String()), cmp.Or(kind, implied.Kind)
+	}
+	if kind == "" {
+		return implied, errors.New("the object has no kind")
+	}
+	if apiVersion == "" {
+		return schema.GroupVersionKind{Kind: kind}, nil
+	}
+	version, err := schema.ParseGroupVersion(apiVersion)
+	return version.WithKind(kind), err
+}
+
+func (r *Reader) addObject(where string, node *yaml.Node, written schema.GroupVersionKind) error {
+	i := slices.IndexFunc(r.kinds, func(kind schema.GroupVersionKind) bool {
+		return strings.EqualFold(kind.Kind, strings.TrimSpace(written.Kind))
+	})
+	if i < 0 {
+		return nil
+	}
+	kind := r.kinds[i]
+	if written.Group != kind.Group && written.Group != "" {
+		r.warn(where, "%s of the group %.80q is passed over; Berth reads that of %s", kind.Kind, written.Group, kind.GroupVersion())
+		return nil
+	}
+	if written.GroupKind() != kind.GroupKind() || written.Version == "" {
+		return fmt.Errorf("%s: line %d: kind %q with apiVersion %.80q does not exist; write kind: %s and apiVersion: %s",
+			where, node.Line, written.Kind, written.GroupVersion().String(), kind.Kind, kind.GroupVersion())
+	}
+	object, err := r.decode(where, node, kind, written == kind)
+	if err != nil {
+		return fmt.Errorf("%s: %s: %w", where, kind.Kind, err)
+	}
+
+	id := identity{kind, client.ObjectKeyFromObject(object)}
+	if first, ok := r.seen[id]; !ok {
+		r.seen[id] = sighting{object, where}
+		r.Objects = append(r.Objects, object)
+	} else if !equality.Semantic.DeepEqual(first.object, object) {
+		return fmt.Errorf("%s: %s %s differs from the one in %s; keep one of them", where, kind.Kind, object.GetName(), first.where)
+	}
+	return nil
+}
+
+func (r *Reader) decode(where string, node *yaml.Node, kind schema.GroupVersionKind, sameVersion bool) (client.Object, error) {
+	var c converter
+	value, err := c.value(node, false)
+	if err != nil {
+		return nil, err
+	}
+	for _, scalar := range c.unquoted {
+		r.warn(where, "line %d: %.80s is read as text, but kubectl needs it in quotes", scalar.Line, scalar.Value)
+	}
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	blank, err := scheme.Scheme.New(kind)
+	if err != nil {
+		return nil, err
+	}
+	object := blank.(client.Object)
+	unknown, err := strictjson.UnmarshalStrict(data, object, strictjson.DisallowUnknownFields)
+	if err != nil {
+		return nil, err
+	}
+	if sameVersion {
+		for _, field := range unknown {
+			r.warn(where, "%s: %.200v is ignored", kind.Kind, field)
+		}
+	}
+	object.GetObjectKind().SetGroupVersionKind(kind)
+	if slices.Contains(clusterScoped, kind.Kind) {
+		object.SetNamespace("")
+	}
+	return object, validate(object)
+}
+
+// validate refuses what the API server would, where it could otherwise pass for something else.
+func validate(object client.Object) error {
+	if object.GetName() == "" {
+		return errors.New("metadata.name is missing")
+	}
+	if len(validation.IsDNS1123Subdomain(object.GetName())) > 0 {
+		return fmt.Errorf("metadata.name %.80q is not a valid name: use at most 253 lower-case letters, digits, - and dots", object.GetName())
+	}
+	if class, ok := object.(*storagev1.StorageClass); ok && class.VolumeBindingMode != nil {
+		if mode := *class.VolumeBindingMode; mode != storagev1.VolumeBindingImmediate && mode != storagev1.VolumeBindingWaitForFirstConsumer {
+			return fmt.Errorf("volumeBindingMode %.80q is neither Immediate nor WaitForFirstConsumer", mode)
+		}
+	}
+	return nil
+}
+
+func (r *Reader) warn(where, format string, args ...any) {
+	r.Warnings = append(r.Warnings, where+": "+fmt.Sprintf(format, args...))
+}
