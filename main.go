@@ -13,6 +13,8 @@ func main() {
 	os.Exit(cli.Run(ctrl.SetupSignalHandler(),
 		cli.Manager(),
 		cli.CSI(cli.CSINode()),
+		cli.CSI(),
+		cli.Plan(),
 		cli.Version(),
 	))
 }

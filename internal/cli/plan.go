@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/manifest"
+	"github.com/capi-berth/berth/internal/plan"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+type planFlags struct {
+	files                          []string
+	output                         string
+	keys                           topology.Keys
+	kubeconfig, context, namespace string
+	policy                         cloudprovider.Policy
+}
+
+// Plan returns `berth plan`.
+func Plan() *cobra.Command {
+	var f planFlags
+	cmd := &cobra.Command{
+		Use:   "plan [-f FILE|DIR|-]...",
+		Short: "Show where machines would run and which classes tenants would get",
+		Long: "Show where machines would run and which classes tenants would get, and why. Nothing is changed.\n\n" +
+			"With -f it needs no cluster; without, it reads the current kubeconfig's.\n" +
+			"The exit status is 1 if a machine cannot be placed, and 2 if the input cannot be read.",
+		Example: "  berth plan -f examples/linstor.yaml\n  kubectl get storageclasses -o yaml | berth plan -f - -f cluster.yaml -o json",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return exitError{2, fmt.Errorf("unexpected argument %q; put -f before each file", args[0])}
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	fs := cmd.Flags()
+	fs.StringArrayVarP(&f.files, "filename", "f", nil, "A YAML or JSON file, a folder of them, or - for standard input; may be repeated")
+	fs.StringVarP(&f.output, "output", "o", "table", "table, json or yaml")
+	fs.StringSliceVar(&f.keys.Zone, "zone-keys", nil, "More host labels that name a zone, as the manager has them")
+	fs.StringSliceVar(&f.keys.Region, "region-keys", nil, "More host labels that name a region, as the manager has them")
+	fs.StringVar(&f.kubeconfig, "kubeconfig", "", "Without -f: the management cluster's kubeconfig")
+	fs.StringVar(&f.context, "context", "", "Without -f: the kubeconfig context")
+	fs.StringVarP(&f.namespace, "namespace", "n", "", "Without -f: read only this namespace")
+	fs.StringSliceVar(&f.policy.CredentialNamespaces, "credential-namespaces", []string{"berth-system", "capk-system"},
+		"Without -f: as the manager has it")
+	fs.BoolVar(&f.policy.AllowAnyLocalNamespace, "allow-any-local-namespace", false, "Without -f: as the manager has it")
+	fs.BoolVar(&f.policy.AllowUnsafeKubeconfigs, "allow-unsafe-kubeconfigs", false,
+		"Without -f: let the infra kubeconfigs in Secrets run commands and read files on this computer")
+	return cmd
+}
+
+func (f *planFlags) run(cmd *cobra.Command) error {
+	write, ok := plan.Formats[f.output]
+	if !ok {
+		return exitError{2, fmt.Errorf("unknown output format %q; use table, json or yaml", f.output)}
+	}
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	source, err := f.source(ctx, cmd)
+	if err != nil {
+		return exitError{2, errors.New(plan.Printable(err.Error()))}
+	}
+	p := plan.Make(ctx, source, f.keys)
+	if err := write(cmd.OutOrStdout(), p); err != nil {
+		return err
+	}
+	if p.Incomplete {
+		return exitError{2, errors.New("the plan is incomplete, as an infra cluster could not be read")}
+	}
+	if p.Unplaced() > 0 {
+		return fmt.Errorf("%d of %d machines cannot be placed", p.Unplaced(), len(p.Machines))
+	}
+	return nil
+}
+
+func (f *planFlags) source(ctx context.Context, cmd *cobra.Command) (plan.Source, error) {
+	if !cmd.Flags().Changed("filename") {
+		return f.cluster(ctx)
+	}
+	// Standard input may never end, and a read of it does not heed Ctrl-C.
+	reader, done := manifest.NewReader(plan.FileKinds...), make(chan error, 1)
+	go func() { done <- f.read(cmd, reader) }()
+	select {
+	case <-ctx.Done():
+		return nil, errors.New("interrupted while reading the input")
+	case err := <-done:
+		for _, warning := range reader.Warnings {
+			cmd.PrintErrln("berth: warning:", plan.Printable(warning))
+		}
+		return plan.Files(reader.Objects), err
+	}
+}
+
+func (f *planFlags) read(cmd *cobra.Command, reader *manifest.Reader) (err error) {
+	for _, path := range f.files {
+		if path == "-" {
+			err = reader.Read("standard input", cmd.InOrStdin())
+		} else {
+			err = reader.ReadPath(path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *planFlags) cluster(ctx context.Context) (plan.Source, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("there is no kubeconfig; name files with -f, or a cluster with --kubeconfig")
+	} else if err != nil {
+		return nil, err
+	}
+	// A plan makes a burst of reads and ends. Whatever the libraries would log is in the plan.
+	config.QPS = -1
+	klog.SetLogger(logr.Discard())
+	ctrl.SetLogger(logr.Discard())
+	return plan.Cluster(ctx, config, f.namespace, f.policy)
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	"sigs.k8s.io/yaml"
+)
+
+type planResult struct {
+	Output, Error string
+	Status        int
+}
+
+func runPlan(t *testing.T, input string, args ...string) planResult {
+	var output strings.Builder
+	cmd := Plan()
+	cmd.SilenceUsage, cmd.SilenceErrors = true, true
+	cmd.SetArgs(args)
+	cmd.SetIn(strings.NewReader(input))
+	cmd.SetOut(&output)
+	err := cmd.ExecuteContext(t.Context())
+	if err == nil {
+		return planResult{Output: output.String()}
+	}
+	result := planResult{Output: output.String(), Error: err.Error(), Status: 1}
+	if exit, ok := errors.AsType[exitError](err); ok {
+		result.Status = exit.status
+	}
+	return result
+}
+
+const planInput = `
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: disk}, provisioner: topolvm.io,
+ allowedTopologies: [{matchLabelExpressions: [{key: site, values: [a]}]}]}
+---
+{apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, kind: KubevirtMachine, metadata: {name: m},
+ spec: {virtualMachineTemplate: {spec: {template: {}, dataVolumeTemplates: [{metadata: {name: root}, spec: {pvc: {storageClassName: disk}}}]}}}}
+`
+
+func TestPlanPrintsItsContractInJSONAndYAML(t *testing.T) {
+	g := NewWithT(t)
+	result := runPlan(t, planInput, "-f", "-", "-o", "json")
+	g.Expect(result.Status).To(BeZero())
+	g.Expect(result.Output).To(MatchJSON(`{
+		"machines": [{"kind": "KubevirtMachine", "name": "m", "region": "", "zone": "", "zones": [], "affinity": [],
+			"reason": "disk root: class disk allows any zone", "error": ""}],
+		"classes": [],
+		"withheld": [{"infraClass": "disk", "reason": "NodeLocal",
+			"message": "TopoLVM keeps each volume on one host, and such a volume cannot follow a live-migrated worker"}],
+		"notes": []}`))
+	g.Expect(yaml.YAMLToJSON([]byte(runPlan(t, planInput, "-f", "-", "-o", "yaml").Output))).To(MatchJSON(result.Output))
+	g.Expect(runPlan(t, planInput, "-f", "-", "--zone-keys", "site").Output).To(MatchRegexp(`KubevirtMachine/m +- +a +disk root`))
+}
+
+func TestPlanIsWholeWhenAMachineCannotBePlaced(t *testing.T) {
+	g := NewWithT(t)
+	result := runPlan(t, strings.Replace(planInput, "storageClassName: disk", `storageClassName: "gone\e[2J"`, 1), "-f", "-")
+	g.Expect(result.Status).To(Equal(1))
+	g.Expect(result.Output).To(And(ContainSubstring("CANNOT BE PLACED"), ContainSubstring("NodeLocal"), Not(ContainSubstring("\x1b"))))
+}
+
+func TestPlanExitsWithTwoForWhatItCannotRead(t *testing.T) {
+	for message, args := range map[string][]string{
+		"standard input, document 3": {"-f", "-"},
+		"absent.yaml":                {"-f", "absent.yaml"},
+		"put -f before":              {"a.yaml"},
+		"unknown output format":      {"-f", "-", "-o", "xml"},
+		"absent.kubeconfig":          {"--kubeconfig", "absent.kubeconfig"},
+	} {
+		NewWithT(t).Expect(runPlan(t, planInput+"---\n[", args...)).To(And(
+			HaveField("Status", 2), HaveField("Output", ""), HaveField("Error", ContainSubstring(message))))
+	}
+}
