@@ -13,7 +13,6 @@ func main() {
 	os.Exit(cli.Run(ctrl.SetupSignalHandler(),
 		cli.Manager(),
 		cli.CSI(cli.CSINode()),
-		cli.CSI(),
 		cli.Plan(),
 		cli.Version(),
 	))
