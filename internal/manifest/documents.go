@@ -74,11 +74,28 @@ func yamlDocuments(text []byte) func() (*yaml.Node, error) {
 			return document.Content[0], nil
 		case strings.Contains(err.Error(), "exceeded max depth"):
 			return nil, errTooDeep
-		case strings.Contains(err.Error(), "cannot start any token") && bytes.Contains(text, []byte("\n\t")):
-			return nil, fmt.Errorf("%w; YAML is indented with spaces, not tabs", err)
+		case errors.Is(err, io.EOF):
+			return nil, err
 		}
-		return nil, err
+		return nil, fmt.Errorf("%w%s", err, likelyCause(text))
 	}
+}
+
+// likelyCause names what often breaks pasted YAML, which the parser's own words do not give away.
+func likelyCause(text []byte) string {
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		switch {
+		case bytes.HasPrefix(line, []byte("```")):
+			return fmt.Sprintf("; line %d is a Markdown fence", number)
+		case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
+			return fmt.Sprintf("; line %d has a tab, and YAML is indented with spaces, not tabs", number)
+		case bytes.ContainsRune(line, '\u00a0'):
+			return fmt.Sprintf("; line %d has a no-break space, which YAML does not take for a space", number)
+		}
+	}
+	return ""
 }
 
 // jsonParser builds the tree that the YAML parser would.

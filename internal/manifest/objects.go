@@ -78,6 +78,10 @@ func kindOf(entries map[string]*yaml.Node, implied schema.GroupVersionKind) (sch
 	if kind == "" {
 		return implied, errors.New("the object has no kind")
 	}
+	// A slip such as "StorageClass." must not pass for another kind.
+	if len(validation.IsDNS1035Label(strings.ToLower(kind))) > 0 {
+		return implied, fmt.Errorf("%.80q cannot be a kind, which has only ASCII letters, digits and -", kind)
+	}
 	if apiVersion == "" {
 		return schema.GroupVersionKind{Kind: kind}, nil
 	}
@@ -87,7 +91,7 @@ func kindOf(entries map[string]*yaml.Node, implied schema.GroupVersionKind) (sch
 
 func (r *Reader) addObject(where string, node *yaml.Node, written schema.GroupVersionKind) error {
 	i := slices.IndexFunc(r.kinds, func(kind schema.GroupVersionKind) bool {
-		return strings.EqualFold(kind.Kind, strings.TrimSpace(written.Kind))
+		return strings.EqualFold(kind.Kind, written.Kind)
 	})
 	if i < 0 {
 		return nil

@@ -2,6 +2,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -104,6 +105,9 @@ func (r *Reader) Read(name string, stream io.Reader) error {
 	text, err := toUTF8(data)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
+	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		r.warn(name, "it is empty")
 	}
 	number := 0
 	for root, err := range documents(text) {

@@ -85,6 +85,9 @@ var refusals = map[string]string{
 	"render it first":                        head + "metadata: {name: {{ .Name }} }",
 	"not tabs":                               head + "metadata:\n\tname: a",
 	"line 2 is not valid UTF-8":              "\n# caf\xe9\n" + plain,
+	"line 1 is a Markdown fence":             "```yaml\n" + plain,
+	"line 1 has a no-break space":            strings.Replace(plain, " ", "\u00a0", 1),
+	`"StorageClass." cannot be a kind`:       "kind: StorageClass.",
 	"NUL bytes":                              plain + "\x00",
 	"aliases expand":                         bomb(),
 	"document 1: the input is nested more":   strings.Repeat("[", 20000),
@@ -110,6 +113,10 @@ func TestSizeIsLimitedOverAllInput(t *testing.T) {
 func TestWhatKubectlWouldRefuseIsWarnedOf(t *testing.T) {
 	NewWithT(t).Expect(read(head + body + "parameters: {a: no}\nallowedTopology: []")).To(HaveField("Warnings",
 		ConsistOf(ContainSubstring("line 5: no is read as text"), ContainSubstring(`unknown field "allowedTopology"`))))
+}
+
+func TestAnEmptyFileIsWarnedOf(t *testing.T) {
+	NewWithT(t).Expect(read("\n")).To(HaveField("Warnings", ConsistOf("in.yaml: it is empty")))
 }
 
 func TestAFolderIsReadDownToItsVisibleManifests(t *testing.T) {
