@@ -1,0 +1,163 @@
+package cluster_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// template creates a machine template with a disk on the class.
+func (f *fixture) template(class string) string {
+	template := &infrav1.KubevirtMachineTemplate{ObjectMeta: f.Meta(class)}
+	template.Spec.Template.Spec = controllertest.MachineSpec(class)
+	f.Management.Create(f.T, template)
+	return template.Name
+}
+
+// controlPlane returns a KubeadmControlPlane that is not yet created.
+func (f *fixture) controlPlane(template string) *unstructured.Unstructured {
+	const group = "controlplane.cluster.x-k8s.io"
+	// The label is kustomize's to add.
+	crd := &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: "kubeadmcontrolplanes." + group}}
+	f.Edit(f.Management, crd, func() { crd.Labels = map[string]string{"cluster.x-k8s.io/v1beta2": "v1beta2"} })
+
+	f.cluster.Spec.ControlPlaneRef = clusterv1.ContractVersionedObjectReference{APIGroup: group, Kind: "KubeadmControlPlane", Name: "cp"}
+	controlPlane := &unstructured.Unstructured{}
+	controlPlane.SetAPIVersion(group + "/v1beta2")
+	controlPlane.SetKind("KubeadmControlPlane")
+	controlPlane.SetNamespace(f.Namespace)
+	controlPlane.SetName("cp")
+	f.Expect(unstructured.SetNestedField(controlPlane.Object, "v1.34.3", "spec", "version")).To(Succeed())
+	f.useTemplate(controlPlane, template)
+	return controlPlane
+}
+
+func (f *fixture) useTemplate(controlPlane *unstructured.Unstructured, template string) {
+	reference := map[string]string{"apiGroup": infrav1.GroupVersion.Group, "kind": infrav1.MachineTemplateKind, "name": template}
+	f.Expect(unstructured.SetNestedStringMap(controlPlane.Object, reference, "spec", "machineTemplate", "spec", "infrastructureRef")).To(Succeed())
+}
+
+func (f *fixture) deployment(cluster, template string) {
+	deployment := &clusterv1.MachineDeployment{ObjectMeta: f.Meta(template)}
+	deployment.Spec.ClusterName, deployment.Spec.Selector.MatchLabels = cluster, map[string]string{"pool": template}
+	deployment.Spec.Template.Spec = clusterv1.MachineSpec{
+		ClusterName: cluster, InfrastructureRef: ref(infrav1.MachineTemplateKind, template), Bootstrap: clusterv1.Bootstrap{DataSecretName: new("data")},
+	}
+	f.Management.Create(f.T, deployment)
+}
+
+// domains maps each published zone to whether it takes control plane machines.
+func (f *fixture) domains() (map[string]bool, error) {
+	_, err := controllertest.Read(f.Fixture, f.Management, f.infraCluster)()
+	domains := map[string]bool{}
+	for _, domain := range f.infraCluster.Status.FailureDomains {
+		domains[domain.Name] = *domain.ControlPlane
+	}
+	return domains, err
+}
+
+func TestFailureDomainsAreTheZonesOfTheClustersOwnTemplatesThatHaveHosts(t *testing.T) {
+	f := setup(t)
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Management, "cp", "b", "hostless"))))
+	f.deployment("c", f.template(f.Class(f.Management, "workers", "a")))
+	f.deployment("c", f.template("no-such-class"))
+	f.deployment("neighbour", f.template(f.Class(f.Management, "theirs", "c")))
+	f.create()
+	f.awaitProvisioned()
+	f.Eventually(f.domains).Should(Equal(map[string]bool{"a": false, "b": true}))
+	f.Expect(f.infraCluster.Status.FailureDomains[0].Name).To(Equal("a"))
+}
+
+func TestAnUnconstrainedControlPlaneFitsEveryZoneWithAHost(t *testing.T) {
+	f := setup(t)
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Management, "cp"))))
+	f.create()
+	f.awaitProvisioned()
+	f.Expect(f.domains()).To(Equal(map[string]bool{"a": true, "b": true, "c": true}))
+}
+
+func TestProvisioningWaitsUntilTheControlPlanesZonesAreKnown(t *testing.T) {
+	f := setup(t)
+	controlPlane := f.controlPlane(f.Unique("cp"))
+	f.create()
+	f.await(clusterv1.ReadyCondition, infrav1.ReasonWaitingForControlPlane, "KubeadmControlPlane cp")
+	f.Management.Create(t, controlPlane)
+	f.await(clusterv1.ReadyCondition, infrav1.ReasonWaitingForTemplate, f.Unique("cp"))
+	f.template(f.Unique("cp"))
+	f.await(clusterv1.ReadyCondition, topology.ReasonClassNotFound)
+	f.Expect(f.infraCluster.Status.Initialization.Provisioned).To(BeNil())
+
+	f.Class(f.Management, "cp", "a", "c")
+	f.awaitProvisioned()
+	f.Expect(f.domains()).To(Equal(map[string]bool{"a": true, "c": true}))
+}
+
+func TestFailureDomainsFollowANewTemplateAndOutlastABrokenOne(t *testing.T) {
+	f := setup(t)
+	controlPlane := f.controlPlane(f.template(f.Class(f.Management, "old", "a")))
+	f.Management.Create(t, controlPlane)
+	f.create()
+	f.awaitProvisioned()
+
+	f.Edit(f.Management, controlPlane, func() { f.useTemplate(controlPlane, f.template(f.Unique("new"))) })
+	f.await(infrav1.FailureDomainsResolvedCondition, topology.ReasonClassNotFound)
+	f.Expect(f.domains()).To(Equal(map[string]bool{"a": true}))
+	f.awaitProvisioned()
+
+	f.Class(f.Management, "new", "b")
+	f.Eventually(f.domains).Should(Equal(map[string]bool{"b": true}))
+}
+
+func TestAControlPlaneWithoutOurMachinesGetsNoZone(t *testing.T) {
+	f := setup(t)
+	controlPlane := f.controlPlane("elsewhere")
+	f.Expect(unstructured.SetNestedField(controlPlane.Object, "OtherTemplate", "spec", "machineTemplate", "spec", "infrastructureRef", "kind")).To(Succeed())
+	f.Management.Create(t, controlPlane)
+	f.deployment("c", f.template(f.Class(f.Management, "workers", "a")))
+	f.create()
+	f.awaitProvisioned()
+	f.Eventually(f.domains).Should(Equal(map[string]bool{"a": false}))
+}
+
+func TestFailureDomainsCanBeListedOrSwitchedOff(t *testing.T) {
+	f := setup(t)
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Management, "cp", "a", "b"))))
+	f.spec.FailureDomains.Zones = []string{"c", "b"}
+	f.create()
+	f.awaitProvisioned()
+	f.Expect(f.domains()).To(Equal(map[string]bool{"b": true, "c": false}))
+
+	f.Edit(f.Management, f.infraCluster, func() { f.spec.FailureDomains = infrav1.FailureDomainPolicy{Disabled: true} })
+	f.Eventually(f.domains).Should(BeEmpty())
+}
+
+func TestCAPKsCredentialGivesAClusterWithoutFailureDomains(t *testing.T) {
+	f := setup(t)
+	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.User(t, controllertest.CAPKRules...).Kubeconfig, f.Remote.Namespace(t))
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Remote, "cp", "a"))))
+	f.create()
+	f.awaitProvisioned()
+	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonPermissionDenied, "list storageclasses")
+	f.Expect(f.domains()).To(BeEmpty())
+}
+
+func TestATemplateIsJudgedInItsOwnInfraCluster(t *testing.T) {
+	f := setup(t)
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Management, "cp", "a"))))
+	template := &infrav1.KubevirtMachineTemplate{ObjectMeta: f.Meta("remote")}
+	template.Spec.Template.Spec = controllertest.MachineSpec(f.Class(f.Remote, "workers", "far"))
+	template.Spec.Template.Spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.Kubeconfig, corev1.NamespaceDefault)
+	f.Management.Create(t, template)
+	f.deployment("c", template.Name)
+	f.create()
+	f.Eventually(f.domains).Should(Equal(map[string]bool{"a": true, "far": false}))
+}
