@@ -153,7 +153,7 @@ func (a *APIServer) flags(etcd string) []string {
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--proxy-client-cert-file=" + a.path("proxy.crt"),
 		"--proxy-client-key-file=" + a.path("proxy.key"),
-		// Pod logs, exec and port-forward then fail at once, instead of dialling a simulated Node's address.
+		// A simulated Node's IP address must never be dialled, so only this kind is, and only with loopback in it.
 		"--kubelet-preferred-address-types=InternalDNS",
 		"--enable-priority-and-fairness=false",
 		"--shutdown-watch-termination-grace-period=1s",

@@ -49,7 +49,8 @@ func NewAuthority(name string) (Authority, error) {
 // Serving issues a certificate for localhost, 127.0.0.1 and the given names or addresses.
 func (a Authority) Serving(hosts ...string) (KeyPair, error) {
 	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "localhost"},
+		// KubeadmControlPlane looks for this name, and TLS clients ignore it.
+		Subject:     pkix.Name{CommonName: "kube-apiserver"},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	for _, host := range append([]string{"localhost", Loopback.String()}, hosts...) {

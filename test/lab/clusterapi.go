@@ -1,0 +1,141 @@
+package lab
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/resmap"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/capi-berth/berth/internal/testenv"
+	"github.com/capi-berth/berth/test/lab/controlplane"
+)
+
+// provider is one of Cluster API's own.
+type provider struct {
+	program    string
+	folder     string // In the Cluster API module.
+	flags      []string
+	components resmap.ResMap
+}
+
+// renderProviders renders the components that Cluster API releases, from its module.
+func renderProviders(ctx context.Context) ([]provider, error) {
+	module, err := output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api"))
+	if err != nil {
+		return nil, err
+	}
+	providers := []provider{
+		// Without ControlPlaneIsStable, which would look at a new control plane only every 15 seconds.
+		{program: "capi-core", folder: "core", flags: []string{
+			"--machineset-preflight-checks=KubeadmVersionSkew,KubernetesVersionSkew,ControlPlaneVersionSkew",
+		}},
+		{program: "capi-bootstrap", folder: "bootstrap/kubeadm"},
+		{program: "capi-controlplane", folder: "controlplane/kubeadm"},
+	}
+	for i, p := range providers {
+		folder := filepath.Join(strings.TrimSpace(string(module)), p.folder, "config", "default")
+		if providers[i].components, err = krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), folder); err != nil {
+			return nil, fmt.Errorf("rendering %s: %w", folder, err)
+		}
+	}
+	return providers, nil
+}
+
+// install creates a provider's CRDs and webhook configurations, and returns the manager that they point to.
+func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p provider) (*Manager, error) {
+	manager, err := l.newManager(controlplane.Command{
+		Name: p.program,
+		Path: controlplane.Tool(p.program),
+		Args: append([]string{
+			"--kubeconfig=" + server.Kubeconfig,
+			"--feature-gates=ClusterTopology=true",
+			"--clustercache-client-qps=200",
+			"--clustercache-client-burst=400",
+			"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
+		}, p.flags...),
+	})
+	if err != nil {
+		return nil, err
+	}
+	var crds []*apiextensionsv1.CustomResourceDefinition
+	for _, resource := range p.components.Resources() {
+		obj := installed(resource.GetKind())
+		if obj == nil {
+			continue
+		}
+		data, err := resource.MarshalJSON()
+		if err != nil {
+			return nil, err
+		}
+		if err := json.Unmarshal(data, obj); err != nil {
+			return nil, err
+		}
+		manager.redirect(obj)
+		if err := create(ctx, server.Client, obj); err != nil {
+			return nil, err
+		}
+		if crd, ok := obj.(*apiextensionsv1.CustomResourceDefinition); ok {
+			crds = append(crds, crd)
+		}
+	}
+	return manager, envtest.WaitForCRDs(server.Config, crds, envtest.CRDInstallOptions{MaxTime: Patience, PollInterval: PollInterval})
+}
+
+// installed returns an empty object for the kinds that a manager needs when it runs outside the cluster.
+func installed(kind string) client.Object {
+	switch kind {
+	case "CustomResourceDefinition":
+		return &apiextensionsv1.CustomResourceDefinition{}
+	case "MutatingWebhookConfiguration":
+		return &admissionv1.MutatingWebhookConfiguration{}
+	case "ValidatingWebhookConfiguration":
+		return &admissionv1.ValidatingWebhookConfiguration{}
+	}
+	return nil
+}
+
+// redirect points an object's webhooks at this process instead of a Service.
+func (m *Manager) redirect(obj client.Object) {
+	url := func(path *string) *string { return new("https://" + m.webhook.String() + *path) }
+	admission := func(config *admissionv1.WebhookClientConfig) {
+		*config = admissionv1.WebhookClientConfig{URL: url(config.Service.Path), CABundle: m.lab.webhookCA.Cert}
+	}
+	switch obj := obj.(type) {
+	case *apiextensionsv1.CustomResourceDefinition:
+		if conversion := obj.Spec.Conversion; conversion != nil && conversion.Webhook != nil {
+			config := conversion.Webhook.ClientConfig
+			*config = apiextensionsv1.WebhookClientConfig{URL: url(config.Service.Path), CABundle: m.lab.webhookCA.Cert}
+		}
+	case *admissionv1.MutatingWebhookConfiguration:
+		for i := range obj.Webhooks {
+			admission(&obj.Webhooks[i].ClientConfig)
+		}
+	case *admissionv1.ValidatingWebhookConfiguration:
+		for i := range obj.Webhooks {
+			admission(&obj.Webhooks[i].ClientConfig)
+		}
+	}
+}
+
+func kubeadmClient(config *rest.Config) (client.Client, error) {
+	kinds := runtime.NewScheme()
+	if err := errors.Join(bootstrapv1.AddToScheme(kinds), controlplanev1.AddToScheme(kinds)); err != nil {
+		return nil, err
+	}
+	return client.New(config, client.Options{Scheme: kinds})
+}

@@ -1,0 +1,157 @@
+package guest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const retryInterval = 500 * time.Millisecond
+
+// errPowerOff tells the end of one VM from the end of the lab.
+var errPowerOff = errors.New("the VM has stopped")
+
+type guest struct {
+	infra   client.Reader
+	tenants *Tenants
+	vmi     atomic.Pointer[kubevirtv1.VirtualMachineInstance]
+	wake    chan struct{}
+}
+
+func newGuest(vmi *kubevirtv1.VirtualMachineInstance, infra client.Reader, tenants *Tenants) *guest {
+	g := &guest{infra: infra, tenants: tenants, wake: make(chan struct{}, 1)}
+	g.observe(vmi)
+	return g
+}
+
+func (g *guest) observe(vmi *kubevirtv1.VirtualMachineInstance) {
+	g.vmi.Store(vmi)
+	g.poke()
+}
+
+func (g *guest) poke() {
+	select {
+	case g.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (g *guest) hostname() string {
+	vmi := g.vmi.Load()
+	return cmp.Or(vmi.Spec.Hostname, vmi.Name)
+}
+
+// run is the guest's life from power on to power off.
+func (g *guest) run(ctx context.Context) {
+	var (
+		config *kubeadm
+		tenant *Tenant
+	)
+	if !persist(ctx, "cloud-init", func() (err error) { config, err = readUserdata(ctx, g.infra, g.vmi.Load()); return err }) {
+		return
+	}
+	if !persist(ctx, "kubeadm", func() (err error) { tenant, err = g.join(ctx, config); return err }) {
+		return
+	}
+	if config.controlPlane {
+		defer tenant.release(g.hostname())
+		if !persist(ctx, "etcd", func() error { return tenant.etcd.serve(ctx, g.hostname(), config.etcdAuthority) }) {
+			return
+		}
+		// KubeadmControlPlane does not watch Pods, so they come before the Node, which it does notice.
+		if !persist(ctx, "static pods", func() error { return g.startControlPlane(ctx, tenant) }) {
+			return
+		}
+	}
+	k := &kubelet{guest: g, tenant: tenant}
+	if persist(ctx, "kubelet", func() error { return k.register(ctx, config) }) {
+		k.run(ctx)
+	}
+}
+
+// persist repeats a step until it succeeds, and reports false if the guest stopped first.
+func persist(ctx context.Context, step string, attempt func() error) bool {
+	var last string
+	return wait.PollUntilContextCancel(ctx, retryInterval, true, func(context.Context) (bool, error) {
+		err := attempt()
+		if err != nil && err.Error() != last {
+			last = err.Error()
+			ctrl.LoggerFrom(ctx).Info("Waiting", "step", step, "reason", last)
+		}
+		return err == nil, nil
+	}) == nil
+}
+
+// join does what `kubeadm init` or `kubeadm join` would. A guest that has been through it before only boots.
+func (g *guest) join(ctx context.Context, config *kubeadm) (tenant *Tenant, err error) {
+	tenant = g.tenants.At(config.endpoint)
+	if config.init != nil && (tenant == nil || !bytes.Equal(tenant.Authority.Cert, config.authority.Cert)) {
+		if tenant, err = g.tenants.Start(ctx, config.init.name, config.endpoint, config.authority); err != nil {
+			return nil, err
+		}
+	}
+	if tenant == nil {
+		return nil, fmt.Errorf("no API server at %s", config.endpoint)
+	}
+	if _, joined := tenant.joined.Load(g.hostname()); joined {
+		return tenant, nil
+	}
+
+	if config.init != nil {
+		err = client.IgnoreAlreadyExists(tenant.Client.Create(ctx, &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kubeadm-config"},
+			Data:       map[string]string{"ClusterConfiguration": config.init.configuration},
+		}))
+	} else {
+		err = config.discovery.verify(ctx, tenant)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if config.controlPlane {
+		tenant.etcd.add(g.hostname())
+	}
+	tenant.joined.Store(g.hostname(), true)
+	return tenant, nil
+}
+
+// startControlPlane makes the mirror Pods of a control plane Node. One set of real processes stands behind all of them.
+func (g *guest) startControlPlane(ctx context.Context, tenant *Tenant) error {
+	if err := tenant.hold(ctx, g.hostname()); err != nil {
+		return err
+	}
+	for _, component := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace:   metav1.NamespaceSystem,
+				Name:        component + "-" + g.hostname(),
+				Labels:      map[string]string{"tier": "control-plane", "component": component},
+				Annotations: map[string]string{corev1.MirrorPodAnnotationKey: component},
+			},
+			Spec: corev1.PodSpec{
+				NodeName:    g.hostname(),
+				HostNetwork: true,
+				Containers:  []corev1.Container{{Name: component, Image: component}},
+				Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			},
+		}
+		if _, err := ctrl.CreateOrUpdate(ctx, tenant.Client, pod, func() error { return nil }); err != nil {
+			return err
+		}
+		if err := startPod(ctx, tenant.Client, pod); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+// Package guest stands in for what runs inside the VMs: cloud-init, kubeadm and kubelet. A guest knows only what a real
+// one would, which is its hostname, its addresses and the userdata that its VM references. It never sets a provider ID
+// or a topology label.
+package guest
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/capi-berth/berth/internal/scheme"
+)
+
+// Run keeps a guest in every running VMI of an infra cluster, until ctx ends.
+func Run(ctx context.Context, infra *rest.Config, tenants *Tenants) error {
+	manager, err := ctrl.NewManager(infra, ctrl.Options{Scheme: scheme.Scheme, Metrics: server.Options{BindAddress: "0"}})
+	if err != nil {
+		return err
+	}
+	g := &guests{life: ctx, cache: manager.GetClient(), infra: manager.GetAPIReader(), tenants: tenants}
+	defer g.wait.Wait()
+	err = ctrl.NewControllerManagedBy(manager).
+		Named("guest").
+		For(&kubevirtv1.VirtualMachineInstance{}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: 8, SkipNameValidation: new(true)}).
+		Complete(g)
+	if err != nil {
+		return err
+	}
+	return manager.Start(ctx)
+}
+
+type guests struct {
+	life    context.Context
+	cache   client.Reader
+	infra   client.Reader
+	tenants *Tenants
+
+	running sync.Map // From the VMI's key to its *instance.
+	wait    sync.WaitGroup
+}
+
+// instance is the guest of one VMI.
+type instance struct {
+	*guest
+	uid      types.UID
+	powerOff func()
+}
+
+func (g *guests) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	vmi := &kubevirtv1.VirtualMachineInstance{}
+	if err := g.cache.Get(ctx, request.NamespacedName, vmi); client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	runs := vmi.IsRunning() && vmi.DeletionTimestamp == nil
+
+	if value, found := g.running.Load(request); found {
+		current := value.(*instance)
+		if runs && current.uid == vmi.UID {
+			current.observe(vmi)
+			return ctrl.Result{}, nil
+		}
+		current.powerOff()
+		g.running.Delete(request)
+	}
+	if runs {
+		g.running.Store(request, g.powerOn(vmi))
+	}
+	return ctrl.Result{}, nil
+}
+
+func (g *guests) powerOn(vmi *kubevirtv1.VirtualMachineInstance) *instance {
+	log := ctrl.Log.WithName("guest").WithValues("vmi", client.ObjectKeyFromObject(vmi))
+	ctx, cancel := context.WithCancelCause(ctrl.LoggerInto(g.life, log))
+	done := make(chan struct{})
+	guest := newGuest(vmi, g.infra, g.tenants)
+	g.wait.Go(func() {
+		defer close(done)
+		guest.run(ctx)
+	})
+	return &instance{guest: guest, uid: vmi.UID, powerOff: func() {
+		cancel(errPowerOff)
+		<-done
+	}}
+}

@@ -1,0 +1,74 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"kubevirt.io/client-go/kubevirt"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/capi-berth/berth/internal/testenv"
+	"github.com/capi-berth/berth/test/lab/controlplane"
+	"github.com/capi-berth/berth/test/lab/guest"
+	"github.com/capi-berth/berth/test/lab/sim"
+	"github.com/capi-berth/berth/test/lab/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/sim/storage"
+)
+
+// AllZones is a StorageClass, beside the simulator's own, that binds late in any of the three zones.
+const AllZones = "ceph-all-zones"
+
+// Infra is an infra cluster: a real control plane with a simulated KubeVirt, whose VMs have guests.
+type Infra struct {
+	*controlplane.APIServer
+	// KubeVirt is the official client, with every permission.
+	KubeVirt  kubevirt.Interface
+	Simulator *sim.Simulator
+}
+
+// StartInfra starts an external infra cluster. AddCredential lets Berth use it.
+func (l *Lab) StartInfra(ctx context.Context, name string) (*Infra, error) {
+	server, err := l.Etcd.StartAPIServer(ctx, controlplane.Options{Name: name})
+	if err != nil {
+		return nil, err
+	}
+	if err := server.InstallCRDs(testenv.KubeVirt, testenv.Snapshots); err != nil {
+		return nil, err
+	}
+	return l.runInfra(ctx, server)
+}
+
+func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (infra *Infra, err error) {
+	infra = &Infra{APIServer: server}
+	if infra.KubeVirt, err = kubevirt.NewForConfig(server.Config); err != nil {
+		return nil, err
+	}
+	if _, err := server.StartScheduler(); err != nil {
+		return nil, err
+	}
+	if _, err := server.StartControllerManager(ctx); err != nil {
+		return nil, err
+	}
+	options := l.options.Simulator
+	options.Dir, options.Logger = l.Path(), ctrl.Log.WithName(server.Name)
+	// The simulator has one context for its start and its life, and an interrupted start must not wait for it.
+	abort := context.AfterFunc(ctx, func() { l.end(context.Cause(ctx)) })
+	infra.Simulator, err = sim.Start(l.life, server.Config, options)
+	abort()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", server.Name, err)
+	}
+	l.background.Go(func() {
+		<-l.life.Done()
+		if err := infra.Simulator.Stop(); err != nil {
+			l.options.Warn(fmt.Errorf("the simulator of %s failed: %w", server.Name, err))
+		}
+	})
+	l.background.Go(func() {
+		if err := guest.Run(l.life, server.Config, l.Tenants); err != nil {
+			l.end(fmt.Errorf("the guests of %s failed: %w", server.Name, err))
+		}
+	})
+	return infra, create(ctx, server.Client, storage.CephClass(AllZones, storagev1.VolumeBindingWaitForFirstConsumer, hosts.Zones()...))
+}

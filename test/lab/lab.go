@@ -1,0 +1,160 @@
+// Package lab runs a management cluster on this machine, with Cluster API, Berth and a simulated KubeVirt, and makes
+// tenant clusters in it. docs/lab.md says what is real and what is simulated.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/internal/testenv"
+	"github.com/capi-berth/berth/test/lab/controlplane"
+	"github.com/capi-berth/berth/test/lab/guest"
+	"github.com/capi-berth/berth/test/lab/sim"
+)
+
+// KeepLogsVariable names an environment variable. If it names a folder, Stop copies the logs there.
+const KeepLogsVariable = "LAB_LOGS"
+
+// Options configure a lab. The zero value is the demo's.
+type Options struct {
+	// BerthArgs are added to those of `berth manager`.
+	BerthArgs []string
+	// Simulator applies to every infra cluster.
+	Simulator sim.Options
+	// Warn hears of what does not stop the lab but should be known. By default that goes to standard error.
+	Warn func(error)
+}
+
+// Lab is a running lab. A process can have only one, as it takes over the global loggers.
+type Lab struct {
+	*controlplane.Supervisor
+	Etcd    *controlplane.Etcd
+	Tenants *guest.Tenants
+
+	// Management runs Cluster API and Berth, and is the local infra cluster.
+	Management *Infra
+	// Kubeadm is a client of the management cluster for the kubeadm providers' kinds, which Berth's scheme lacks.
+	Kubeadm client.Client
+	// Berth is `berth manager`.
+	Berth *Manager
+
+	options    Options
+	webhookCA  controlplane.Authority
+	life       context.Context
+	end        context.CancelCauseFunc
+	background sync.WaitGroup
+}
+
+// Start starts a lab, which runs until Stop. The context bounds only the start.
+func Start(ctx context.Context, options Options) (*Lab, error) {
+	supervisor, err := controlplane.NewSupervisor()
+	if err != nil {
+		return nil, err
+	}
+	if options.Warn == nil {
+		options.Warn = func(err error) { fmt.Fprintln(os.Stderr, "warning:", err) }
+	}
+	l := &Lab{Supervisor: supervisor, options: options}
+	l.life, l.end = context.WithCancelCause(context.Background())
+	l.background.Go(func() {
+		select {
+		case crash := <-l.Crashes():
+			l.end(crash)
+		case <-l.life.Done():
+		}
+	})
+	if err := l.start(ctx); err != nil {
+		return nil, errors.Join(err, l.Stop())
+	}
+	return l, nil
+}
+
+func (l *Lab) start(ctx context.Context) (err error) {
+	if err := l.captureLogs(); err != nil {
+		return err
+	}
+	if l.webhookCA, err = controlplane.NewAuthority("webhooks"); err != nil {
+		return err
+	}
+	if l.Etcd, err = l.StartEtcd(ctx); err != nil {
+		return err
+	}
+	l.Tenants = guest.NewTenants(l.life, l.Etcd)
+
+	server, providers, err := l.startManagementServer(ctx)
+	if err != nil {
+		return err
+	}
+	if l.Kubeadm, err = kubeadmClient(server.Config); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { l.Management, err = l.runInfra(ctx, server); return err })
+	group.Go(func() (err error) { l.Berth, err = l.startBerth(ctx, server); return err })
+	for _, provider := range providers {
+		group.Go(func() error { return provider.Start(ctx) })
+	}
+	return group.Wait()
+}
+
+// startManagementServer returns a server that has every CRD, and the Cluster API managers to be started on it.
+func (l *Lab) startManagementServer(ctx context.Context) (*controlplane.APIServer, []*Manager, error) {
+	var (
+		server   *controlplane.APIServer
+		rendered []provider
+		group    errgroup.Group
+	)
+	group.Go(func() (err error) { rendered, err = renderProviders(ctx); return err })
+	group.Go(func() (err error) {
+		if server, err = l.Etcd.StartAPIServer(ctx, controlplane.Options{Name: "management"}); err != nil {
+			return err
+		}
+		return server.InstallCRDs(testenv.KubeVirt, testenv.Snapshots, testenv.Berth, hostedControlPlaneCRD)
+	})
+	if err := group.Wait(); err != nil {
+		return nil, nil, err
+	}
+	managers := make([]*Manager, len(rendered))
+	for i, p := range rendered {
+		group.Go(func() (err error) { managers[i], err = l.install(ctx, server, p); return err })
+	}
+	return server, managers, group.Wait()
+}
+
+// captureLogs sends the output of the simulator and the guests, which run in this process, to logs/lab.log.
+func (l *Lab) captureLogs() error {
+	file, err := os.Create(l.Path("logs", "lab.log"))
+	if err != nil {
+		return err
+	}
+	log := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(file)))
+	ctrl.SetLogger(log)
+	klog.SetLogger(log)
+	l.life = logr.NewContext(l.life, log)
+	return nil
+}
+
+// Context ends when the lab stops or one of its parts fails, with that as its cause.
+func (l *Lab) Context() context.Context { return l.life }
+
+// Stop ends every process and removes every file.
+func (l *Lab) Stop() error {
+	l.end(nil)
+	l.background.Wait()
+	var kept error
+	if folder := os.Getenv(KeepLogsVariable); folder != "" {
+		kept = os.CopyFS(filepath.Join(folder, filepath.Base(l.Path())), os.DirFS(l.Path("logs")))
+	}
+	return errors.Join(kept, l.Close())
+}

@@ -1,0 +1,56 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/capi-berth/berth/internal/testenv"
+	"github.com/capi-berth/berth/test/lab/controlplane"
+)
+
+// Template chooses a file in templates/ and fills its variables.
+type Template struct {
+	// Flavor is empty for the default template.
+	Flavor string
+	// Variables are NAME=value, as in clusterctl's environment.
+	Variables []string
+}
+
+// Generate returns the output of `clusterctl generate cluster`.
+func (l *Lab) Generate(ctx context.Context, spec ClusterSpec, template Template) ([]byte, error) {
+	file := strings.TrimSuffix("cluster-template-"+template.Flavor, "-") + ".yaml"
+	cmd := exec.CommandContext(ctx, controlplane.Tool("clusterctl"), "generate", "cluster", spec.Name,
+		"--from="+testenv.Path("templates", file),
+		"--target-namespace="+spec.namespace(),
+		"--kubeconfig="+l.Management.Kubeconfig,
+	)
+	cmd.Env = append([]string{"HOME=" + l.Path("clusterctl"), "CLUSTERCTL_DISABLE_VERSIONCHECK=true"}, template.Variables...)
+	return output(cmd)
+}
+
+// CreateCluster applies a template as it is generated, and does not wait. Its KubeadmControlPlane takes most of a
+// minute to come up, so a spec that needs only workers is better served by CreateHostedCluster.
+func (l *Lab) CreateCluster(ctx context.Context, spec ClusterSpec, template Template) (*Cluster, error) {
+	manifest, err := l.Generate(ctx, spec, template)
+	if err != nil {
+		return nil, err
+	}
+	if err := ensureNamespace(ctx, l.Management.Client, spec.namespace()); err != nil {
+		return nil, err
+	}
+	return l.Cluster(spec), Apply(ctx, l.Management.Client, manifest)
+}
+
+// output runs a command to its end. An error carries what the command complained of.
+func output(cmd *exec.Cmd) ([]byte, error) {
+	var complaint strings.Builder
+	cmd.Stderr = &complaint
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: %s", filepath.Base(cmd.Path), err, strings.TrimSpace(complaint.String()))
+	}
+	return out, nil
+}
