@@ -109,7 +109,9 @@ func (f *fixture) vm(name string) func() (*kubevirtv1.VirtualMachine, error) {
 }
 
 func (f *fixture) vmi(name string) func() (*kubevirtv1.VirtualMachineInstance, error) {
-	return func() (*kubevirtv1.VirtualMachineInstance, error) { return f.vmis.Get(f.ctx, name, metav1.GetOptions{}) }
+	return func() (*kubevirtv1.VirtualMachineInstance, error) {
+		return f.vmis.Get(f.ctx, name, metav1.GetOptions{})
+	}
 }
 
 func (f *fixture) pods() ([]corev1.Pod, error) {

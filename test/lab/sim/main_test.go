@@ -66,7 +66,8 @@ func withCluster(ctx context.Context, run func()) (err error) {
 	}
 	simulator, err = sim.Start(ctx, cluster.Config, sim.Options{
 		Dir:       supervisor.Path(),
-		Migration: migration.Timing{UnschedulableTimeout: 2 * time.Second, EvacuationBackoff: 200 * time.Millisecond},
+		BootDelay: 50 * time.Millisecond,
+		Migration: migration.Timing{Copy: 50 * time.Millisecond, UnschedulableTimeout: 2 * time.Second, EvacuationBackoff: 200 * time.Millisecond},
 	})
 	if err != nil {
 		return err

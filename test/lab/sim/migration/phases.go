@@ -136,7 +136,7 @@ func (c *Controller) copyMemory(ctx context.Context, j job) (time.Duration, erro
 		state := j.state()
 		state.Completed, state.EndTimestamp = true, new(metav1.Now())
 		j.vmi.Status.NodeName, j.vmi.Status.EvacuationNodeName = state.TargetNode, ""
-		j.vmi.Labels[kubevirtv1.NodeNameLabel] = state.TargetNode
+		metav1.SetMetaDataLabel(&j.vmi.ObjectMeta, kubevirtv1.NodeNameLabel, state.TargetNode)
 	})
 }
 

@@ -93,8 +93,9 @@ func (c *Controller) observe(ctx context.Context, vmi *kubevirtv1.VirtualMachine
 	if err := in.listPods(ctx, c.Client); err != nil {
 		return nil, err
 	}
-	// Only the API server can say that a launcher is really gone.
-	if in.launcher == nil && (!vmi.IsUnprocessed() || vmi.DeletionTimestamp != nil) {
+	// The cache may lag behind a launcher that was just made, or that a migration has just moved the guest to.
+	missing := in.launcher == nil && (!vmi.IsUnprocessed() || vmi.DeletionTimestamp != nil)
+	if missing || vmi.IsRunning() && !hosts.Running(in.launcher) {
 		return in, in.listPods(ctx, c.Live)
 	}
 	return in, nil

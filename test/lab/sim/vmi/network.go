@@ -51,7 +51,7 @@ func (in *instance) followLauncher() {
 	}
 	if nic := virt.PodInterface(&in.Spec); nic != nil && nic.Masquerade != nil {
 		i := slices.IndexFunc(in.Status.Interfaces, func(s kubevirtv1.VirtualMachineInstanceNetworkInterface) bool { return s.Name == nic.Name })
-		// Addresses that a test has taken away stay away.
+		// An interface whose addresses a test has cleared stays without.
 		if i >= 0 && len(in.Status.Interfaces[i].IPs) > 0 {
 			in.takePodAddresses(&in.Status.Interfaces[i])
 		}
