@@ -33,9 +33,8 @@ const (
 type Connection struct {
 	config    *rest.Config
 	namespace string
-	// watches has no timeout, unlike requests. They share a transport.
-	watches, requests *http.Client
-	client            client.Client
+	requests  *http.Client
+	client    client.Client
 	// narrow limits what is mirrored.
 	narrow func(*kind, *metav1.ListOptions)
 
@@ -47,15 +46,14 @@ type Connection struct {
 
 // Open returns a connection that lasts until ctx ends. It makes no request until something is read.
 func Open(ctx context.Context, config *rest.Config, namespace string) (*Connection, error) {
-	watches, err := rest.HTTPClientFor(config)
+	transport, err := rest.TransportFor(config)
 	if err != nil {
 		return nil, err
 	}
 	c := &Connection{
 		config:    config,
 		namespace: namespace,
-		watches:   watches,
-		requests:  &http.Client{Transport: watches.Transport, Timeout: requestTimeout},
+		requests:  &http.Client{Transport: transport, Timeout: requestTimeout},
 		narrow:    func(*kind, *metav1.ListOptions) {},
 		lifetime:  ctx,
 		mirrors:   map[*kind]*mirror{},
@@ -112,16 +110,18 @@ func (c *Connection) mirror(k *kind) *mirror {
 	if m := c.mirrors[k]; m != nil {
 		return m
 	}
-	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), c.watches)
-	utilruntime.Must(err) // Open made a client from the same configuration.
-	source := cache.NewFilteredListWatchFromClient(rc, k.resource.Resource, c.namespaceOf(k),
-		func(options *metav1.ListOptions) { c.narrow(k, options) })
 	where := "cluster " + c.config.Host
 	if k.namespaced {
 		where = fmt.Sprintf("namespace %s of %s", c.namespace, where)
 	}
-	c.mirrors[k] = startMirror(c.lifetime, k, where, source)
-	return c.mirrors[k]
+	m := newMirror(k, where, c.requests.Transport)
+	// A client of its own, because a watch outlasts the request timeout.
+	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), &http.Client{Transport: m})
+	utilruntime.Must(err) // Open made a client from the same configuration.
+	m.start(c.lifetime, cache.NewFilteredListWatchFromClient(rc, k.resource.Resource, c.namespaceOf(k),
+		func(options *metav1.ListOptions) { c.narrow(k, options) }))
+	c.mirrors[k] = m
+	return m
 }
 
 func (c *Connection) namespaceOf(k *kind) string {

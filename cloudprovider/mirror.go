@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -21,11 +22,12 @@ import (
 
 // mirror is the watched copy of one kind.
 type mirror struct {
-	kind    *kind
-	where   string
-	started time.Time
-	store   cache.Store
-	readers readers
+	kind      *kind
+	where     string
+	transport http.RoundTripper
+	started   time.Time
+	store     cache.Store
+	readers   readers
 
 	// settled is closed when the first listing has arrived or failed.
 	settled chan struct{}
@@ -36,14 +38,18 @@ type mirror struct {
 	failure *problem.Problem
 }
 
-func startMirror(ctx context.Context, k *kind, where string, source *cache.ListWatch) *mirror {
-	m := &mirror{kind: k, where: where, started: time.Now(), settled: make(chan struct{})}
+func newMirror(k *kind, where string, transport http.RoundTripper) *mirror {
+	m := &mirror{kind: k, where: where, transport: transport, started: time.Now(), settled: make(chan struct{})}
 	m.settle = sync.OnceFunc(func() { close(m.settled) })
+	return m
+}
 
+// start fills the mirror from a source whose requests go through RoundTrip.
+func (m *mirror) start(ctx context.Context, source *cache.ListWatch) {
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: m.observed(source),
-		ObjectType:    k.object,
-		Transform:     k.transform,
+		ObjectType:    m.kind.object,
+		Transform:     m.kind.transform,
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc:    func(obj any) { m.changed(obj) },
 			UpdateFunc: m.updated,
@@ -63,7 +69,6 @@ func startMirror(ctx context.Context, k *kind, where string, source *cache.ListW
 		case <-ctx.Done():
 		}
 	}()
-	return m
 }
 
 func (m *mirror) updated(before, after any) {
@@ -80,7 +85,19 @@ func (m *mirror) changed(obj any) {
 	m.readers.wakeFor(obj.(client.Object))
 }
 
-// observed notes how the informer's calls fare, which it would only log.
+// RoundTrip notes whether the server answers. That shows only here: client-go turns a watch that times out into an
+// empty one.
+func (m *mirror) RoundTrip(req *http.Request) (*http.Response, error) {
+	response, err := m.transport.RoundTrip(req)
+	if err != nil {
+		m.setFailure(m.explain(err))
+	} else if response.StatusCode == http.StatusOK && req.URL.Query().Has("watch") {
+		m.setFailure(nil)
+	}
+	return response, err
+}
+
+// observed notes the server's refusals, which the informer would only log.
 func (m *mirror) observed(source *cache.ListWatch) *cache.ListWatch {
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -94,9 +111,7 @@ func (m *mirror) observed(source *cache.ListWatch) *cache.ListWatch {
 			w, err := source.WatchWithContext(ctx, options)
 			// A server that refuses to stream the listing is asked for a plain one next.
 			fallsBack := options.SendInitialEvents != nil && (apierrors.IsInvalid(err) || apierrors.IsBadRequest(err))
-			if err == nil {
-				m.setFailure(nil)
-			} else if !routine(err) && !fallsBack {
+			if err != nil && !routine(err) && !fallsBack {
 				m.setFailure(m.explain(err))
 			}
 			return w, err

@@ -1,0 +1,102 @@
+package vms
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+)
+
+func blueprint(g Gomega, spec string) Blueprint {
+	raw, err := yaml.YAMLToJSON([]byte(spec))
+	g.Expect(err).NotTo(HaveOccurred())
+	return Blueprint{
+		Owner:    Owner{Name: "m", Namespace: "team", ClusterName: "c", ClusterID: "id"},
+		Role:     infrav1.RoleWorker,
+		Template: &infrav1.VirtualMachineTemplateSpec{Spec: runtime.RawExtension{Raw: raw}},
+	}
+}
+
+func TestFieldsOfANewerKubeVirtReachTheVM(t *testing.T) {
+	g := NewWithT(t)
+	b := blueprint(g, `
+newTop: 9007199254740993
+dataVolumeTemplates:
+- {metadata: {name: root}, spec: {newInTemplate: [1, 2], storage: {}}}
+template:
+  spec:
+    domain: {devices: {disks: [{name: root, newInDisk: false}]}}
+    volumes:
+    - {name: root, dataVolume: {name: root, newInVolume: "x"}}
+    - {name: other, newSource: {a: b}}
+`)
+	vm, err := b.render("infra")
+	g.Expect(err).NotTo(HaveOccurred())
+	whole, err := withUnknownFields(vm, b.Template)
+	g.Expect(err).NotTo(HaveOccurred())
+	text, err := json.Marshal(whole)
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(string(text)).To(And(
+		ContainSubstring(`"newTop":9007199254740993`),
+		ContainSubstring(`"newInTemplate":[1,2]`),
+		ContainSubstring(`{"name":"root","newInDisk":false}`),
+		ContainSubstring(`"dataVolume":{"name":"m-root","newInVolume":"x"}`),
+		ContainSubstring(`{"name":"other","newSource":{"a":"b"}}`),
+	))
+}
+
+func TestOnlyTheTemplatesOwnDisksAreRenamed(t *testing.T) {
+	g := NewWithT(t)
+	vm, err := blueprint(g, `
+dataVolumeTemplates: [{metadata: {name: root}}, {metadata: {name: m-root}}]
+template:
+  spec:
+    volumes:
+    - {name: a, dataVolume: {name: root}}
+    - {name: b, persistentVolumeClaim: {claimName: m-root}}
+    - {name: c, dataVolume: {name: shared}}
+`).render("infra")
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(vm.Spec.DataVolumeTemplates).To(HaveExactElements(HaveField("Name", "m-root"), HaveField("Name", "m-m-root")))
+	g.Expect(vm.Spec.Template.Spec.Volumes[:3]).To(HaveExactElements(
+		HaveField("DataVolume.Name", "m-root"), HaveField("PersistentVolumeClaim.ClaimName", "m-m-root"), HaveField("DataVolume.Name", "shared")))
+}
+
+func TestATemplateCannotForgeOwnership(t *testing.T) {
+	g := NewWithT(t)
+	b := blueprint(g, `template: {metadata: {labels: {mine: "1", cluster.x-k8s.io/role: control-plane}}}`)
+	b.Template.ObjectMeta.Labels = map[string]string{"mine": "1", infrav1.ClusterID: "a neighbour's"}
+	vm, err := b.render("infra")
+	g.Expect(err).NotTo(HaveOccurred())
+	want := map[string]string{
+		"mine": "1", "name": "m", "kubevirt.io/vm": "m",
+		"cluster.x-k8s.io/cluster-name": "c", "cluster.x-k8s.io/role": "worker", "berth.cluster.x-k8s.io/cluster-id": "id",
+		"capk.cluster.x-k8s.io/kubevirt-machine-name": "m", "capk.cluster.x-k8s.io/kubevirt-machine-namespace": "team",
+	}
+	g.Expect(vm.Labels).To(Equal(want))
+	g.Expect(vm.Spec.Template.ObjectMeta.Labels).To(Equal(want))
+}
+
+func TestTheTemplatesOwnCloudInitVolumeGetsTheUserdata(t *testing.T) {
+	g := NewWithT(t)
+	vm, err := blueprint(g, `template: {spec: {volumes: [{name: seed, cloudInitNoCloud: {networkData: "version: 2"}}]}}`).render("infra")
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(vm.Spec.Template.Spec.Volumes).To(ConsistOf(HaveField("CloudInitNoCloud",
+		And(HaveField("UserDataSecretRef.Name", "m-userdata"), HaveField("NetworkData", "version: 2")))))
+	g.Expect(vm.Spec.Template.Spec.Domain.Devices.Disks).To(ConsistOf(HaveField("Name", "seed")))
+
+	_, err = blueprint(g, `template: {spec: {volumes: [{name: seed, cloudInitNoCloud: {userData: "#cloud-config"}}]}}`).render("infra")
+	g.Expect(err).To(MatchError(ContainSubstring("volume seed has userdata of its own")))
+}
+
+func TestANameThatCannotBeALabelIsRefused(t *testing.T) {
+	g := NewWithT(t)
+	b := blueprint(g, `template: {}`)
+	b.Owner.Name = strings.Repeat("m", 64)
+	g.Expect(b.render("infra")).Error().To(MatchError(ContainSubstring("no more than 63")))
+}
