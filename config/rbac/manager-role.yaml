@@ -79,6 +79,7 @@ rules:
   resources:
   - kubevirtclusters
   - kubevirtmachines
+  - storagebridges
   verbs:
   - get
   - list
@@ -89,6 +90,7 @@ rules:
   resources:
   - kubevirtclusters/status
   - kubevirtmachines/status
+  - storagebridges/status
   verbs:
   - patch
 - apiGroups:

@@ -17,14 +17,16 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/cluster"
 	"github.com/capi-berth/berth/controllers/machine"
+	"github.com/capi-berth/berth/controllers/storagebridge"
 	"github.com/capi-berth/berth/internal/version"
 )
 
 // reconcilers are the choices of --controllers.
 func (f *managerFlags) reconcilers() map[string]controllers.Setup {
 	return map[string]controllers.Setup{
-		"cluster": cluster.Setup,
-		"machine": machine.Setup,
+		"cluster":       cluster.Setup,
+		"machine":       machine.Setup,
+		"storagebridge": storagebridge.Setup,
 	}
 }
 

@@ -1,0 +1,51 @@
+package storagebridge_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+)
+
+func TestABridgeWaitsForItsClusterAndThenBelongsToIt(t *testing.T) {
+	f := setup(t)
+	f.Management.Create(t, f.bridge)
+	f.await(clusterv1.ReadyCondition, infrav1.ReasonWaitingForCluster)
+
+	f.Management.Create(t, f.cluster)
+	f.await(clusterv1.ReadyCondition, infrav1.ReasonWaitingForTenant)
+	f.Expect(f.bridge.OwnerReferences).To(ConsistOf(HaveField("UID", f.cluster.UID)))
+	f.Expect(f.bridge.Labels).To(HaveKeyWithValue(clusterv1.ClusterNameLabel, "c"))
+
+	f.bridge.Spec.ClusterName = "other"
+	f.Expect(f.Management.Client.Update(t.Context(), f.bridge)).To(MatchError(ContainSubstring("immutable")))
+}
+
+func TestASecondBridgeActsOnlyOnceTheFirstIsGone(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("a", remote), class("b", remote))
+	f.create()
+	f.await(propagated, infrav1.ReasonPropagated)
+
+	second := &infrav1.StorageBridge{ObjectMeta: f.Meta("another"), Spec: infrav1.StorageBridgeSpec{ClusterName: "c", DefaultClass: "b"}}
+	f.Management.Create(t, second)
+	f.Await(second, clusterv1.ReadyCondition, infrav1.ReasonDuplicateBridge, "StorageBridge bridge")
+	f.Expect(f.tenantClasses()).To(HaveKeyWithValue("a", "a*"))
+
+	f.Delete(f.Management, f.bridge)
+	f.awaitClasses(mapping{"a": "a", "b": "b*", "kubevirt": "b"})
+}
+
+func TestAPausedClusterGetsNoClasses(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("a", remote))
+	f.cluster.Spec.Paused = new(true)
+	f.create()
+	f.await(clusterv1.PausedCondition, clusterv1.PausedReason)
+	f.Expect(f.tenantClasses()).To(BeEmpty())
+
+	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = new(false) })
+	f.awaitClasses(mapping{"a": "a*", "kubevirt": "a"})
+}

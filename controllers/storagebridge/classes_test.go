@@ -1,0 +1,154 @@
+package storagebridge_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+)
+
+const propagated = infrav1.ClassesPropagatedCondition
+
+func sharedProfile(name string) *cdiv1.StorageProfile {
+	return &cdiv1.StorageProfile{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: cdiv1.StorageProfileSpec{
+		ClaimPropertySets: []cdiv1.ClaimPropertySet{{
+			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}, VolumeMode: new(corev1.PersistentVolumeBlock),
+		}},
+	}}
+}
+
+func TestTheTenantGetsTheClassesThatCanFollowAWorker(t *testing.T) {
+	f := setup(t)
+	f.Hosts(f.infra, "a", "b")
+	replicated, ebs := class("replicated", remote), class("ebs", zonal)
+	replicated.AllowVolumeExpansion, replicated.ReclaimPolicy = new(true), new(corev1.PersistentVolumeReclaimRetain)
+	ebs.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
+	f.infra.Create(t, replicated, ebs, class("lvm", local), class("odd", unknown), class("san", unknown), sharedProfile("san"))
+	f.create()
+
+	f.await(propagated, infrav1.ReasonPropagated)
+	f.Expect(f.tenantClasses()).To(Equal(mapping{"replicated": "replicated*", "kubevirt": "replicated", "ebs": "ebs", "san": "san"}))
+	f.Expect(f.tenantClass("replicated")()).To(And(
+		HaveField("Provisioner", "csi.kubevirt.io"),
+		HaveField("Parameters", HaveKeyWithValue("bus", "scsi")),
+		HaveField("AllowVolumeExpansion", HaveValue(BeTrue())),
+		HaveField("ReclaimPolicy", Equal(replicated.ReclaimPolicy)),
+	))
+	f.Expect(f.tenantClass("ebs")()).To(And(
+		HaveField("AllowedTopologies", class("", "", "a", "b").AllowedTopologies),
+		HaveField("VolumeBindingMode", Equal(ebs.VolumeBindingMode)),
+	))
+	status := f.bridge.Status
+	f.Expect(status.DefaultClass).To(Equal("replicated"))
+	f.Expect(status.Classes).To(ContainElements(
+		And(HaveField("Name", "ebs"), HaveField("Reach", infrav1.ReachZonal), HaveField("BlocksMigration", true)),
+		And(HaveField("Name", "san"), HaveField("Reach", infrav1.ReachAnywhere), HaveField("BlocksMigration", false)),
+	))
+	f.Expect(status.Withheld).To(ConsistOf(
+		And(HaveField("InfraClass", "lvm"), HaveField("Reason", "NodeLocal")),
+		And(HaveField("InfraClass", "odd"), HaveField("Reason", "Unknown")),
+	))
+}
+
+func TestANewInfraClassArrivesAndADeletedTenantClassComesBack(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("ceph", remote))
+	f.create()
+	f.awaitClasses(mapping{"ceph": "ceph*", "kubevirt": "ceph"})
+
+	f.infra.Create(t, class("replicated", remote))
+	want := mapping{"ceph": "ceph", "replicated": "replicated*", "kubevirt": "replicated"}
+	f.awaitClasses(want)
+
+	f.Delete(f.tenant, class("ceph", ""), class("kubevirt", ""))
+	f.awaitClasses(want)
+}
+
+func TestAChangedImmutableFieldRecreatesTheClassAndKeepsTheTenantsAdditions(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("ceph", remote))
+	f.create()
+	ceph := class("ceph", "")
+	f.Edit(f.tenant, ceph, func() { ceph.Labels, ceph.MountOptions = map[string]string{"team": "x"}, []string{"noatime"} })
+
+	f.edit(func(spec *infrav1.StorageBridgeSpec) {
+		spec.Overrides = []infrav1.ClassOverride{{InfraClass: "ceph", Bus: infrav1.BusVirtio, ReclaimPolicy: corev1.PersistentVolumeReclaimRetain}}
+	})
+	f.Eventually(f.tenantClass("ceph")).Should(And(
+		HaveField("Parameters", HaveKeyWithValue("bus", "virtio")),
+		HaveField("ReclaimPolicy", HaveValue(Equal(corev1.PersistentVolumeReclaimRetain))),
+		HaveField("Labels", ceph.Labels),
+		HaveField("MountOptions", ceph.MountOptions),
+	))
+}
+
+func TestTheOperatorsChoicesTakeEffectAtOnce(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("a", remote), class("b", remote), class("lvm", local))
+	f.create()
+	f.awaitClasses(mapping{"a": "a*", "b": "b", "kubevirt": "a"})
+
+	f.edit(func(spec *infrav1.StorageBridgeSpec) {
+		spec.Exclude, spec.Rename, spec.DefaultClass = []infrav1.ClassPattern{"a"}, map[string]infrav1.ClassName{"b": "gold"}, "lvm"
+	})
+	f.awaitClasses(mapping{"gold": "b*", "kubevirt": "b"})
+	f.await(propagated, infrav1.ReasonPropagated, "spec.defaultClass names lvm")
+
+	f.edit(func(spec *infrav1.StorageBridgeSpec) {
+		spec.Overrides = []infrav1.ClassOverride{{InfraClass: "lvm", Reach: infrav1.ReachAnywhere}}
+	})
+	f.awaitClasses(mapping{"gold": "b", "lvm": "lvm*", "kubevirt": "lvm"})
+}
+
+func TestTheTenantsDefaultGoesBeforeOursWhileItLasts(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("a", remote), class("b", remote))
+	f.create()
+	ours := mapping{"a": "a*", "b": "b", "kubevirt": "a"}
+	f.awaitClasses(ours)
+
+	own := asDefault(class("own", local))
+	f.tenant.Create(t, own)
+	f.awaitClasses(mapping{"a": "a", "b": "b", "kubevirt": "a", "own": "*"})
+	f.Delete(f.tenant, own)
+	f.awaitClasses(ours)
+
+	b := class("b", "")
+	f.Edit(f.tenant, b, func() { asDefault(b) })
+	f.awaitClasses(mapping{"a": "a", "b": "b*", "kubevirt": "a"})
+	f.Eventually(f.status).Should(HaveField("DefaultClass", "b"))
+}
+
+func TestTheOldDriversClassKeepsItsMappingAndLosesItsDefaultMark(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("replicated", remote), class("slow", remote))
+	f.tenant.Create(t, asDefault(bridged("kubevirt", "slow")))
+	f.create()
+	f.awaitClasses(mapping{"replicated": "replicated*", "slow": "slow", "kubevirt": "slow"})
+}
+
+func TestATenantsClassIsAdoptedIfItMapsAlikeAndOtherwiseLeftAlone(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("alike", remote), class("other", remote))
+	alike, other := bridged("alike", "alike"), bridged("other", "elsewhere")
+	f.tenant.Create(t, alike, other)
+	f.create()
+
+	f.await(propagated, infrav1.ReasonPartlyPropagated, "other")
+	f.Expect(f.bridge.Status.Withheld).To(ConsistOf(And(HaveField("Reason", "NameTaken"), HaveField("Message", ContainSubstring("elsewhere")))))
+	f.Expect(f.tenantClass("other")()).To(HaveField("ResourceVersion", other.ResourceVersion))
+	f.Expect(f.tenantClass("alike")()).To(And(HaveField("UID", alike.UID), HaveField("Annotations", HaveKey(infrav1.ClassAnnotation))))
+}
+
+func TestOnlyNodeLocalClassesGiveTheTenantNone(t *testing.T) {
+	f := setup(t)
+	f.infra.Create(t, class("lvm", local))
+	f.create()
+	f.await(propagated, infrav1.ReasonAllWithheld)
+	f.Expect(f.tenantClasses()).To(BeEmpty())
+}
