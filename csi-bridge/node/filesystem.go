@@ -81,7 +81,7 @@ func (s *Service) probe(d disk) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot tell what disk %s holds, so it was left untouched: %w %s", d.path, err, trim(output))
 	}
-	tags := strings.Fields(string(output))
+	tags := strings.Split(trim(output), "\n")
 	for _, fsType := range filesystems {
 		if slices.Contains(tags, "TYPE="+fsType) {
 			return fsType, nil
