@@ -11,6 +11,7 @@ LDFLAGS := -s -w -X github.com/capi-berth/berth/internal/version.stamped=$(VERSI
 MODULES := . test
 
 include hack/tools.mk
+include hack/image.mk
 
 .PHONY: help
 help: ## List the targets

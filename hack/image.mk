@@ -1,0 +1,24 @@
+# The image, and the tests that run it on real nodes.
+
+IMAGE ?= ghcr.io/capi-berth/berth:$(or $(VERSION),devel)
+IMAGE_ARCHIVE := bin/berth-image.tar
+# Delete this file to take up Debian's updates.
+DEBIAN_LAYER := $(TOOLS)/debian-layer.tar
+SIDECARS := $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter)
+
+$(DEBIAN_LAYER): test/image/debian.go
+	@mkdir -p $(@D)
+	go -C test run ./image/build -base $@
+
+.PHONY: image
+image: build $(DEBIAN_LAYER) ## Build the image named IMAGE into bin/berth-image.tar, without Docker
+	go -C test run ./image/build -base $(DEBIAN_LAYER) -binary $(CURDIR)/bin/berth \
+		-name '$(IMAGE)' -version '$(VERSION)' -o $(CURDIR)/$(IMAGE_ARCHIVE)
+
+.PHONY: test-node
+test-node: image $(API_SERVER) $(CRDS) $(SIDECARS) ## Test the node plugin on loop devices and real kubelets; needs root
+	go -C test/node test -timeout=30m -parallel=16 -v
+
+.PHONY: test-node-if-root
+test-node-if-root:
+	@if [ "$$(id -u)" = 0 ]; then $(MAKE) --no-print-directory test-node; else echo "test-node was NOT run: it needs root"; fi
