@@ -1,0 +1,73 @@
+package kubelet
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/capi-berth/berth/test/lab/controlplane"
+)
+
+// kubernetesService is where pods look for the API server. It is a loopback address, as all Services' are in the lab.
+var kubernetesService = netip.AddrPortFrom(netip.MustParsePrefix(controlplane.ServiceRange).Addr().Next(), 443)
+
+// openGateway listens inside the node at the kubernetes Service's address, and relays to the API server. It is the
+// node's only way out, and does kube-proxy's job.
+func (n *Node) openGateway(server netip.AddrPort) (net.Listener, error) {
+	listener, err := listenIn("/proc/"+n.pid+"/ns/net", kubernetesService)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			inside, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go relay(inside, server)
+		}
+	}()
+	return listener, nil
+}
+
+func relay(inside net.Conn, server netip.AddrPort) {
+	defer inside.Close()
+	outside, err := net.Dial("tcp", server.String())
+	if err != nil {
+		return // The caller sees its connection close, as with any server that is down.
+	}
+	go func() {
+		defer outside.Close()
+		_, _ = io.Copy(outside, inside)
+	}()
+	_, _ = io.Copy(inside, outside)
+}
+
+// listenIn opens a socket in another network namespace, where it then stays.
+func listenIn(namespace string, address netip.AddrPort) (net.Listener, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return nil, err
+	}
+	defer home.Close()
+	away, err := os.Open(namespace)
+	if err != nil {
+		return nil, err
+	}
+	defer away.Close()
+
+	if err := unix.Setns(int(away.Fd()), unix.CLONE_NEWNET); err != nil {
+		return nil, os.NewSyscallError("setns", err)
+	}
+	listener, err := net.Listen("tcp", address.String())
+	if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
+		panic(err) // No goroutine could use this thread again.
+	}
+	return listener, err
+}

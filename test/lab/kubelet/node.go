@@ -1,0 +1,155 @@
+// Package kubelet runs tenant nodes with a real kubelet and containerd, each in namespaces of its own, and gives them a
+// simulated VM's disks as loop devices. It needs root. A node has no route to anything but its API server, so it cannot
+// pull an image, and its pods must use the host's network.
+package kubelet
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/test/lab/controlplane"
+)
+
+//go:embed node.sh
+var initScript string
+
+// enterScript joins the cgroups that come before "--" in its arguments, and then runs the rest.
+const enterScript = `while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"`
+
+// Options describe a node.
+type Options struct {
+	// Name is the Node's name, and must be unique in the supervisor.
+	Name string
+	// Server is the tenant's API server. It needs a controller manager, which publishes the CA to pods.
+	Server *controlplane.APIServer
+	// Images are archives to load, beside BusyboxImage.
+	Images []string
+}
+
+// Node is a running node.
+type Node struct {
+	Name string
+	// Disks are the node's hot-plugged disks.
+	Disks *Disks
+	// Process is the node's first process, whose log is that of containerd and kubelet.
+	Process *controlplane.Process
+
+	dir, pid string
+	cgroups  []string
+	gateway  net.Listener
+}
+
+// Start starts a node, and waits until it is Ready.
+func Start(ctx context.Context, supervisor *controlplane.Supervisor, options Options) (*Node, error) {
+	for _, program := range []string{"containerd", "ctr", "runc", "busybox", "ip", "unshare", "nsenter"} {
+		if _, err := exec.LookPath(program); err != nil {
+			return nil, fmt.Errorf("a node needs Debian's containerd, runc, busybox-static, iproute2 and util-linux: %w", err)
+		}
+	}
+	n := &Node{Name: options.Name, dir: supervisor.Path("nodes", options.Name)}
+	if err := n.start(ctx, supervisor, options); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting node %s: %w", n.Name, err), n.Stop())
+	}
+	return n, nil
+}
+
+func (n *Node) start(ctx context.Context, supervisor *controlplane.Supervisor, options Options) (err error) {
+	if err := n.configure(options.Server); err != nil {
+		return err
+	}
+	busybox := filepath.Join(n.dir, "busybox.tar")
+	if err := writeBusybox(busybox); err != nil {
+		return err
+	}
+	if n.cgroups, err = makeCgroups(); err != nil {
+		return err
+	}
+	args := append([]string{"-c", enterScript, "enter"}, n.cgroups...)
+	args = append(args, "--", "unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--kill-child",
+		"bash", "-c", initScript, "node.sh", n.Name, n.dir, controlplane.Tool("kubelet"), busybox)
+	if n.Process, err = supervisor.Start(controlplane.Command{Name: "node-" + n.Name, Path: "sh", Args: append(args, options.Images...)}); err != nil {
+		return err
+	}
+	if err := n.Process.Await(ctx, n.readPID); err != nil {
+		return err
+	}
+	n.Disks = NewDisks(n.Path("/sys"), n.Path("/dev"))
+	if n.gateway, err = n.openGateway(options.Server.Address); err != nil {
+		return err
+	}
+	return n.Process.Await(ctx, func(ctx context.Context) error { return n.ready(ctx, options.Server.Client) })
+}
+
+func (n *Node) readPID(context.Context) error {
+	text, err := os.ReadFile(filepath.Join(n.dir, "pid"))
+	pid, complete := strings.CutSuffix(string(text), "\n")
+	if !complete {
+		return errors.Join(errors.New("the node is still setting up its mounts"), err)
+	}
+	n.pid = pid
+	return nil
+}
+
+func (n *Node) ready(ctx context.Context, c client.Reader) error {
+	var node corev1.Node
+	if err := c.Get(ctx, client.ObjectKey{Name: n.Name}, &node); err != nil {
+		return err
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+			return nil
+		}
+	}
+	return fmt.Errorf("the Node is not Ready: %v", node.Status.Conditions)
+}
+
+// Path returns the path by which this process reaches a file of the node.
+func (n *Node) Path(path string) string { return filepath.Join("/proc", n.pid, "root", path) }
+
+// Run runs a program on the node, and returns its output.
+func (n *Node) Run(ctx context.Context, command ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--all", "--target", n.pid, "--"}, command...)...)
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%q on node %s: %w: %s", command, n.Name, err, &stderr)
+	}
+	return strings.TrimSpace(string(output)), err
+}
+
+// Exec runs a program in the first container of a running pod, as that container's user. It stands in for `kubectl
+// exec`, as the API server cannot reach kubelet.
+func (n *Node) Exec(ctx context.Context, pod *corev1.Pod, command ...string) (string, error) {
+	if len(pod.Status.ContainerStatuses) == 0 {
+		return "", fmt.Errorf("pod %s has no container yet", pod.Name)
+	}
+	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+	return n.Run(ctx, append([]string{"runc", "--root", "/run/containerd/runc/k8s.io", "exec", id}, command...)...)
+}
+
+// Stop ends the node as a power cut would, and removes its cgroups and loop devices. The Node object stays.
+func (n *Node) Stop() error {
+	if n.gateway != nil {
+		n.gateway.Close()
+	}
+	if n.Process != nil {
+		n.Process.Kill()
+	}
+	err := removeCgroups(n.cgroups)
+	if n.Disks != nil {
+		err = errors.Join(err, n.Disks.Close())
+	}
+	return err
+}
