@@ -1,0 +1,124 @@
+package node_test
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+func TestAPodMovesToTheOtherNodeAndReadsTheSameBytes(t *testing.T) {
+	for fsType, bus := range map[string]string{"ext4": "scsi", "xfs": "virtio"} {
+		t.Run(fsType+" on "+bus, func(t *testing.T) {
+			w := newWorkspace(t)
+			w.provision(fsType, bus)
+			writer := w.pod(w.zonal).start()
+			w.Expect(writer.must("grep ' /data ' /proc/mounts")).To(MatchRegexp(`^/dev/%cd\w+ /data %s rw`, bus[0], fsType))
+			written := writer.must("head -c 4000000 /dev/urandom | tee /data/file | sha256sum")
+			writer.remove()
+
+			reader := w.pod(w.zoneless).start()
+			w.Expect(reader.must("sha256sum </data/file")).To(Equal(written))
+
+			file, err := w.infraFile()
+			w.Expect(err).NotTo(HaveOccurred())
+			reader.remove()
+			w.Expect(w.tenant.Client.Delete(w.ctx, w.claim)).To(Succeed())
+			w.Eventually(file).ShouldNot(BeAnExistingFile())
+		})
+	}
+}
+
+func TestARawVolumeMovesWithItsBytesAndAReaderCannotChangeThem(t *testing.T) {
+	w := newWorkspace(t)
+	w.provision("raw", "scsi")
+	writer := w.pod(w.zonal).start()
+	writer.must("dd if=/dev/urandom of=/data bs=1M count=4 conv=fsync")
+	written := writer.must("head -c 4194304 /data | sha256sum")
+	writer.remove()
+
+	reader := w.pod(w.zoneless).readOnly().start()
+	w.Expect(reader.sh("echo no >/data")).Error().To(MatchError(ContainSubstring("not permitted")))
+	w.Expect(reader.must("head -c 4194304 /data | sha256sum")).To(Equal(written))
+}
+
+func TestAReadOnlyPodSeesWhatANonRootPodWritesThroughItsFSGroup(t *testing.T) {
+	w := newWorkspace(t)
+	w.provision("ext4", "scsi")
+	writer := w.pod(w.zonal)
+	writer.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: new(int64(1000)), FSGroup: new(int64(2000))}
+	w.Expect(writer.start().must("echo hello >/data/file; stat -c %u:%g /data/file")).To(Equal("1000:2000"))
+
+	reader := w.pod(w.zonal).readOnly().start()
+	w.Expect(reader.must("cat /data/file")).To(Equal("hello"))
+	w.Expect(reader.sh("touch /data/other")).Error().To(MatchError(ContainSubstring("Read-only file system")))
+	// kubelet makes the container's mount read-only too, so only the node's shows what the plugin did.
+	w.Expect(w.zonal.Run(w.ctx, "findmnt", "-no", "VFS-OPTIONS", reader.hostPath())).To(HavePrefix("ro,"))
+}
+
+func TestAVolumeGrowsUnderARunningPod(t *testing.T) {
+	for _, fsType := range []string{"xfs", "ext4", "raw"} {
+		t.Run(fsType, func(t *testing.T) {
+			if fsType == "ext4" {
+				skipUnlessExt4GrowsOnline(t)
+			}
+			w := newWorkspace(t)
+			w.provision(fsType, "scsi")
+			pod := w.pod(w.zoneless).start()
+			w.Expect(pod.size()).To(BeNumerically("<=", diskSize))
+
+			patch := client.MergeFrom(w.claim.DeepCopy())
+			w.claim.Spec.Resources.Requests = bytesOf(3 * diskSize)
+			w.Expect(w.tenant.Client.Patch(w.ctx, w.claim, patch)).To(Succeed())
+
+			w.Eventually(live(w, w.claim)).Should(WithTransform(capacity, BeEquivalentTo(3*diskSize)))
+			w.Eventually(pod.size).Should(BeNumerically(">", 2*diskSize))
+		})
+	}
+}
+
+func TestAPodIsToldOfAForeignSignatureAndTheDiskIsLeftUntouched(t *testing.T) {
+	w := newWorkspace(t)
+	w.provision("ext4", "scsi")
+	var file string
+	w.Eventually(func() (err error) { file, err = w.infraFile(); return err }).Should(Succeed())
+	w.Expect(exec.CommandContext(w.ctx, "mkswap", file).Run()).To(Succeed())
+	before, err := checksum(file)
+	w.Expect(err).NotTo(HaveOccurred())
+
+	pod := w.pod(w.zonal)
+	pod.submit()
+	w.Eventually(w.events).Should(MatchRegexp("left untouched: .*TYPE=swap"))
+	pod.remove()
+	w.Expect(checksum(file)).To(Equal(before))
+}
+
+func TestAVolumeMountedAsKubevirtCSIDoesItServesNewPodsAndMoves(t *testing.T) {
+	w := newWorkspace(t)
+	w.provision("ext4", "scsi")
+	old := w.pod(w.zonal).start()
+	old.must("echo old data >/data/file")
+	onNode := func(command ...string) string {
+		output, err := w.zonal.Run(w.ctx, command...)
+		w.Expect(err).NotTo(HaveOccurred())
+		return output
+	}
+	// kubelet takes the volume for staged, while only the pod's path is mounted, straight from the device.
+	device := onNode("findmnt", "-no", "SOURCE", old.hostPath())
+	paths := strings.Fields(onNode("findmnt", "-nlo", "TARGET", "--source", device))
+	w.Expect(paths).To(ConsistOf(HaveSuffix("/globalmount"), old.hostPath()))
+	onNode("umount", paths[0], paths[1])
+	onNode("mount", "-t", "ext4", device, old.hostPath())
+	w.Expect(os.ReadDir(w.zonal.Path(paths[0]))).To(BeEmpty())
+
+	beside := w.pod(w.zonal).start()
+	w.Expect(beside.must("echo new data >>/data/file; cat /data/file")).To(Equal("old data\nnew data"))
+	old.remove()
+	beside.remove()
+
+	w.Expect(w.pod(w.zoneless).start().must("cat /data/file")).To(Equal("old data\nnew data"))
+}

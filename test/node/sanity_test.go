@@ -1,0 +1,55 @@
+package node_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
+	"github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+
+	"github.com/capi-berth/berth/csi-bridge/driver"
+	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/test/lab/sim/storage"
+)
+
+// The suite skips its specs of two optional capabilities that the plugin does not announce:
+//   - SINGLE_NODE_MULTI_WRITER: the scheduler and kubelet enforce ReadWriteOncePod without it.
+//   - GET_VOLUME_HEALTH and GET_STORAGE_HEALTH: alpha, and a guest cannot see the health of the infra's storage.
+func TestCSISanityOfTheNodeAndIdentityServices(t *testing.T) {
+	t.Parallel()
+	c := sharedCluster(t)
+	vm, err := c.createVM("sanity")
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	m := newMachineIn(t, record.Node{VM: vm.ObjectKey.String()}, time.Minute)
+
+	config := sanity.NewTestConfig()
+	config.Address, config.ControllerAddress = c.supervisor.Path("node.sock"), c.controllerSocket()
+	config.TargetPath, config.StagingPath = m.path("target"), m.path("staging")
+	config.TestVolumeSize, config.TestVolumeExpandSize = diskSize, 2*diskSize
+	config.TestVolumeParameters = map[string]string{"infraStorageClassName": storage.Replicated}
+
+	server := driver.NewServer(klog.Logger{})
+	csi.RegisterIdentityServer(server, driver.Identity{})
+	csi.RegisterNodeServer(server, m.Service)
+	listener, err := driver.Listen(config.Address)
+	m.Expect(err).NotTo(HaveOccurred())
+	ctx, stop := context.WithCancel(t.Context())
+	var background errgroup.Group
+	background.Go(func() error { return driver.Serve(ctx, server, listener) })
+	background.Go(func() error { return m.disks.Mirror(ctx, vm) })
+
+	defer sanity.GinkgoTest(&config).Finalize()
+	RegisterFailHandler(ginkgo.Fail)
+	suite, reporter := ginkgo.GinkgoConfiguration()
+	suite.FocusStrings = []string{"Node Service", "Identity Service"}
+	reporter.NoColor, reporter.SilenceSkips = true, true
+	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
+
+	stop()
+	m.Expect(background.Wait()).To(Succeed())
+}
