@@ -40,6 +40,9 @@ func IsUnavailable(err error) bool {
 	return false
 }
 
+// IsVerdict is true if err is a finding about what was read, and not a failure to read.
+func IsVerdict(err error) bool { return problem.As(err) != nil && !IsUnavailable(err) }
+
 // Refusal gives a write that the infra cluster refused a reason, and keeps the cluster's words. Any other error is
 // returned as it is.
 func Refusal(err error, reason, what string) error {

@@ -68,6 +68,8 @@ var (
 	secretKind       = known(kind{object: &corev1.Secret{}, namespaced: true})
 	preferenceKind   = known(kind{object: &instancetypev1.VirtualMachinePreference{}, namespaced: true})
 	clusterPrefKind  = known(kind{object: &instancetypev1.VirtualMachineClusterPreference{}})
+	instancetypeKind = known(kind{object: &instancetypev1.VirtualMachineInstancetype{}, namespaced: true})
+	clusterTypeKind  = known(kind{object: &instancetypev1.VirtualMachineClusterInstancetype{}})
 	volumeKind       = known(kind{object: &corev1.PersistentVolume{}})
 	storageClassKind = known(kind{object: &storagev1.StorageClass{}})
 	profileKind      = known(kind{object: &cdiv1.StorageProfile{}})
@@ -127,6 +129,16 @@ func (i *Infra) Preferences() View[*instancetypev1.VirtualMachinePreference] {
 // ClusterPreferences reads VirtualMachineClusterPreferences.
 func (i *Infra) ClusterPreferences() View[*instancetypev1.VirtualMachineClusterPreference] {
 	return View[*instancetypev1.VirtualMachineClusterPreference]{i, clusterPrefKind}
+}
+
+// Instancetypes reads VirtualMachineInstancetypes.
+func (i *Infra) Instancetypes() View[*instancetypev1.VirtualMachineInstancetype] {
+	return View[*instancetypev1.VirtualMachineInstancetype]{i, instancetypeKind}
+}
+
+// ClusterInstancetypes reads VirtualMachineClusterInstancetypes.
+func (i *Infra) ClusterInstancetypes() View[*instancetypev1.VirtualMachineClusterInstancetype] {
+	return View[*instancetypev1.VirtualMachineClusterInstancetype]{i, clusterTypeKind}
 }
 
 // Volumes reads PersistentVolumes. They are never mirrored, as most are other people's.

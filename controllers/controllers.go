@@ -2,10 +2,7 @@
 package controllers
 
 import (
-	"strings"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/labels"
@@ -43,14 +40,4 @@ type Shared struct {
 func (s Shared) Skips(obj metav1.Object) bool {
 	_, moved := obj.GetAnnotations()[clusterctlv1.DeleteForMoveAnnotation]
 	return moved || s.watchFilter != "" && !labels.HasWatchLabel(obj, s.watchFilter)
-}
-
-// ClusterName returns the name of the Cluster that owns an object, or else the one in its label, or "".
-func ClusterName(obj metav1.Object) string {
-	for _, ref := range obj.GetOwnerReferences() {
-		if ref.Kind == clusterv1.ClusterKind && strings.HasPrefix(ref.APIVersion, clusterv1.GroupVersion.Group+"/") {
-			return ref.Name
-		}
-	}
-	return obj.GetLabels()[clusterv1.ClusterNameLabel]
 }

@@ -46,6 +46,14 @@ type KubevirtMachineSpec struct {
 	// +optional
 	Placement PlacementPolicy `json:"placement,omitzero"`
 
+	// Network says which interfaces give the machine's addresses, and which get static ones.
+	// +optional
+	Network NetworkPolicy `json:"network,omitzero"`
+
+	// CloudInit is ConfigDrive (the default) or NoCloud. A cloud-init volume in the VM template decides by itself.
+	// +optional
+	CloudInit CloudInitSource `json:"cloudInit,omitempty"`
+
 	// ProviderID is kubevirt://<name>. Berth sets it once the VM exists, and never makes the VM again afterwards.
 	// +optional
 	// +kubebuilder:validation:MaxLength=512
@@ -94,7 +102,23 @@ type PlacementPolicy struct {
 	// to leave that to the volume binder. A Machine's failure domain is enforced either way.
 	// +optional
 	DiskAffinity DiskAffinity `json:"diskAffinity,omitempty"`
+
+	// HostSpread is Preferred (the default) to have the machines of one deployment or control plane prefer different
+	// hosts, or None. A VM template with pod affinity, anti-affinity or spread constraints of its own gets none.
+	// +optional
+	HostSpread HostSpread `json:"hostSpread,omitempty"`
 }
+
+// HostSpread says whether sibling VMs avoid each other.
+//
+// +kubebuilder:validation:Enum=Preferred;None
+type HostSpread string
+
+// The values of HostSpread.
+const (
+	HostSpreadPreferred HostSpread = "Preferred"
+	HostSpreadNone      HostSpread = "None"
+)
 
 // DiskAffinity says whether a VM gets node affinity for its disks.
 //

@@ -7,6 +7,10 @@ const (
 	ClusterID = "berth.cluster.x-k8s.io/cluster-id"
 	// PlacementAnnotation holds a VM's topology decision.
 	PlacementAnnotation = "berth.cluster.x-k8s.io/placement"
+	// AddressesAnnotation holds the static addresses that a VM was configured with.
+	AddressesAnnotation = "berth.cluster.x-k8s.io/addresses"
+	// AutoscalerLabelsAnnotation lists the entries that Berth added to a MachineDeployment's scale-from-zero labels.
+	AutoscalerLabelsAnnotation = "berth.cluster.x-k8s.io/autoscaler-labels"
 	// NodeAnnotation tells the CSI node plugin on a tenant Node its VM and zone.
 	NodeAnnotation = "berth.cluster.x-k8s.io/node"
 	// InfraNamespaceAnnotation records where an object's infra objects were made, so that deletion looks there.

@@ -1,40 +1,63 @@
 package vms
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/record"
 )
 
-// Addresses returns the VM's name and IP addresses. As in CAPK, each IP address is both internal and external.
-func (s State) Addresses() []clusterv1.MachineAddress {
+// Addresses returns the VM's name and IP addresses.
+func (s State) Addresses(policy infrav1.NetworkPolicy) []clusterv1.MachineAddress {
+	names, ips := s.interfaces()
+	internal, external := policy.Internal, policy.External
+	if len(internal)+len(external) == 0 {
+		internal, external = names, names
+	}
+
 	addresses := []clusterv1.MachineAddress{{Type: clusterv1.MachineHostName, Address: s.VM.Name}}
-	ips := s.ips()
-	for _, addressType := range []clusterv1.MachineAddressType{clusterv1.MachineInternalIP, clusterv1.MachineExternalIP} {
-		for _, ip := range ips {
-			addresses = append(addresses, clusterv1.MachineAddress{Type: addressType, Address: ip.String()})
+	add := func(addressType clusterv1.MachineAddressType, interfaces []string) {
+		for _, name := range interfaces {
+			for _, ip := range ips[name] {
+				address := clusterv1.MachineAddress{Type: addressType, Address: ip.String()}
+				if !ip.IsLinkLocalUnicast() && !ip.IsUnspecified() && !slices.Contains(addresses, address) {
+					addresses = append(addresses, address)
+				}
+			}
 		}
 	}
+	add(clusterv1.MachineInternalIP, internal)
+	add(clusterv1.MachineExternalIP, external)
 	return append(addresses, clusterv1.MachineAddress{Type: clusterv1.MachineInternalDNS, Address: s.VM.Name})
 }
 
-func (s State) ips() []netip.Addr {
-	if s.Host() == "" {
-		return nil
+// interfaces returns the interfaces in KubeVirt's order, which may repeat, and their addresses with static ones first.
+func (s State) interfaces() ([]string, map[string][]netip.Addr) {
+	ips := map[string][]netip.Addr{}
+	// Without a readable record, what KubeVirt reports is all there is.
+	if static, _ := record.ReadAddresses(s.VM); static != nil {
+		maps.Copy(ips, static.ByInterface)
 	}
-	var ips []netip.Addr
+	static := slices.Sorted(maps.Keys(ips))
+	if s.Host() == "" {
+		return static, ips
+	}
+	var names []string
 	for _, nic := range s.VMI.Status.Interfaces {
 		// The guest agent also reports the bridges and tunnels of the tenant's own pod network, which have no name here.
 		if nic.Name == "" {
 			continue
 		}
+		names = append(names, nic.Name)
 		for _, text := range append([]string{nic.IP}, nic.IPs...) {
-			ip, err := netip.ParseAddr(text)
-			if err == nil && !ip.IsLinkLocalUnicast() && !ip.IsUnspecified() && !slices.Contains(ips, ip) {
-				ips = append(ips, ip)
+			if ip, err := netip.ParseAddr(text); err == nil {
+				ips[nic.Name] = append(ips[nic.Name], ip)
 			}
 		}
 	}
-	return ips
+	return append(names, static...), ips
 }

@@ -4,12 +4,11 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -17,16 +16,13 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 )
 
-// userdataKey is where KubeVirt looks for userdata in a Secret.
-const userdataKey = "userdata"
-
 // Create makes the userdata Secret and then the VM, and returns the VM. It can be repeated after any failure.
 func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kubevirtv1.VirtualMachine, error) {
-	vm, err := b.render(infra.Namespace())
+	vm, secret, err := b.render(infra.Namespace())
 	if err != nil {
 		return nil, err
 	}
-	whole, err := withUnknownFields(vm, b.Template)
+	whole, err := withUnknownFields(vm, &b.Spec.VirtualMachineTemplate)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +34,7 @@ func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kube
 			return nil, err
 		}
 	}
-	if err := putUserdata(ctx, infra, b); err != nil {
+	if err := putSecret(ctx, infra, b.Owner, secret); err != nil {
 		return nil, err
 	}
 	if err := infra.Client().Create(ctx, whole); err != nil {
@@ -62,12 +58,7 @@ func requireFree[T client.Object](ctx context.Context, view cloudprovider.View[T
 		"%s %s already exists, and the VM would take it over; remove it, or replace this machine", kind, client.ObjectKeyFromObject(disk))
 }
 
-func putUserdata(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) error {
-	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: b.Owner.secretName(), Namespace: infra.Namespace(), Labels: b.Owner.labels()},
-		Type:       clusterv1.ClusterSecretType,
-		Data:       map[string][]byte{userdataKey: b.Userdata},
-	}
+func putSecret(ctx context.Context, infra *cloudprovider.Infra, owner Owner, secret *corev1.Secret) error {
 	err := infra.Client().Create(ctx, secret.DeepCopy())
 	if !apierrors.IsAlreadyExists(err) {
 		return cloudprovider.Refusal(err, infrav1.ReasonVMCreateFailed, "Secret "+secret.Name)
@@ -77,11 +68,11 @@ func putUserdata(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) e
 	if err != nil {
 		return fmt.Errorf("reading Secret %s: %w", secret.Name, err)
 	}
-	if !b.Owner.Owns(existing) {
+	if !owner.Owns(existing) {
 		return problem.Unwatched(infrav1.ReasonNameTaken,
 			"Secret %s belongs to someone else; remove it, or replace this machine", client.ObjectKeyFromObject(existing))
 	}
-	if bytes.Equal(existing.Data[userdataKey], b.Userdata) {
+	if maps.EqualFunc(existing.Data, secret.Data, bytes.Equal) {
 		return nil
 	}
 	patch := client.MergeFromWithOptions(existing.DeepCopy(), client.MergeFromWithOptimisticLock{})

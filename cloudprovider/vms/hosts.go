@@ -39,3 +39,15 @@ func (h Hosts) Exclude(spec *kubevirtv1.VirtualMachineInstanceSpec) bool {
 		return err == nil && matches
 	})
 }
+
+// Architecture returns the architecture that all hosts share, or "".
+func (h Hosts) Architecture() string {
+	if len(h) == 0 {
+		return ""
+	}
+	architecture := h[0].Labels[corev1.LabelArchStable]
+	if slices.ContainsFunc(h, func(host *corev1.Node) bool { return host.Labels[corev1.LabelArchStable] != architecture }) {
+		return ""
+	}
+	return architecture
+}

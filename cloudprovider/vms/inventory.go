@@ -3,14 +3,12 @@ package vms
 import (
 	"context"
 	"errors"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	kubevirtv1 "kubevirt.io/api/core/v1"
-	instancetypeapi "kubevirt.io/api/instancetype"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
@@ -45,18 +43,16 @@ func (i inventory) Volume(ctx context.Context, name string) (*corev1.PersistentV
 }
 
 func (i inventory) Preference(ctx context.Context, matcher kubevirtv1.PreferenceMatcher) (*instancetypev1.VirtualMachinePreferenceSpec, error) {
-	switch strings.ToLower(matcher.Kind) {
-	case instancetypeapi.SingularPreferenceResourceName, instancetypeapi.PluralPreferenceResourceName:
+	if topology.NamespacedPreference(matcher) {
 		preference, err := i.infra.Preferences().Get(ctx, matcher.Name)
 		if err != nil {
 			return nil, err
 		}
 		return &preference.Spec, nil
-	default:
-		preference, err := i.infra.ClusterPreferences().Get(ctx, matcher.Name)
-		if err != nil {
-			return nil, err
-		}
-		return &preference.Spec, nil
 	}
+	preference, err := i.infra.ClusterPreferences().Get(ctx, matcher.Name)
+	if err != nil {
+		return nil, err
+	}
+	return &preference.Spec, nil
 }

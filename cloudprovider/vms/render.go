@@ -1,8 +1,8 @@
 package vms
 
 import (
+	"cmp"
 	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,47 +10,54 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/netconfig"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
-// cloudInitVolume is CAPK's name for the volume and disk that carry the userdata.
-const cloudInitVolume = "cloudinitvolume"
-
 // Blueprint is everything that a machine's VM is made from.
 type Blueprint struct {
-	Owner    Owner
-	Role     string
-	Template *infrav1.VirtualMachineTemplateSpec
-	Decision topology.Decision
-	Userdata []byte
+	Owner Owner
+	Role  string
+	// Deployment is the value of the Machine's deployment name label, if any.
+	Deployment string
+	Spec       *infrav1.KubevirtMachineSpec
+	Decision   topology.Decision
+	Userdata   []byte
+	// Addresses holds the static addresses by interface name.
+	Addresses map[string][]netconfig.Address
 }
 
-// render returns the VM as far as Berth's KubeVirt API can express it. It only changes list items in place or appends
-// to them, which is what lets withUnknownFields match items by position.
-func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, error) {
+// render returns the VM, as far as Berth's KubeVirt API can express it, and its Secret. It only changes list items in
+// place or appends to them, which is what lets withUnknownFields match items by position.
+func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, *corev1.Secret, error) {
+	template := &b.Spec.VirtualMachineTemplate
 	if causes := validation.IsValidLabelValue(b.Owner.Name); len(causes) > 0 {
-		return nil, problem.Stalled(infrav1.ReasonVMCreateFailed,
+		return nil, nil, problem.Stalled(infrav1.ReasonVMCreateFailed,
 			"the name %s cannot label a VM, so choose another: %s", b.Owner.Name, strings.Join(causes, "; "))
 	}
-	spec, err := b.Template.Decode()
+	spec, err := template.Decode()
 	if err != nil {
-		return nil, problem.Stalled(infrav1.ReasonVMCreateFailed, "%v", err)
+		return nil, nil, problem.Stalled(infrav1.ReasonVMCreateFailed, "%v", err)
 	}
 	own := labels.Merge(b.Owner.labels(), labels.Set{
 		kubevirtv1.VirtualMachineLabel: b.Owner.Name,
 		"name":                         b.Owner.Name,
 		infrav1.RoleLabel:              b.Role,
 	})
+	if b.Deployment != "" {
+		own[clusterv1.MachineDeploymentNameLabel] = b.Deployment
+	}
 	vm := &kubevirtv1.VirtualMachine{
 		TypeMeta: metav1.TypeMeta{APIVersion: kubevirtv1.GroupVersion.String(), Kind: kubevirtv1.VirtualMachineGroupVersionKind.Kind},
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        b.Owner.Name,
 			Namespace:   namespace,
-			Labels:      labels.Merge(b.Template.ObjectMeta.Labels, own),
-			Annotations: maps.Clone(b.Template.ObjectMeta.Annotations),
+			Labels:      labels.Merge(template.ObjectMeta.Labels, own),
+			Annotations: maps.Clone(template.ObjectMeta.Annotations),
 		},
 		Spec: *spec,
 	}
@@ -59,11 +66,30 @@ func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, error) 
 		vm.Spec.RunStrategy = new(kubevirtv1.RunStrategyAlways)
 	}
 	b.nameDataVolumes(&vm.Spec)
-	if err := b.attachUserdata(&vm.Spec.Template.Spec); err != nil {
-		return nil, err
-	}
+	b.spreadOverHosts(&vm.Spec.Template.Spec)
 	b.Decision.Apply(vm)
-	return vm, nil
+	secret, err := b.attachCloudInit(vm)
+	return vm, secret, err
+}
+
+// spreadOverHosts makes siblings prefer different hosts, so that losing one host costs as few of them as it can.
+func (b Blueprint) spreadOverHosts(spec *kubevirtv1.VirtualMachineInstanceSpec) {
+	siblings := map[string]string{infrav1.ClusterID: b.Owner.ClusterID, infrav1.RoleLabel: b.Role}
+	if b.Deployment != "" {
+		siblings[clusterv1.MachineDeploymentNameLabel] = b.Deployment
+	} else if b.Role != infrav1.RoleControlPlane {
+		return
+	}
+	affinity := cmp.Or(spec.Affinity, &corev1.Affinity{})
+	ownRules := affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil || len(spec.TopologySpreadConstraints) > 0
+	if ownRules || b.Spec.Placement.HostSpread == infrav1.HostSpreadNone {
+		return
+	}
+	affinity.PodAntiAffinity = &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
+		Weight:          100,
+		PodAffinityTerm: corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: siblings}},
+	}}}
+	spec.Affinity = affinity
 }
 
 // nameDataVolumes gives each DataVolume a name of this machine's, as KubeVirt would share one between machines.
@@ -88,38 +114,4 @@ func (b Blueprint) nameDataVolumes(spec *kubevirtv1.VirtualMachineSpec) {
 			rename(&volume.PersistentVolumeClaim.ClaimName)
 		}
 	}
-}
-
-// attachUserdata uses the template's own cloud-init volume, as a VM can have only one, or else adds a config drive.
-func (b Blueprint) attachUserdata(spec *kubevirtv1.VirtualMachineInstanceSpec) error {
-	i := slices.IndexFunc(spec.Volumes, func(v kubevirtv1.Volume) bool {
-		return v.CloudInitConfigDrive != nil || v.CloudInitNoCloud != nil
-	})
-	if i < 0 {
-		i = len(spec.Volumes)
-		spec.Volumes = append(spec.Volumes, kubevirtv1.Volume{
-			Name:         cloudInitVolume,
-			VolumeSource: kubevirtv1.VolumeSource{CloudInitConfigDrive: &kubevirtv1.CloudInitConfigDriveSource{}},
-		})
-	}
-	volume := spec.Volumes[i]
-	// The two sources differ only in their JSON names.
-	source := volume.CloudInitConfigDrive
-	if source == nil {
-		source = (*kubevirtv1.CloudInitConfigDriveSource)(volume.CloudInitNoCloud)
-	}
-	if source.UserData != "" || source.UserDataBase64 != "" || source.UserDataSecretRef != nil {
-		return problem.Stalled(infrav1.ReasonVMCreateFailed,
-			"volume %s has userdata of its own, which would displace the bootstrap data; move it to the bootstrap config", volume.Name)
-	}
-	source.UserDataSecretRef = &corev1.LocalObjectReference{Name: b.Owner.secretName()}
-
-	disks := &spec.Domain.Devices.Disks
-	if !slices.ContainsFunc(*disks, func(d kubevirtv1.Disk) bool { return d.Name == volume.Name }) {
-		*disks = append(*disks, kubevirtv1.Disk{
-			Name:       volume.Name,
-			DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusVirtio}},
-		})
-	}
-	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
@@ -16,9 +17,9 @@ func blueprint(g Gomega, spec string) Blueprint {
 	raw, err := yaml.YAMLToJSON([]byte(spec))
 	g.Expect(err).NotTo(HaveOccurred())
 	return Blueprint{
-		Owner:    Owner{Name: "m", Namespace: "team", ClusterName: "c", ClusterID: "id"},
-		Role:     infrav1.RoleWorker,
-		Template: &infrav1.VirtualMachineTemplateSpec{Spec: runtime.RawExtension{Raw: raw}},
+		Owner: Owner{Name: "m", Namespace: "team", ClusterName: "c", ClusterID: "id"},
+		Role:  infrav1.RoleWorker,
+		Spec:  &infrav1.KubevirtMachineSpec{VirtualMachineTemplate: infrav1.VirtualMachineTemplateSpec{Spec: runtime.RawExtension{Raw: raw}}},
 	}
 }
 
@@ -35,9 +36,9 @@ template:
     - {name: root, dataVolume: {name: root, newInVolume: "x"}}
     - {name: other, newSource: {a: b}}
 `)
-	vm, err := b.render("infra")
+	vm, _, err := b.render("infra")
 	g.Expect(err).NotTo(HaveOccurred())
-	whole, err := withUnknownFields(vm, b.Template)
+	whole, err := withUnknownFields(vm, &b.Spec.VirtualMachineTemplate)
 	g.Expect(err).NotTo(HaveOccurred())
 	text, err := json.Marshal(whole)
 	g.Expect(err).NotTo(HaveOccurred())
@@ -52,7 +53,7 @@ template:
 
 func TestOnlyTheTemplatesOwnDisksAreRenamed(t *testing.T) {
 	g := NewWithT(t)
-	vm, err := blueprint(g, `
+	vm, _, err := blueprint(g, `
 dataVolumeTemplates: [{metadata: {name: root}}, {metadata: {name: m-root}}]
 template:
   spec:
@@ -70,8 +71,8 @@ template:
 func TestATemplateCannotForgeOwnership(t *testing.T) {
 	g := NewWithT(t)
 	b := blueprint(g, `template: {metadata: {labels: {mine: "1", cluster.x-k8s.io/role: control-plane}}}`)
-	b.Template.ObjectMeta.Labels = map[string]string{"mine": "1", infrav1.ClusterID: "a neighbour's"}
-	vm, err := b.render("infra")
+	b.Spec.VirtualMachineTemplate.ObjectMeta.Labels = map[string]string{"mine": "1", infrav1.ClusterID: "a neighbour's"}
+	vm, _, err := b.render("infra")
 	g.Expect(err).NotTo(HaveOccurred())
 	want := map[string]string{
 		"mine": "1", "name": "m", "kubevirt.io/vm": "m",
@@ -84,13 +85,13 @@ func TestATemplateCannotForgeOwnership(t *testing.T) {
 
 func TestTheTemplatesOwnCloudInitVolumeGetsTheUserdata(t *testing.T) {
 	g := NewWithT(t)
-	vm, err := blueprint(g, `template: {spec: {volumes: [{name: seed, cloudInitNoCloud: {networkData: "version: 2"}}]}}`).render("infra")
+	vm, _, err := blueprint(g, `template: {spec: {volumes: [{name: seed, cloudInitNoCloud: {networkData: "version: 2"}}]}}`).render("infra")
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(vm.Spec.Template.Spec.Volumes).To(ConsistOf(HaveField("CloudInitNoCloud",
 		And(HaveField("UserDataSecretRef.Name", "m-userdata"), HaveField("NetworkData", "version: 2")))))
 	g.Expect(vm.Spec.Template.Spec.Domain.Devices.Disks).To(ConsistOf(HaveField("Name", "seed")))
 
-	_, err = blueprint(g, `template: {spec: {volumes: [{name: seed, cloudInitNoCloud: {userData: "#cloud-config"}}]}}`).render("infra")
+	_, _, err = blueprint(g, `template: {spec: {volumes: [{name: seed, cloudInitNoCloud: {userData: "#cloud-config"}}]}}`).render("infra")
 	g.Expect(err).To(MatchError(ContainSubstring("volume seed has userdata of its own")))
 }
 
@@ -99,4 +100,36 @@ func TestANameThatCannotBeALabelIsRefused(t *testing.T) {
 	b := blueprint(g, `template: {}`)
 	b.Owner.Name = strings.Repeat("m", 64)
 	g.Expect(b.render("infra")).Error().To(MatchError(ContainSubstring("no more than 63")))
+}
+
+func TestSiblingsPreferDifferentHostsUnlessTheTemplateSaysOtherwise(t *testing.T) {
+	for name, row := range map[string]struct {
+		spec, role, deployment string
+		policy                 infrav1.HostSpread
+		avoids                 string
+	}{
+		"a deployment":    {role: "worker", deployment: "md", avoids: "berth.cluster.x-k8s.io/cluster-id=id,cluster.x-k8s.io/deployment-name=md,cluster.x-k8s.io/role=worker"},
+		"a control plane": {role: "control-plane", avoids: "berth.cluster.x-k8s.io/cluster-id=id,cluster.x-k8s.io/role=control-plane"},
+		"a lone machine":  {role: "worker"},
+		"switched off":    {role: "control-plane", policy: infrav1.HostSpreadNone},
+		"own affinity":    {role: "control-plane", spec: "affinity: {podAffinity: {}}"},
+		"own constraints": {role: "control-plane", spec: "topologySpreadConstraints: [{topologyKey: rack}]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := NewWithT(t)
+			b := blueprint(g, "template: {spec: {"+row.spec+"}}")
+			b.Role, b.Deployment, b.Spec.Placement.HostSpread = row.role, row.deployment, row.policy
+			vm, _, err := b.render("infra")
+			g.Expect(err).NotTo(HaveOccurred())
+			affinity := vm.Spec.Template.Spec.Affinity
+			if row.avoids == "" {
+				g.Expect(affinity).To(Or(BeNil(), HaveField("PodAntiAffinity", BeNil())))
+				return
+			}
+			term := affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution[0].PodAffinityTerm
+			selector := labels.SelectorFromSet(term.LabelSelector.MatchLabels)
+			g.Expect(selector.String()).To(Equal(row.avoids))
+			g.Expect(selector.Matches(labels.Set(vm.Spec.Template.ObjectMeta.Labels))).To(BeTrue())
+		})
+	}
 }

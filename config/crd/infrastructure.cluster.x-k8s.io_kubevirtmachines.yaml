@@ -69,6 +69,13 @@ spec:
             description: KubevirtMachineSpec is the wanted state of a KubevirtMachine.
               The VM is made from it once; later edits do not reach it.
             properties:
+              cloudInit:
+                description: CloudInit is ConfigDrive (the default) or NoCloud. A
+                  cloud-init volume in the VM template decides by itself.
+                enum:
+                - ConfigDrive
+                - NoCloud
+                type: string
               infraClusterSecretRef:
                 description: |-
                   InfraClusterSecretRef names the infra credential. It is copied from the KubevirtCluster when unset, so that the
@@ -114,6 +121,95 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              network:
+                description: Network says which interfaces give the machine's addresses,
+                  and which get static ones.
+                properties:
+                  external:
+                    description: External lists the interfaces whose addresses are
+                      reported as ExternalIP.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  internal:
+                    description: |-
+                      Internal lists the interfaces whose addresses are reported as InternalIP. When neither this nor External is set,
+                      every address is reported as both.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  static:
+                    description: Static gives interfaces addresses from Cluster API's
+                      IPAM pools. The other interfaces use DHCP.
+                    items:
+                      description: StaticInterface is an interface with addresses
+                        from IPAM pools.
+                      properties:
+                        interface:
+                          description: Interface must be on a secondary network, as
+                            the infra cluster assigns the pod network's addresses.
+                          minLength: 1
+                          type: string
+                        nameservers:
+                          description: Nameservers are the IP addresses of DNS servers.
+                          items:
+                            type: string
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        pools:
+                          description: Pools each give one address. For dual stack,
+                            list one of each family.
+                          items:
+                            description: IPPoolReference is a reference to an IPPool.
+                            properties:
+                              apiGroup:
+                                description: |-
+                                  apiGroup of the IPPool.
+                                  apiGroup must be fully qualified domain name.
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              kind:
+                                description: |-
+                                  kind of the IPPool.
+                                  kind must consist of alphanumeric characters or '-', start with an alphabetic character, and end with an alphanumeric character.
+                                maxLength: 63
+                                minLength: 1
+                                pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                type: string
+                              name:
+                                description: |-
+                                  name of the IPPool.
+                                  name must consist of lower case alphanumeric characters, '-' or '.', and must start and end with an alphanumeric character.
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - apiGroup
+                            - kind
+                            - name
+                            type: object
+                          maxItems: 8
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - interface
+                      - pools
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - interface
+                    x-kubernetes-list-type: map
+                type: object
               placement:
                 description: Placement tunes the scheduling rules that Berth adds
                   to the VM.
@@ -124,6 +220,14 @@ spec:
                       to leave that to the volume binder. A Machine's failure domain is enforced either way.
                     enum:
                     - Required
+                    - None
+                    type: string
+                  hostSpread:
+                    description: |-
+                      HostSpread is Preferred (the default) to have the machines of one deployment or control plane prefer different
+                      hosts, or None. A VM template with pod affinity, anti-affinity or spread constraints of its own gets none.
+                    enum:
+                    - Preferred
                     - None
                     type: string
                 type: object

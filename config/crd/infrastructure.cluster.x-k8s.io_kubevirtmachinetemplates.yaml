@@ -19,7 +19,23 @@ spec:
     singular: kubevirtmachinetemplate
   scope: Namespaced
   versions:
-  - name: v1alpha1
+  - additionalPrinterColumns:
+    - jsonPath: .status.capacity.cpu
+      name: CPU
+      type: string
+    - jsonPath: .status.capacity.memory
+      name: Memory
+      type: string
+    - jsonPath: .status.nodeInfo.architecture
+      name: Arch
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
     schema:
       openAPIV3Schema:
         description: KubevirtMachineTemplate is what control planes and MachineDeployments
@@ -97,6 +113,13 @@ spec:
                     description: KubevirtMachineSpec is the wanted state of a KubevirtMachine.
                       The VM is made from it once; later edits do not reach it.
                     properties:
+                      cloudInit:
+                        description: CloudInit is ConfigDrive (the default) or NoCloud.
+                          A cloud-init volume in the VM template decides by itself.
+                        enum:
+                        - ConfigDrive
+                        - NoCloud
+                        type: string
                       infraClusterSecretRef:
                         description: |-
                           InfraClusterSecretRef names the infra credential. It is copied from the KubevirtCluster when unset, so that the
@@ -142,6 +165,98 @@ spec:
                             type: string
                         type: object
                         x-kubernetes-map-type: atomic
+                      network:
+                        description: Network says which interfaces give the machine's
+                          addresses, and which get static ones.
+                        properties:
+                          external:
+                            description: External lists the interfaces whose addresses
+                              are reported as ExternalIP.
+                            items:
+                              type: string
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          internal:
+                            description: |-
+                              Internal lists the interfaces whose addresses are reported as InternalIP. When neither this nor External is set,
+                              every address is reported as both.
+                            items:
+                              type: string
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          static:
+                            description: Static gives interfaces addresses from Cluster
+                              API's IPAM pools. The other interfaces use DHCP.
+                            items:
+                              description: StaticInterface is an interface with addresses
+                                from IPAM pools.
+                              properties:
+                                interface:
+                                  description: Interface must be on a secondary network,
+                                    as the infra cluster assigns the pod network's
+                                    addresses.
+                                  minLength: 1
+                                  type: string
+                                nameservers:
+                                  description: Nameservers are the IP addresses of
+                                    DNS servers.
+                                  items:
+                                    type: string
+                                  maxItems: 8
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                pools:
+                                  description: Pools each give one address. For dual
+                                    stack, list one of each family.
+                                  items:
+                                    description: IPPoolReference is a reference to
+                                      an IPPool.
+                                    properties:
+                                      apiGroup:
+                                        description: |-
+                                          apiGroup of the IPPool.
+                                          apiGroup must be fully qualified domain name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                      kind:
+                                        description: |-
+                                          kind of the IPPool.
+                                          kind must consist of alphanumeric characters or '-', start with an alphabetic character, and end with an alphanumeric character.
+                                        maxLength: 63
+                                        minLength: 1
+                                        pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                        type: string
+                                      name:
+                                        description: |-
+                                          name of the IPPool.
+                                          name must consist of lower case alphanumeric characters, '-' or '.', and must start and end with an alphanumeric character.
+                                        maxLength: 253
+                                        minLength: 1
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                    required:
+                                    - apiGroup
+                                    - kind
+                                    - name
+                                    type: object
+                                  maxItems: 8
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - interface
+                              - pools
+                              type: object
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - interface
+                            x-kubernetes-list-type: map
+                        type: object
                       placement:
                         description: Placement tunes the scheduling rules that Berth
                           adds to the VM.
@@ -152,6 +267,14 @@ spec:
                               to leave that to the volume binder. A Machine's failure domain is enforced either way.
                             enum:
                             - Required
+                            - None
+                            type: string
+                          hostSpread:
+                            description: |-
+                              HostSpread is Preferred (the default) to have the machines of one deployment or control plane prefer different
+                              hosts, or None. A VM template with pod affinity, anti-affinity or spread constraints of its own gets none.
+                            enum:
+                            - Preferred
                             - None
                             type: string
                         type: object
@@ -221,6 +344,81 @@ spec:
                   pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                   x-kubernetes-int-or-string: true
                 description: Capacity is what one machine offers.
+                type: object
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodeInfo:
+                description: NodeInfo is the platform of a machine's Node.
+                properties:
+                  architecture:
+                    description: Architecture is unset when neither the template nor
+                      the hosts tell.
+                    enum:
+                    - amd64
+                    - arm64
+                    - s390x
+                    - ppc64le
+                    type: string
+                  operatingSystem:
+                    description: OperatingSystem is linux or windows.
+                    type: string
                 type: object
             type: object
         type: object

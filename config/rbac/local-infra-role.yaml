@@ -51,7 +51,9 @@ rules:
 - apiGroups:
   - instancetype.kubevirt.io
   resources:
+  - virtualmachineclusterinstancetypes
   - virtualmachineclusterpreferences
+  - virtualmachineinstancetypes
   - virtualmachinepreferences
   verbs:
   - get

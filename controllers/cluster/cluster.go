@@ -14,6 +14,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
@@ -37,6 +38,7 @@ type reconciler struct {
 	connector *cloudprovider.Connector
 	// controlPlanes watches each kind of control plane from when a cluster first uses it.
 	controlPlanes external.ObjectTracker
+	inNamespace   handler.EventHandler
 }
 
 // pass is one reconcile of one KubevirtCluster.

@@ -90,7 +90,7 @@ func (p *pass) workerFit(ctx context.Context) (fit, error) {
 	all := fit{zones: sets.New[string]()}
 	for _, name := range names {
 		found, err := p.fit(ctx, name)
-		if verdict(err) {
+		if cloudprovider.IsVerdict(err) {
 			continue // Its machines report it, and it must not hold up the cluster.
 		}
 		if err != nil {
@@ -127,7 +127,7 @@ func (p *pass) fit(ctx context.Context, template string) (fit, error) {
 	found := fit{zones: sets.New[string](), denied: anywhere.Denied}
 	for _, request.FailureDomain = range p.candidates(anywhere, hosts) {
 		decision, err := topology.Decide(ctx, vms.Inventory(infra), request)
-		if verdict(err) {
+		if cloudprovider.IsVerdict(err) {
 			continue
 		}
 		if err != nil {
@@ -162,6 +162,3 @@ func (p *pass) candidates(decision topology.Decision, hosts vms.Hosts) []string 
 	}
 	return sets.List(zones)
 }
-
-// verdict is true if err is a finding about a template, and not a failure to look.
-func verdict(err error) bool { return problem.As(err) != nil && !cloudprovider.IsUnavailable(err) }

@@ -47,12 +47,7 @@ func (f *fixture) useTemplate(controlPlane *unstructured.Unstructured, template 
 }
 
 func (f *fixture) deployment(cluster, template string) {
-	deployment := &clusterv1.MachineDeployment{ObjectMeta: f.Meta(template)}
-	deployment.Spec.ClusterName, deployment.Spec.Selector.MatchLabels = cluster, map[string]string{"pool": template}
-	deployment.Spec.Template.Spec = clusterv1.MachineSpec{
-		ClusterName: cluster, InfrastructureRef: ref(infrav1.MachineTemplateKind, template), Bootstrap: clusterv1.Bootstrap{DataSecretName: new("data")},
-	}
-	f.Management.Create(f.T, deployment)
+	f.Management.Create(f.T, f.Deployment(cluster, template))
 }
 
 // domains maps each published zone to whether it takes control plane machines.

@@ -18,14 +18,15 @@ import (
 // Setup adds the reconciler to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
 	r := &reconciler{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
-	inNamespace, specChanged := handler.EnqueueRequestsFromMapFunc(r.inNamespace), builder.WithPredicates(predicate.GenerationChangedPredicate{})
+	r.inNamespace = handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(r.client, &infrav1.KubevirtClusterList{}))
+	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	c, err := ctrl.NewControllerManagedBy(mgr).
 		Named("cluster").
 		WithOptions(shared.Options).
 		For(&infrav1.KubevirtCluster{}).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(infraClusterOf)).
-		Watches(&clusterv1.MachineDeployment{}, inNamespace, specChanged).
-		Watches(&infrav1.KubevirtMachineTemplate{}, inNamespace, specChanged).
+		Watches(&clusterv1.MachineDeployment{}, r.inNamespace, specChanged).
+		Watches(&infrav1.KubevirtMachineTemplate{}, r.inNamespace, specChanged).
 		WatchesRawSource(r.connector).
 		Build(r)
 	r.controlPlanes = external.ObjectTracker{Controller: c, Cache: mgr.GetCache(), Scheme: mgr.GetScheme(), PredicateLogger: new(mgr.GetLogger())}
@@ -38,18 +39,4 @@ func infraClusterOf(_ context.Context, cluster client.Object) []ctrl.Request {
 		return nil
 	}
 	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: cluster.GetNamespace(), Name: ref.Name}}}
-}
-
-// inNamespace wakes every cluster beside an object, as a template does not say who uses it. A pass that finds nothing
-// to do reads only caches.
-func (r *reconciler) inNamespace(ctx context.Context, obj client.Object) []ctrl.Request {
-	var clusters infrav1.KubevirtClusterList
-	if err := r.client.List(ctx, &clusters, client.InNamespace(obj.GetNamespace()), client.UnsafeDisableDeepCopy); err != nil {
-		ctrl.LoggerFrom(ctx).Error(err, "Listing KubevirtClusters", "namespace", obj.GetNamespace())
-	}
-	var requests []ctrl.Request
-	for i := range clusters.Items {
-		requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&clusters.Items[i])})
-	}
-	return requests
 }

@@ -28,14 +28,10 @@ type fixture struct {
 func setup(t *testing.T) *fixture {
 	f := &fixture{Fixture: env.Fixture(t)}
 	f.Hosts(f.Management, "a", "b", "c")
-	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: ref(infrav1.ClusterKind, "infra")}}
+	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "infra")}}
 	f.infraCluster = &infrav1.KubevirtCluster{ObjectMeta: f.Meta("infra")}
 	f.spec, f.service = &f.infraCluster.Spec, &corev1.Service{ObjectMeta: f.Meta("c-lb")}
 	return f
-}
-
-func ref(kind, name string) clusterv1.ContractVersionedObjectReference {
-	return clusterv1.ContractVersionedObjectReference{APIGroup: infrav1.GroupVersion.Group, Kind: kind, Name: name}
 }
 
 func (f *fixture) create() {

@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/cluster-api/controllers/external"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -40,7 +39,7 @@ func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("reading %s %s: %w", ref.Kind, ref.Name, err)
 	}
-	err = p.controlPlanes.Watch(ctrl.LoggerFrom(ctx), controlPlane, handler.EnqueueRequestsFromMapFunc(p.inNamespace), predicate.GenerationChangedPredicate{})
+	err = p.controlPlanes.Watch(ctrl.LoggerFrom(ctx), controlPlane, p.inNamespace, predicate.GenerationChangedPredicate{})
 	if err != nil {
 		return "", err
 	}

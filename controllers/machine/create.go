@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -43,6 +44,9 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 	if err != nil {
 		return nil, err
 	}
+	if err := vms.CheckNetwork(&p.machine.Spec); err != nil {
+		return nil, err
+	}
 	userdata, err := p.userdata(ctx)
 	if err != nil {
 		return nil, err
@@ -50,17 +54,27 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 	if err := p.report.Save(ctx); err != nil {
 		return nil, err
 	}
+	addresses, err := p.claimAddresses(ctx)
+	if err != nil {
+		return nil, err
+	}
 	role := infrav1.RoleWorker
 	if util.IsControlPlaneMachine(p.owner) {
 		role = infrav1.RoleControlPlane
 	}
-	return vms.Create(ctx, p.infra, vms.Blueprint{
-		Owner:    owner,
-		Role:     role,
-		Template: &p.machine.Spec.VirtualMachineTemplate,
-		Decision: decision,
-		Userdata: userdata,
+	vm, err := vms.Create(ctx, p.infra, vms.Blueprint{
+		Owner:      owner,
+		Role:       role,
+		Deployment: p.owner.Labels[clusterv1.MachineDeploymentNameLabel],
+		Spec:       &p.machine.Spec,
+		Decision:   decision,
+		Userdata:   userdata,
+		Addresses:  addresses,
 	})
+	if err == nil {
+		countPlacement(decision.Placement)
+	}
+	return vm, err
 }
 
 func (p *pass) userdata(ctx context.Context) ([]byte, error) {

@@ -5,7 +5,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	eventsv1 "k8s.io/api/events/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
@@ -57,22 +56,16 @@ func TestUserdataArrivesByteForByteAndIsNeededOnlyOnce(t *testing.T) {
 
 func TestAMachineWaitsForItsBootstrapDataAndSaysSo(t *testing.T) {
 	f := setup(t)
-	f.owner.Spec.Bootstrap = clusterv1.Bootstrap{ConfigRef: ref("SomeConfig", "later")}
+	f.owner.Spec.Bootstrap = clusterv1.Bootstrap{ConfigRef: controllertest.Ref("SomeConfig", "later")}
 	f.create()
 	f.await(clusterv1.ReadyCondition, infrav1.ReasonWaitingForBootstrapData, f.owner.Name)
 	f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
-	f.Eventually(f.events).Should(ContainElement(And(HaveField("Reason", infrav1.ReasonWaitingForBootstrapData), HaveField("Type", "Normal"))))
+	f.Eventually(f.Events).Should(ContainElement(And(HaveField("Reason", infrav1.ReasonWaitingForBootstrapData), HaveField("Type", "Normal"))))
 
 	f.Edit(f.Management, f.owner, func() { f.owner.Spec.Bootstrap.DataSecretName = new("late") })
 	f.await(clusterv1.ReadyCondition, infrav1.ReasonWaitingForBootstrapData, "Secret late does not exist")
 	f.Management.Create(t, &corev1.Secret{ObjectMeta: f.Meta("late"), Data: f.bootstrap.Data})
 	f.awaitVM()
-}
-
-func (f *fixture) events() ([]eventsv1.Event, error) {
-	var events eventsv1.EventList
-	err := f.Management.Client.List(f.T.Context(), &events, client.InNamespace(f.Namespace))
-	return events.Items, err
 }
 
 func TestAVMDeletedByHandIsReportedAndNotRebuilt(t *testing.T) {
@@ -85,7 +78,7 @@ func TestAVMDeletedByHandIsReportedAndNotRebuilt(t *testing.T) {
 	f.settle()
 	f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
 	f.Expect(f.machine.Status).To(And(HaveField("Ready", false), HaveField("Addresses", BeEmpty()), HaveField("Initialization.Provisioned", HaveValue(BeTrue()))))
-	f.Eventually(f.events).Should(ContainElement(And(HaveField("Reason", infrav1.ReasonVMDeleted), HaveField("Type", "Warning"))))
+	f.Eventually(f.Events).Should(ContainElement(And(HaveField("Reason", infrav1.ReasonVMDeleted), HaveField("Type", "Warning"))))
 }
 
 func TestSomeoneElsesObjectOfTheSameNameIsNeverTouched(t *testing.T) {

@@ -32,6 +32,7 @@ import (
 type reconciler struct {
 	controllers.Shared
 	client     client.Client
+	live       client.Reader
 	recorder   events.EventRecorder
 	connector  *cloudprovider.Connector
 	controller controller.Controller
@@ -146,6 +147,9 @@ func (p *pass) delete(ctx context.Context) error {
 	err := p.connect(ctx, p.machine.Spec.InfraClusterSecretRef)
 	if err == nil {
 		err = vms.Delete(ctx, p.infra, vms.OwnerOf(p.machine))
+	}
+	if err == nil {
+		err = p.releaseAddresses(ctx)
 	}
 	if err != nil {
 		return p.report.Fail(infrav1.VMProvisionedCondition, err)

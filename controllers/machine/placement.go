@@ -29,11 +29,12 @@ func (p *pass) decide(ctx context.Context) (topology.Decision, error) {
 		p.report.True(infrav1.TopologyResolvedCondition, infrav1.ReasonResolved, decision.Reason)
 		return decision, nil
 	}
-	if cause := problem.As(err); cause != nil && cause.Stalled && !cloudprovider.IsUnavailable(err) {
+	if cloudprovider.IsVerdict(err) && problem.As(err).Stalled {
 		if err := p.leaveWithdrawnZone(ctx, request); err != nil {
 			return decision, err
 		}
 	}
+	p.countRefusal(err)
 	return decision, p.report.Fail(infrav1.TopologyResolvedCondition, err)
 }
 

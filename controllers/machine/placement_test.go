@@ -109,7 +109,7 @@ func TestTheAffinityCanBeLeftOut(t *testing.T) {
 	f.create()
 	f.awaitVM()
 	f.Expect(f.vm.Labels).To(HaveKeyWithValue(corev1.LabelTopologyZone, "a"))
-	f.Expect(f.vm.Spec.Template.Spec.Affinity).To(Or(BeNil(), HaveField("NodeAffinity", BeNil())))
+	f.Expect(f.vm.Spec.Template.Spec.Affinity).To(BeNil())
 }
 
 func TestCAPKsCredentialGivesAWorkingMachineWithoutLabels(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -31,11 +32,18 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	if err != nil {
 		return err
 	}
-	r := &reconciler{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
+	r := &reconciler{
+		Shared:    shared,
+		client:    mgr.GetClient(),
+		live:      mgr.GetAPIReader(),
+		recorder:  mgr.GetEventRecorder("berth"),
+		connector: shared.Infra.Connector(),
+	}
 	r.controller, err = ctrl.NewControllerManagedBy(mgr).
 		Named(name).
 		WithOptions(shared.Options).
 		For(&infrav1.KubevirtMachine{}).
+		Owns(&ipamv1.IPAddressClaim{}).
 		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(machineOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfCluster), builder.WithPredicates(predicate.Funcs{UpdateFunc: clusterChanged})).
 		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfInfraCluster)).

@@ -10,12 +10,15 @@ import (
 // reportVM derives the status of a machine that has a VM.
 func (p *pass) reportVM(ctx context.Context, state vms.State) error {
 	status := &p.machine.Status
-	status.Host, status.Addresses = state.Host(), state.Addresses()
+	status.Host, status.Addresses = state.Host(), state.Addresses(p.machine.Spec.Network)
 
 	err := state.Diagnose(ctx, p.infra)
 	status.Ready = err == nil
 	if err != nil {
 		return p.report.Fail(infrav1.VMProvisionedCondition, err)
+	}
+	if status.Initialization.Provisioned == nil {
+		p.timeProvisioning(state)
 	}
 	status.Initialization.Provisioned = new(true)
 	status.FailureReason, status.FailureMessage = "", ""

@@ -43,21 +43,17 @@ func setup(t *testing.T) *fixture {
 	f := &fixture{Fixture: env.Fixture(t)}
 	f.Hosts(f.Management, "a", "b", "c")
 	name := f.Unique("m")
-	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: ref(infrav1.ClusterKind, "c")}}
+	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "c")}}
 	f.infraCluster = &infrav1.KubevirtCluster{ObjectMeta: f.Meta("c")}
 	f.bootstrap = &corev1.Secret{ObjectMeta: f.Meta("bootstrap"), Data: map[string][]byte{"value": userdata}}
 	f.owner = &clusterv1.Machine{ObjectMeta: f.Meta(name), Spec: clusterv1.MachineSpec{
-		ClusterName: "c", InfrastructureRef: ref(infrav1.MachineKind, name), Bootstrap: clusterv1.Bootstrap{DataSecretName: new("bootstrap")},
+		ClusterName: "c", InfrastructureRef: controllertest.Ref(infrav1.MachineKind, name), Bootstrap: clusterv1.Bootstrap{DataSecretName: new("bootstrap")},
 	}}
 	f.machine = &infrav1.KubevirtMachine{ObjectMeta: f.Meta(name), Spec: controllertest.MachineSpec()}
 	f.machine.Labels = map[string]string{clusterv1.ClusterNameLabel: "c"}
 	f.node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	f.useInfra(f.Management, f.Namespace)
 	return f
-}
-
-func ref(kind, name string) clusterv1.ContractVersionedObjectReference {
-	return clusterv1.ContractVersionedObjectReference{APIGroup: infrav1.GroupVersion.Group, Kind: kind, Name: name}
 }
 
 func (f *fixture) useInfra(s *testenv.Server, namespace string) {

@@ -18,6 +18,7 @@ import (
 	"github.com/capi-berth/berth/controllers/cluster"
 	"github.com/capi-berth/berth/controllers/machine"
 	"github.com/capi-berth/berth/controllers/storagebridge"
+	"github.com/capi-berth/berth/controllers/template"
 	"github.com/capi-berth/berth/internal/version"
 )
 
@@ -26,6 +27,7 @@ func (f *managerFlags) reconcilers() map[string]controllers.Setup {
 	return map[string]controllers.Setup{
 		"cluster":       cluster.Setup,
 		"machine":       machine.Setup,
+		"template":      template.Setup,
 		"storagebridge": storagebridge.Setup,
 	}
 }

@@ -1,6 +1,7 @@
 package record_test
 
 import (
+	"net/netip"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -22,6 +23,10 @@ func TestVersionOneRecordsOpenWhole(t *testing.T) {
 		To(Equal(&record.Node{Version: 1, VM: "ns/vm", Region: "r", Zone: "a"}))
 	g.Expect(record.ReadTemplateKeys(annotated("template-keys", `{"version":1,"labels":["l"],"annotations":["a"]}`))).
 		To(Equal(&record.TemplateKeys{Version: 1, Labels: []string{"l"}, Annotations: []string{"a"}}))
+	g.Expect(record.ReadAddresses(annotated("addresses", `{"version":1,"byInterface":{"lan":["192.0.2.7"]}}`))).
+		To(Equal(&record.Addresses{Version: 1, ByInterface: map[string][]netip.Addr{"lan": {netip.MustParseAddr("192.0.2.7")}}}))
+	g.Expect(record.ReadAutoscalerLabels(annotated("autoscaler-labels", `{"version":1,"entries":["k=v"]}`))).
+		To(Equal(&record.AutoscalerLabels{Version: 1, Entries: []string{"k=v"}}))
 }
 
 func TestNoZoneDiffersFromUndecided(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
 	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,6 +19,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -155,6 +157,28 @@ func (f *Fixture) Credential(name string, kubeconfig []byte, namespace string) *
 		Data:       map[string][]byte{"kubeconfig": kubeconfig, "namespace": []byte(namespace)},
 	})
 	return &corev1.ObjectReference{Name: name}
+}
+
+// Events returns the Events of the test's namespace.
+func (f *Fixture) Events() ([]eventsv1.Event, error) {
+	var events eventsv1.EventList
+	err := f.Management.Client.List(f.T.Context(), &events, client.InNamespace(f.Namespace))
+	return events.Items, err
+}
+
+// Ref refers to an object of one of Berth's kinds.
+func Ref(kind, name string) clusterv1.ContractVersionedObjectReference {
+	return clusterv1.ContractVersionedObjectReference{APIGroup: infrav1.GroupVersion.Group, Kind: kind, Name: name}
+}
+
+// Deployment returns a MachineDeployment that is named after its template, and not yet created.
+func (f *Fixture) Deployment(cluster, template string) *clusterv1.MachineDeployment {
+	deployment := &clusterv1.MachineDeployment{ObjectMeta: f.Meta(template)}
+	deployment.Spec.ClusterName, deployment.Spec.Selector.MatchLabels = cluster, map[string]string{"pool": template}
+	deployment.Spec.Template.Spec = clusterv1.MachineSpec{
+		ClusterName: cluster, InfrastructureRef: Ref(infrav1.MachineTemplateKind, template), Bootstrap: clusterv1.Bootstrap{DataSecretName: new("data")},
+	}
+	return deployment
 }
 
 // CAPKRules are the permissions of the infra credential that CAPK's users have.

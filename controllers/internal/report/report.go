@@ -40,6 +40,8 @@ type Report struct {
 	saved Object
 	// touched are the condition types that this reconcile set, and warnings those that report more than a wait.
 	touched, warnings sets.Set[string]
+	// afterSave runs once the status is stored.
+	afterSave []func()
 }
 
 // Begin starts a report. The caller then changes the object in place.
@@ -49,6 +51,10 @@ func Begin(c client.Client, recorder events.EventRecorder, object Object) *Repor
 		touched: sets.New[string](), warnings: sets.New[string](),
 	}
 }
+
+// AfterSave runs f once the changed status is stored. A pass that saw a stale object stores nothing, so what f counts is
+// counted once.
+func (r *Report) AfterSave(f func()) { r.afterSave = append(r.afterSave, f) }
 
 // Save writes the changes to metadata and spec now, for a step that must not happen unless they are stored. It fails
 // with a conflict if the object was read stale, so that no decision rests on an old copy.
@@ -103,6 +109,9 @@ func (r *Report) saveStatus(ctx context.Context) error {
 		return fmt.Errorf("saving the status of %s: %w", r.object.GetName(), err)
 	}
 	r.announce(r.saved.GetConditions(), conditions)
+	for _, f := range r.afterSave {
+		f()
+	}
 	return nil
 }
 

@@ -1,0 +1,28 @@
+package vms
+
+import (
+	"context"
+	"strings"
+
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	instancetypeapi "kubevirt.io/api/instancetype"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+
+	"github.com/capi-berth/berth/cloudprovider"
+)
+
+// Instancetype reads the instancetype that a VM names, which is cluster-wide unless its kind says otherwise.
+func Instancetype(ctx context.Context, infra *cloudprovider.Infra, matcher kubevirtv1.InstancetypeMatcher) (*instancetypev1.VirtualMachineInstancetypeSpec, error) {
+	if kind := strings.ToLower(matcher.Kind); kind == instancetypeapi.SingularResourceName || kind == instancetypeapi.PluralResourceName {
+		instancetype, err := infra.Instancetypes().Get(ctx, matcher.Name)
+		if err != nil {
+			return nil, err
+		}
+		return &instancetype.Spec, nil
+	}
+	instancetype, err := infra.ClusterInstancetypes().Get(ctx, matcher.Name)
+	if err != nil {
+		return nil, err
+	}
+	return &instancetype.Spec, nil
+}

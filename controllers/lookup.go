@@ -1,0 +1,83 @@
+package controllers
+
+import (
+	"context"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// ClusterName returns the name of the Cluster that owns an object, or else the one in its label, or "".
+func ClusterName(obj metav1.Object) string {
+	for _, ref := range obj.GetOwnerReferences() {
+		if ref.Kind == clusterv1.ClusterKind && strings.HasPrefix(ref.APIVersion, clusterv1.GroupVersion.Group+"/") {
+			return ref.Name
+		}
+	}
+	return obj.GetLabels()[clusterv1.ClusterNameLabel]
+}
+
+// FindCluster returns a Cluster, or nil if there is none of that name.
+func FindCluster(ctx context.Context, c client.Reader, namespace, name string) (*clusterv1.Cluster, error) {
+	if name == "" {
+		return nil, nil
+	}
+	cluster := &clusterv1.Cluster{}
+	return cloudprovider.OrNil(cluster, c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, cluster))
+}
+
+// Credential returns a machine's infra credential, or else its cluster's. Nil means the management cluster, so it waits
+// until the cluster, which may be nil, is there to say.
+func Credential(ctx context.Context, c client.Reader, machine *infrav1.KubevirtMachineSpec, cluster *clusterv1.Cluster) (*corev1.ObjectReference, error) {
+	switch {
+	case machine.InfraClusterSecretRef != nil:
+		return machine.InfraClusterSecretRef, nil
+	case cluster == nil:
+		return nil, problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to use this, which tells the infra cluster")
+	}
+	ref := cluster.Spec.InfrastructureRef
+	if !ref.IsDefined() && cluster.Spec.Topology.IsDefined() {
+		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure, "waiting for Cluster %s to get its infrastructureRef", cluster.Name)
+	}
+	if ref.Kind != infrav1.ClusterKind {
+		return nil, nil
+	}
+	infraCluster := &infrav1.KubevirtCluster{}
+	err := c.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: ref.Name}, infraCluster)
+	if apierrors.IsNotFound(err) {
+		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure, "waiting for KubevirtCluster %s to exist", ref.Name)
+	}
+	return infraCluster.Spec.InfraClusterSecretRef, err
+}
+
+// InNamespace wakes every object of the list's kind in the namespace of an event. It is for objects that do not say who
+// uses them, and for reconcilers that read only caches when there is nothing to do.
+func InNamespace(c client.Reader, kind client.ObjectList) handler.MapFunc {
+	return func(ctx context.Context, changed client.Object) []ctrl.Request {
+		var requests []ctrl.Request
+		list := kind.DeepCopyObject().(client.ObjectList)
+		err := c.List(ctx, list, client.InNamespace(changed.GetNamespace()), client.UnsafeDisableDeepCopy)
+		if err == nil {
+			err = meta.EachListItem(list, func(obj runtime.Object) error {
+				requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(obj.(client.Object))})
+				return nil
+			})
+		}
+		if err != nil {
+			ctrl.LoggerFrom(ctx).Error(err, "Listing the objects to wake", "namespace", changed.GetNamespace())
+		}
+		return requests
+	}
+}

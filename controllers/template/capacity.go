@@ -1,0 +1,106 @@
+package template
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/internal/capacity"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+type capacityReconciler struct{ base }
+
+func (r capacityReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	template := &infrav1.KubevirtMachineTemplate{}
+	if err := r.client.Get(ctx, req.NamespacedName, template); err != nil || r.Skips(template) {
+		r.connector.Release(req.NamespacedName)
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	cluster, err := r.clusterOf(ctx, template)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	status := report.Begin(r.client, r.recorder, template)
+	if status.Paused(cluster) {
+		return status.Finish(ctx, nil)
+	}
+	if err := r.describe(ctx, template, cluster); err != nil {
+		return status.Finish(ctx, status.Fail(clusterv1.ReadyCondition, err))
+	}
+	status.True(clusterv1.ReadyCondition, clusterv1.ReadyReason, "")
+	return status.Finish(ctx, nil)
+}
+
+// clusterOf returns a cluster that uses the template, or nil. A template in a ClusterClass has none.
+func (r capacityReconciler) clusterOf(ctx context.Context, template *infrav1.KubevirtMachineTemplate) (*clusterv1.Cluster, error) {
+	name := controllers.ClusterName(template)
+	if name == "" {
+		var deployments clusterv1.MachineDeploymentList
+		if err := r.client.List(ctx, &deployments, client.InNamespace(template.Namespace)); err != nil {
+			return nil, err
+		}
+		for _, deployment := range deployments.Items {
+			// The least name, so that the choice does not follow the cache's order.
+			if templateOf(&deployment) == template.Name && (name == "" || deployment.Spec.ClusterName < name) {
+				name = deployment.Spec.ClusterName
+			}
+		}
+	}
+	return controllers.FindCluster(ctx, r.client, template.Namespace, name)
+}
+
+// describe keeps the last known capacity when it fails.
+func (r capacityReconciler) describe(ctx context.Context, template *infrav1.KubevirtMachineTemplate, cluster *clusterv1.Cluster) error {
+	vm, err := template.Spec.Template.Spec.VirtualMachineTemplate.Decode()
+	if err != nil {
+		return problem.Stalled(topology.ReasonInvalidTemplate, "%v", err)
+	}
+	infra, connectErr := r.connect(ctx, template, template, cluster)
+
+	var instancetype *instancetypev1.VirtualMachineInstancetypeSpec
+	if vm.Instancetype != nil {
+		if connectErr != nil {
+			return connectErr
+		}
+		if instancetype, err = readInstancetype(ctx, infra, *vm.Instancetype); err != nil {
+			return err
+		}
+	}
+	// Inline settings need no infra cluster, so hosts that cannot be read only leave the architecture as it was.
+	architecture := template.Status.NodeInfo.Architecture
+	if connectErr == nil {
+		if hosts, err := vms.ReadHosts(ctx, infra); err == nil {
+			architecture = hosts.Architecture()
+		}
+	}
+	template.Status.Capacity, template.Status.NodeInfo = capacity.Of(vm, instancetype), capacity.NodeInfo(vm, architecture)
+	if _, known := template.Status.Capacity[corev1.ResourceMemory]; !known {
+		return problem.Stalled(infrav1.ReasonCapacityUnknown, "the VM template sets no memory; set domain.memory.guest or an instancetype")
+	}
+	return nil
+}
+
+func readInstancetype(ctx context.Context, infra *cloudprovider.Infra, matcher kubevirtv1.InstancetypeMatcher) (*instancetypev1.VirtualMachineInstancetypeSpec, error) {
+	if matcher.Name == "" {
+		return nil, problem.Stalled(infrav1.ReasonCapacityUnknown,
+			"KubeVirt infers the instancetype only when a VM is made; name it to scale from zero")
+	}
+	instancetype, err := vms.Instancetype(ctx, infra, matcher)
+	if apierrors.IsNotFound(err) {
+		return nil, problem.Waiting(infrav1.ReasonInstancetypeNotFound, "waiting for the instancetype %s to exist in the infra cluster", matcher.Name)
+	}
+	return instancetype, err
+}

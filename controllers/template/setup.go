@@ -1,0 +1,73 @@
+// Package template tells cluster-autoscaler what a Node will look like before there is one, so that it can scale a
+// MachineDeployment from zero: the capacity on the KubevirtMachineTemplate, and the labels on the deployment.
+package template
+
+import (
+	"context"
+
+	"k8s.io/client-go/tools/events"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/controllers"
+)
+
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates;kubevirtclusters,verbs=get;list;watch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates/status,verbs=patch
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedeployments,verbs=get;list;watch;patch
+
+// base is what the two reconcilers have in common.
+type base struct {
+	controllers.Shared
+	client    client.Client
+	recorder  events.EventRecorder
+	connector *cloudprovider.Connector
+}
+
+// Setup adds the reconcilers to a manager.
+func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+	begin := func(name string, kind client.Object, list client.ObjectList, other client.Object) (base, *builder.Builder) {
+		b := base{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
+		neighbours := handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(b.client, list))
+		specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
+		return b, ctrl.NewControllerManagedBy(mgr).
+			Named(name).
+			WithOptions(shared.Options).
+			For(kind).
+			Watches(other, neighbours, specChanged).
+			Watches(&clusterv1.Cluster{}, neighbours, specChanged).
+			Watches(&infrav1.KubevirtCluster{}, neighbours, specChanged).
+			WatchesRawSource(b.connector)
+	}
+	b, templates := begin("template", &infrav1.KubevirtMachineTemplate{}, &infrav1.KubevirtMachineTemplateList{}, &clusterv1.MachineDeployment{})
+	if err := templates.Complete(capacityReconciler{b}); err != nil {
+		return err
+	}
+	b, deployments := begin("deployment", &clusterv1.MachineDeployment{}, &clusterv1.MachineDeploymentList{}, &infrav1.KubevirtMachineTemplate{})
+	return deployments.Complete(labelReconciler{b})
+}
+
+// connect opens the infra namespace that the template's machines would use in the cluster.
+func (b base) connect(ctx context.Context, user client.Object, template *infrav1.KubevirtMachineTemplate, cluster *clusterv1.Cluster) (*cloudprovider.Infra, error) {
+	spec := &template.Spec.Template.Spec
+	secretRef, err := controllers.Credential(ctx, b.client, spec, cluster)
+	if err != nil {
+		return nil, err
+	}
+	return b.connector.Connect(ctx, client.ObjectKeyFromObject(user),
+		cloudprovider.Target{SecretRef: secretRef, Namespace: spec.VirtualMachineTemplate.ObjectMeta.Namespace})
+}
+
+// templateOf returns the name of the deployment's KubevirtMachineTemplate, or "".
+func templateOf(deployment *clusterv1.MachineDeployment) string {
+	if ref := deployment.Spec.Template.Spec.InfrastructureRef; ref.Kind == infrav1.MachineTemplateKind {
+		return ref.Name
+	}
+	return ""
+}
