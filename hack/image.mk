@@ -4,11 +4,15 @@ IMAGE ?= ghcr.io/capi-berth/berth:$(or $(VERSION),devel)
 IMAGE_ARCHIVE := bin/berth-image.tar
 # Delete this file to take up Debian's updates.
 DEBIAN_LAYER := $(TOOLS)/debian-layer.tar
-SIDECARS := $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter)
+GUEST_KERNEL := $(TOOLS)/guest-kernel/vmlinuz
+NODE_TOOLS := $(API_SERVER) $(CRDS) $(GUEST_KERNEL) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer)
 
 $(DEBIAN_LAYER): test/image/debian.go
 	@mkdir -p $(@D)
 	go -C test run ./image/build -base $@
+
+$(GUEST_KERNEL): hack/guest-kernel.sh
+	hack/guest-kernel.sh $(@D)
 
 .PHONY: image
 image: build $(DEBIAN_LAYER) ## Build the image named IMAGE into bin/berth-image.tar, without Docker
@@ -16,8 +20,8 @@ image: build $(DEBIAN_LAYER) ## Build the image named IMAGE into bin/berth-image
 		-name '$(IMAGE)' -version '$(VERSION)' -o $(CURDIR)/$(IMAGE_ARCHIVE)
 
 .PHONY: test-node
-test-node: image $(API_SERVER) $(CRDS) $(SIDECARS) ## Test the node plugin on loop devices and real kubelets; needs root
-	go -C test/node test -timeout=30m -parallel=16 -v
+test-node: image $(NODE_TOOLS) ## Test the node plugin on loop devices and real kubelets; needs root
+	go -C test/node test -ldflags '-s -w' -timeout=30m -parallel=16 -v
 
 .PHONY: test-node-if-root
 test-node-if-root:

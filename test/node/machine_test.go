@@ -200,6 +200,6 @@ func skipUnlessExt4GrowsOnline(t *testing.T) {
 	var held [2]unix.CapUserData
 	NewWithT(t).Expect(unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0])).To(Succeed())
 	if held[0].Effective&(1<<unix.CAP_SYS_RESOURCE) == 0 {
-		t.Skip("growing a mounted ext4 needs CAP_SYS_RESOURCE, which this sandbox withholds")
+		t.Skip("growing a mounted ext4 needs CAP_SYS_RESOURCE, which this sandbox withholds; the test in QEMU shows it")
 	}
 }

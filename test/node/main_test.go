@@ -21,6 +21,9 @@ func TestMain(m *testing.M) {
 	SetDefaultEventuallyPollingInterval(250 * time.Millisecond)
 	klog.SetLogger(logr.Discard())
 	ctrl.SetLogger(logr.Discard())
+	if inGuest {
+		os.Exit(m.Run())
+	}
 	os.Exit(kubelet.Isolate(func() int {
 		status := m.Run()
 		if err := shared.stop(); err != nil {
