@@ -7,14 +7,7 @@ programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
 prefix=$tools/kubernetes-$version
 
 from_conda() {
-  local conda
-  for conda in micromamba mamba conda; do
-    command -v "$conda" >/dev/null || continue
-    rm -rf "$prefix"
-    "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-      "kubernetes-server=$version" "kubernetes-client=$version" && return
-  done
-  return 1
+  "$(dirname "$0")/conda-install.sh" "$prefix" "kubernetes-server=$version" "kubernetes-client=$version"
 }
 
 from_release() {

@@ -3,6 +3,7 @@
 TOOLS := $(CURDIR)/.tools
 KUBERNETES_VERSION := 1.34.3
 GOLANGCI_LINT_VERSION := v2.12.2
+HELM_VERSION := 4.2.0
 
 package.controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
 package.etcd := go.etcd.io/etcd/server/v3
@@ -21,9 +22,10 @@ KUBERNETES := $(TOOLS)/kubernetes-$(KUBERNETES_VERSION).done
 API_SERVER := $(KUBERNETES) $(TOOLS)/bin/etcd
 CRDS := $(TOOLS)/crds.done
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+HELM := $(TOOLS)/bin/helm
 
 .PHONY: tools
-tools: $(GO_TOOLS) $(KUBERNETES) $(CRDS) ## Fetch and build the programs that the lab runs
+tools: $(GO_TOOLS) $(KUBERNETES) $(CRDS) $(HELM) ## Fetch and build the programs that the lab runs
 
 $(GO_TOOLS): $(TOOLS)/bin/%: test/go.mod
 	@echo "building $*"
@@ -41,3 +43,12 @@ $(CRDS): $(TOOLS)/bin/controller-gen hack/third-party-crds.sh
 # Outside both modules, so that the linter's dependencies do not move theirs.
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(HELM): $(TOOLS)/helm-$(HELM_VERSION)/bin/helm
+	@mkdir -p $(@D)
+	ln -sf ../helm-$(HELM_VERSION)/bin/helm $@
+
+# Likewise. Building it takes minutes, so conda-forge goes first.
+$(TOOLS)/helm-$(HELM_VERSION)/bin/helm:
+	hack/conda-install.sh $(TOOLS)/helm-$(HELM_VERSION) kubernetes-helm=$(HELM_VERSION) || \
+		GOBIN=$(@D) go install helm.sh/helm/v4/cmd/helm@v$(HELM_VERSION)
