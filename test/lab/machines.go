@@ -92,7 +92,8 @@ func (c *Cluster) AwaitMachines(ctx context.Context, count int, labels client.Ma
 }
 
 func ready(machine *clusterv1.Machine) error {
-	if !conditions.IsTrue(machine, clusterv1.MachineReadyCondition) {
+	// Cluster API writes the conditions before the rest of the status.
+	if !conditions.IsTrue(machine, clusterv1.MachineReadyCondition) || !machine.Status.NodeRef.IsDefined() {
 		return fmt.Errorf("machine %s: %s", machine.Name, explain(machine, clusterv1.MachineReadyCondition))
 	}
 	return nil
