@@ -72,7 +72,6 @@ rules:
   resources:
   - kubevirtclusters
   - kubevirtmachines
-  - storagebridges
   verbs:
   - get
   - list
@@ -100,6 +99,16 @@ rules:
   verbs:
   - get
   - list
+  - watch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - storagebridges
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
   - watch
 - apiGroups:
   - ipam.cluster.x-k8s.io

@@ -65,6 +65,7 @@ func Start(crds ...CRDs) (*Server, error) {
 	}
 	env.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1").
+		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement"). // As OpenShift does.
 		Set("endpoint-reconciler-type", "none").
 		Set("service-cluster-ip-range", "127.96.0.0/16").
 		Set("shutdown-watch-termination-grace-period", "1s")
