@@ -44,10 +44,18 @@ func (c *Cluster) AddMachine(ctx context.Context, name string, worker Worker) er
 	)
 }
 
-// AddDeployment creates a MachineDeployment and its templates under one name, and does not wait.
-func (c *Cluster) AddDeployment(ctx context.Context, name string, replicas int32, worker Worker) (err error) {
+// AddTemplate creates a KubevirtMachineTemplate, to roll a deployment or the control plane over to.
+func (c *Cluster) AddTemplate(ctx context.Context, name string, worker Worker) (err error) {
 	template := &infrav1.KubevirtMachineTemplate{ObjectMeta: c.meta(name)}
 	if template.Spec.Template.Spec, err = worker.spec(); err != nil {
+		return err
+	}
+	return create(ctx, c.lab.Management.Client, template)
+}
+
+// AddDeployment creates a MachineDeployment and its templates under one name, and does not wait.
+func (c *Cluster) AddDeployment(ctx context.Context, name string, replicas int32, worker Worker) error {
+	if err := c.AddTemplate(ctx, name, worker); err != nil {
 		return err
 	}
 	bootstrap := &bootstrapv1.KubeadmConfigTemplate{ObjectMeta: c.meta(name)}
@@ -55,7 +63,7 @@ func (c *Cluster) AddDeployment(ctx context.Context, name string, replicas int32
 	if err := create(ctx, c.lab.Kubeadm, bootstrap); err != nil {
 		return err
 	}
-	return create(ctx, c.lab.Management.Client, template, &clusterv1.MachineDeployment{
+	return create(ctx, c.lab.Management.Client, &clusterv1.MachineDeployment{
 		ObjectMeta: c.meta(name),
 		Spec: clusterv1.MachineDeploymentSpec{
 			ClusterName: c.Name,
