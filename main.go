@@ -12,7 +12,7 @@ import (
 func main() {
 	os.Exit(cli.Run(ctrl.SetupSignalHandler(),
 		cli.Manager(),
-		cli.CSI(cli.CSINode()),
+		cli.CSI(cli.CSIController(), cli.CSINode()),
 		cli.Plan(),
 		cli.Version(),
 	))

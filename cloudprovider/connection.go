@@ -119,7 +119,10 @@ func (c *Connection) mirror(k *kind) *mirror {
 	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), &http.Client{Transport: m})
 	utilruntime.Must(err) // Open made a client from the same configuration.
 	m.start(c.lifetime, cache.NewFilteredListWatchFromClient(rc, k.resource.Resource, c.namespaceOf(k),
-		func(options *metav1.ListOptions) { c.narrow(k, options) }))
+		func(options *metav1.ListOptions) {
+			options.FieldSelector = k.fields
+			c.narrow(k, options)
+		}))
 	c.mirrors[k] = m
 	return m
 }

@@ -27,6 +27,8 @@ type kind struct {
 	namespaced bool
 	// perMachine marks kinds of which a Pool mirrors only the objects that belong to some tenant cluster.
 	perMachine bool
+	// fields selects the objects worth mirroring. It may be empty.
+	fields string
 	// trim drops what nobody reads, and same hides the updates that touch only that. Both may be nil.
 	trim func(client.Object) client.Object
 	same func(a, b client.Object) bool
@@ -84,6 +86,7 @@ var (
 		},
 		same: func(a, b client.Object) bool { return maps.Equal(a.GetLabels(), b.GetLabels()) },
 	})
+	failureKind = known(kind{object: &corev1.Event{}, namespaced: true, fields: "reason=ProvisioningFailed"})
 )
 
 // VMs reads VirtualMachines. Through a Connector, the mirror holds only those with a cluster name label.
@@ -104,6 +107,11 @@ func (i *Infra) DataVolumes() View[*cdiv1.DataVolume] {
 // Claims reads PersistentVolumeClaims.
 func (i *Infra) Claims() View[*corev1.PersistentVolumeClaim] {
 	return View[*corev1.PersistentVolumeClaim]{i, claimKind}
+}
+
+// ProvisioningFailures reads the Events in which provisioners say why a claim has no volume.
+func (i *Infra) ProvisioningFailures() View[*corev1.Event] {
+	return View[*corev1.Event]{i, failureKind}
 }
 
 // Snapshots reads VolumeSnapshots.

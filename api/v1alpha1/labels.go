@@ -5,6 +5,10 @@ const (
 	// ClusterID is an annotation on a Cluster and a label on its infra objects. Unlike a UID it survives clusterctl move,
 	// and unlike a name it is never reused.
 	ClusterID = "berth.cluster.x-k8s.io/cluster-id"
+	// TenantStorageLabel is "true" on the DataVolumes and snapshots that a tenant may reach. Boot disks lack it.
+	TenantStorageLabel = "berth.cluster.x-k8s.io/tenant-storage"
+	// VolumeAnnotation records what a tenant was told about a volume or a snapshot.
+	VolumeAnnotation = "berth.cluster.x-k8s.io/volume"
 	// PlacementAnnotation holds a VM's topology decision.
 	PlacementAnnotation = "berth.cluster.x-k8s.io/placement"
 	// AddressesAnnotation holds the static addresses that a VM was configured with.

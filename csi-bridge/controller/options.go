@@ -3,8 +3,10 @@
 package controller
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 )
@@ -68,6 +70,16 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 		flags.StringVar(f.value, f.name, f.fallback, f.usage)
 	}
 	flags.StringToStringVar(&o.LegacyLabels, legacyLabelsFlag, nil, "labels of the kubevirt-csi install to take over from, as k=v,k=v")
+}
+
+// Validate names the first required flag that is missing.
+func (o Options) Validate() error {
+	for _, f := range o.textFlags() {
+		if *f.value == "" && strings.HasSuffix(f.usage, "(required)") {
+			return fmt.Errorf("--%s is required", f.name)
+		}
+	}
+	return nil
 }
 
 // Args returns the flags that give these options. An empty option keeps its default.

@@ -22,9 +22,10 @@ func InfraRules() []rbacv1.PolicyRule {
 func InfraClusterRules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{
 		allow("storage.k8s.io", []string{"storageclasses"}, "get", "list", "watch"),
-		allow("cdi.kubevirt.io", []string{"storageprofiles", "cdiconfigs"}, "get"),
+		allow("cdi.kubevirt.io", []string{"storageprofiles"}, "list", "watch"),
+		allow("cdi.kubevirt.io", []string{"cdiconfigs"}, "get"),
 		allow("", []string{"persistentvolumes"}, "get"),
-		allow("", []string{"nodes"}, "get", "list"),
+		allow("", []string{"nodes"}, "list", "watch"),
 	}
 }
 

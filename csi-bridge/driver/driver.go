@@ -19,6 +19,9 @@ const (
 	BusVirtio = "virtio"
 )
 
+// Filesystems are those that a volume may hold: the ones that kubevirt-csi could make.
+var Filesystems = []string{"ext2", "ext3", "ext4", "xfs"}
+
 // VirtioSerialLength is how much of a serial a guest sees on the virtio bus.
 const VirtioSerialLength = 20
 

@@ -2,50 +2,20 @@ package driver
 
 import (
 	"context"
-	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/capi-berth/berth/internal/keyed"
 )
 
-// Locks serialises work by key, such as a volume or a VM. The zero value is ready, and a free key takes no memory.
-type Locks struct {
-	mu sync.Mutex
-	// held has a channel for each locked key, which is closed on release.
-	held map[string]chan struct{}
-}
+// Locks serialises calls by key, such as a volume. The zero value is ready.
+type Locks struct{ keys keyed.Locks }
 
 // Lock waits for the key. If the context ends first it returns Aborted, CSI's code for an operation in progress.
 func (l *Locks) Lock(ctx context.Context, key string) (unlock func(), err error) {
-	for {
-		released, acquired := l.acquire(key)
-		if acquired {
-			return sync.OnceFunc(func() { l.release(key) }), nil
-		}
-		select {
-		case <-released:
-		case <-ctx.Done():
-			return nil, status.Errorf(codes.Aborted, "another operation on %s is still in progress", key)
-		}
+	if unlock, err = l.keys.Lock(ctx, key); err != nil {
+		return nil, status.Error(codes.Aborted, err.Error())
 	}
-}
-
-func (l *Locks) acquire(key string) (released <-chan struct{}, acquired bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if released, held := l.held[key]; held {
-		return released, false
-	}
-	if l.held == nil {
-		l.held = map[string]chan struct{}{}
-	}
-	l.held[key] = make(chan struct{})
-	return nil, true
-}
-
-func (l *Locks) release(key string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	close(l.held[key])
-	delete(l.held, key)
+	return unlock, nil
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
+
+	"github.com/capi-berth/berth/csi-bridge/driver"
 )
 
 const (
@@ -29,9 +31,6 @@ const (
 	// the start is LUKS2's second header, at 4 MiB.
 	signatureArea = 5 << 20
 )
-
-// filesystems are the ones that kubevirt-csi could make.
-var filesystems = []string{"ext2", "ext3", defaultFilesystem, xfs}
 
 // mountDisk mounts the filesystem on a disk, and makes one first only if the disk is certainly blank. The programs that
 // it runs outlive the context, as a half-made or half-repaired filesystem is worse than a late answer.
@@ -82,7 +81,7 @@ func (s *Service) probe(d disk) (string, error) {
 		return "", fmt.Errorf("cannot tell what disk %s holds, so it was left untouched: %w %s", d.path, err, trim(output))
 	}
 	tags := strings.Split(trim(output), "\n")
-	for _, fsType := range filesystems {
+	for _, fsType := range driver.Filesystems {
 		if slices.Contains(tags, "TYPE="+fsType) {
 			return fsType, nil
 		}

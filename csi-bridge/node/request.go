@@ -59,8 +59,8 @@ func parseVolume(request volumeRequest) (volume, error) {
 	case v.serial == "":
 		return v, status.Errorf(codes.InvalidArgument,
 			"volume %s has no serial: its PersistentVolume needs spec.csi.volumeAttributes.%s", id, driver.SerialKey)
-	case v.fsType != "" && !slices.Contains(filesystems, v.fsType):
-		return v, status.Errorf(codes.InvalidArgument, "filesystem %q is not one of %s", v.fsType, strings.Join(filesystems, ", "))
+	case v.fsType != "" && !slices.Contains(driver.Filesystems, v.fsType):
+		return v, status.Errorf(codes.InvalidArgument, "filesystem %q is not one of %s", v.fsType, strings.Join(driver.Filesystems, ", "))
 	case !v.block && multiNode(mode):
 		return v, status.Errorf(codes.FailedPrecondition,
 			"volume %s is a filesystem, which only one node may mount: use ReadWriteOnce, or volumeMode Block", id)

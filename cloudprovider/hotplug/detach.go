@@ -1,0 +1,75 @@
+package hotplug
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/capi-berth/berth/cloudprovider"
+)
+
+// Detach returns once the volume is gone from the VM's template, its pending requests and its VMI. It leaves alone
+// somebody else's VM, and a disk that was not hot-plugged.
+func (p *Plugger) Detach(ctx context.Context, vm, volume string) error {
+	d := &detachment{Plugger: p, vm: vm, volume: volume}
+	if err := p.drive(ctx, d.decide); err != nil {
+		return err
+	}
+	p.setUnseen(volume, vm, false)
+	return nil
+}
+
+// detachment is the progress of one call of Detach.
+type detachment struct {
+	*Plugger
+	vm, volume        string
+	askedVM, askedVMI bool
+}
+
+func (d *detachment) decide(ctx context.Context, infra *cloudprovider.Infra) (step, error) {
+	m, err := watched(ctx, infra, d.vm)
+	if err == nil && !d.holds(m) {
+		// The watch may not yet show an attach that was given up a moment ago.
+		m, err = live(ctx, infra, d.vm)
+	}
+	if err != nil || !d.holds(m) {
+		return step{}, err
+	}
+
+	at := m.presences()[d.volume]
+	switch {
+	case m.vm != nil && m.vm.DeletionTimestamp != nil:
+		return waitFor("the deletion of VM %s to finish", d.vm)
+	case m.migrating():
+		return waitFor("the migration of VM %s to end", d.vm)
+	case at.template != nil && !at.removing && !d.askedVM:
+		return step{act: func(ctx context.Context) error { return d.removeFromVM(ctx, at.template.Name) }}, nil
+	case at.wanted(), at.removing:
+		// A pending add cannot be cancelled. It is removed once it has reached the template.
+		return waitFor("KubeVirt to act on the volume requests of VM %s", d.vm)
+	case at.instance != nil && m.running() && !d.askedVMI:
+		return step{act: func(ctx context.Context) error { return d.removeFromVMI(ctx, at.instance.Name) }}, nil
+	}
+	return waitFor("%s to leave the VMI %s; %s", d.volume, d.vm, at.progress())
+}
+
+func (d *detachment) holds(m machine) bool {
+	at := m.presences()[d.volume]
+	return d.ours(m) && at.listed() && !at.builtIn()
+}
+
+func (d *detachment) removeFromVM(ctx context.Context, name string) error {
+	err := d.request(ctx, d.vm, func() error { return d.api.RemoveVolume(ctx, d.vm, name) })
+	d.askedVM = err == nil
+	return err
+}
+
+// removeFromVMI is for a VMI that outlives its VM, and for early kubevirt-csi, which attached to the VMI alone.
+func (d *detachment) removeFromVMI(ctx context.Context, name string) error {
+	err := d.request(ctx, d.vm, func() error { return d.api.RemoveInstanceVolume(ctx, d.vm, name) })
+	// Under the declarative gate this call is refused, because the VM controller is about to do the same.
+	if d.askedVMI = err == nil || apierrors.IsBadRequest(err); d.askedVMI {
+		return nil
+	}
+	return err
+}

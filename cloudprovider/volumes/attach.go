@@ -1,0 +1,168 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// diagnosisTime bounds the look for a cause after an attach has run out of time.
+const diagnosisTime = 200 * time.Millisecond
+
+// Attach gives one of the cluster's VMs one of its volumes, and returns once the guest has the disk.
+func (s *Store) Attach(ctx context.Context, vm string, disk hotplug.Disk) error {
+	dv, err := s.watched(ctx, disk.Volume)
+	if err != nil {
+		return err
+	}
+	volume, err := volumeOf(dv)
+	switch {
+	case err != nil:
+		return err
+	case !possible(vm):
+		return fmt.Errorf("%w: %q", hotplug.ErrNoVM, vm)
+	case disk.Shared && !volume.Shared:
+		return fmt.Errorf("%w: volume %s was made for one node at a time", ErrInvalid, volume.ID)
+	}
+	disk.MayBeWritable = dv.Labels[infrav1.ClusterID] == ""
+
+	if err := s.plug.Attach(ctx, vm, disk, s.admit(volume.ID)); err != nil {
+		return s.diagnose(ctx, volume.ID, err)
+	}
+	// The volume may have changed hands, or grown, while KubeVirt worked.
+	if dv, err = s.watched(ctx, volume.ID); errors.Is(err, ErrNotFound) {
+		return errors.Join(err, s.plug.Detach(ctx, vm, volume.ID))
+	} else if err != nil {
+		return err
+	}
+	if volume, err = volumeOf(dv); err == nil && volume.Growing {
+		return s.finishGrowing(ctx, volume)
+	}
+	return err
+}
+
+// watched is fetch without a request, for where a stale "ours" does no harm.
+func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, error) {
+	dv, err := look(ctx, s, func(infra *cloudprovider.Infra) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Get(ctx, id) })
+	if apierrors.IsNotFound(err) || err == nil && !s.OwnsVolume(dv) {
+		return s.fetch(ctx, id)
+	}
+	return dv, err
+}
+
+// admit keeps out a volume that cannot arrive. One attachment pod carries all of a VM's volumes, so it would hold up the rest.
+func (s *Store) admit(id string) hotplug.Admit {
+	return func(ctx context.Context, vm *kubevirtv1.VirtualMachine, vmi *kubevirtv1.VirtualMachineInstance) error {
+		volume, err := s.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		return s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+			claim, err := infra.Claims().Confirm(ctx, id)
+			switch {
+			case apierrors.IsNotFound(err), err == nil && claim.DeletionTimestamp != nil:
+				err = noClaim(id)
+			case err == nil && volume.Provisional:
+				err = fmt.Errorf("%w: volume %s is still being made", ErrPrecondition, id)
+			case err == nil && !volume.Anywhere:
+				err = requireReach(ctx, infra, volume, claim, vm, vmi.Status.NodeName)
+			}
+			return err == nil, err
+		})
+	}
+}
+
+// requireReach refuses only what is known to be out of reach.
+func requireReach(ctx context.Context, infra *cloudprovider.Infra, volume Volume, claim *corev1.PersistentVolumeClaim,
+	vm *kubevirtv1.VirtualMachine, hostName string,
+) error {
+	host, err := optional(infra.Hosts().Get(ctx, hostName))
+	if client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	if host != nil && claim.Spec.VolumeName != "" {
+		pv, err := optional(infra.Volumes().Fetch(ctx, claim.Spec.VolumeName))
+		if pv != nil && !reaches(pv, host) {
+			return fmt.Errorf("%w: the host of VM %s cannot reach volume %s", ErrPrecondition, vm.Name, volume.ID)
+		}
+		if pv != nil || err != nil {
+			return err
+		}
+	}
+
+	var zone string
+	if placement, err := record.ReadPlacement(vm); err == nil && placement != nil && placement.Zone != "" {
+		zone = placement.Zone
+	} else if host != nil {
+		_, zone = topology.Keys{}.Host(host.Labels)
+	}
+	if zone != "" && len(volume.Zones) > 0 && !slices.Contains(volume.Zones, zone) {
+		return fmt.Errorf("%w: volume %s belongs in %s, and VM %s is in %s", ErrPrecondition, volume.ID, strings.Join(volume.Zones, ", "), vm.Name, zone)
+	}
+	return nil
+}
+
+// diagnose adds the provisioner's words to a timeout, since a late-binding volume is provisioned only now.
+func (s *Store) diagnose(ctx context.Context, id string, cause error) error {
+	if !errors.Is(cause, context.DeadlineExceeded) {
+		return cause
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), diagnosisTime)
+	defer cancel()
+	err := s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+		claim, err := infra.Claims().Get(ctx, id)
+		if err == nil {
+			err = provisioningFailure(ctx, infra, claim)
+		}
+		return err == nil, err
+	})
+	if errors.Is(err, errUnprovisioned) {
+		return fmt.Errorf("%s; %w", err.Error(), cause)
+	}
+	return cause
+}
+
+// Detach takes a volume out of one of the cluster's VMs, or out of all of them if vm is empty. It does nothing to
+// another cluster's volume.
+func (s *Store) Detach(ctx context.Context, id, vm string) error {
+	dv, err := lookUp(ctx, s, id, &cdiv1.DataVolume{})
+	if err != nil {
+		return err
+	}
+	if dv != nil && !s.OwnsVolume(dv) {
+		return nil
+	}
+	// A volume whose DataVolume was deleted by hand must still leave the VM, where it holds up all others.
+	if dv == nil {
+		claim, err := lookUp(ctx, s, id, &corev1.PersistentVolumeClaim{})
+		if err != nil || !strings.HasPrefix(id, s.Prefix+"-") || claim != nil && !s.OwnsVolume(claim) {
+			return err
+		}
+	}
+	if vm != "" {
+		if !possible(vm) {
+			return nil
+		}
+		return s.plug.Detach(ctx, vm, id)
+	}
+	holders, err := s.plug.Holders(ctx)
+	for _, holder := range holders[id] {
+		err = errors.Join(err, s.plug.Detach(ctx, holder.VM, id))
+	}
+	return err
+}

@@ -1,0 +1,93 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// Class is an infra class, as far as it is known.
+type Class struct {
+	Name string
+	classes.Reach
+}
+
+// DefaultClass returns the class that CDI would choose. It is empty if there is none, or if classes may not be read.
+func (s *Store) DefaultClass(ctx context.Context) (string, error) {
+	all, err := look(ctx, s, func(infra *cloudprovider.Infra) ([]*storagev1.StorageClass, error) {
+		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
+	})
+	if class := topology.DefaultClass(all); class != nil {
+		return class.Name, nil
+	}
+	return "", err
+}
+
+// Class returns a class with its reach. If classes may not be read, only an override tells that.
+func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, overrides []infrav1.ClassOverride) (Class, error) {
+	class, err := s.storageClass(ctx, name)
+	if err != nil {
+		return Class{}, err
+	}
+	if class == nil {
+		class = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	}
+	known, err := look(ctx, s, func(infra *cloudprovider.Infra) (classes.Infra, error) {
+		known := classes.Infra{Keys: keys}
+		if profile, err := infra.StorageProfiles().Get(ctx, name); err == nil {
+			known.Profiles = append(known.Profiles, *profile)
+		} else if !unreadable(err) && !apierrors.IsNotFound(err) {
+			return known, err
+		}
+		hosts, err := readHosts(ctx, infra)
+		for _, host := range hosts {
+			known.Hosts = append(known.Hosts, host.Labels)
+		}
+		return known, err
+	})
+	reach := known.Reach(class, overrides)
+	if reach.Kind == infrav1.ReachNodeLocal || reach.Kind == infrav1.ReachUnknown {
+		reach.Zones = keys.Class(class).Zones()
+	}
+	return Class{Name: name, Reach: reach}, err
+}
+
+// storageClass returns nil if classes may not be read, or if the name is empty.
+func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.StorageClass, error) {
+	if name == "" {
+		return nil, nil
+	}
+	if !possible(name) {
+		return nil, fmt.Errorf("%w: %q cannot be the name of a StorageClass", ErrInvalid, name)
+	}
+	class, err := look(ctx, s, func(infra *cloudprovider.Infra) (*storagev1.StorageClass, error) {
+		return optional(infra.StorageClasses().Confirm(ctx, name))
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("%w: the infra cluster says: %w", ErrInvalid, err)
+	}
+	return class, err
+}
+
+// readHosts returns none if hosts may not be read.
+func readHosts(ctx context.Context, infra *cloudprovider.Infra) ([]*corev1.Node, error) {
+	return optional(infra.Hosts().List(ctx, labels.Everything()))
+}
+
+// optional turns a read that is not allowed into an empty answer.
+func optional[T any](value T, err error) (none T, _ error) {
+	if unreadable(err) {
+		return none, nil
+	}
+	return value, err
+}

@@ -1,0 +1,200 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// keepDataVolume stops older CDI from collecting a finished DataVolume, and with it the labels that say whose it is.
+const keepDataVolume = "cdi.kubevirt.io/storage.deleteAfterCompletion"
+
+// Spec describes a new volume.
+type Spec struct {
+	ID string
+	// Size is the least that will do, and Limit the most, or 0.
+	Size, Limit int64
+	Class       Class
+	Shared      bool
+	Source      Source
+	Demand      Demand
+	Keys        topology.Keys
+}
+
+// Create makes a volume, or finishes making it. It returns once the volume can be attached, which for a late-binding
+// class is before it is bound.
+func (s *Store) Create(ctx context.Context, spec Spec) (Volume, error) {
+	dv, err := lookUp(ctx, s, spec.ID, &cdiv1.DataVolume{})
+	if err == nil && dv == nil {
+		dv, err = s.submit(ctx, spec)
+	}
+	if err != nil {
+		return Volume{}, err
+	}
+	volume, err := s.match(dv, spec)
+	if _, recorded := dv.Annotations[infrav1.VolumeAnnotation]; err != nil || recorded && !volume.Provisional {
+		return volume, err
+	}
+
+	zones, err := s.provision(ctx, dv, spec)
+	if err != nil {
+		return Volume{}, s.abandon(ctx, volume, err)
+	}
+	return s.amend(ctx, spec.ID, func(r *record.Volume) {
+		r.Provisional, r.Zones, r.Anywhere = false, zones, len(zones) == 0 && spec.Class.Kind == infrav1.ReachAnywhere
+	})
+}
+
+// match returns the volume, if it is what the spec describes.
+func (s *Store) match(dv *cdiv1.DataVolume, spec Spec) (Volume, error) {
+	if !s.OwnsVolume(dv) {
+		return Volume{}, fmt.Errorf("%w: %s", ErrExists, spec.ID)
+	}
+	if dv.DeletionTimestamp != nil {
+		return Volume{}, fmt.Errorf("%w: volume %s is being deleted", ErrBusy, spec.ID)
+	}
+	volume, err := volumeOf(dv)
+	var differs string
+	switch {
+	case err != nil:
+		return Volume{}, err
+	case volume.Size < spec.Size || spec.Limit > 0 && volume.Size > spec.Limit:
+		differs = "size"
+	case volume.Class != spec.Class.Name:
+		differs = "class"
+	case volume.Shared != spec.Shared:
+		differs = "access mode"
+	case volume.Source != spec.Source:
+		differs = "source"
+	case len(volume.Zones) > 0 && spec.Demand.Stated && spec.Demand.among(volume.Zones) == "":
+		differs = "zone"
+	default:
+		return volume, nil
+	}
+	return Volume{}, fmt.Errorf("%w: volume %s exists with another %s", ErrExists, spec.ID, differs)
+}
+
+func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error) {
+	from, err := s.origin(ctx, spec.Source, spec.Keys)
+	if err != nil {
+		return nil, err
+	}
+	size := max(spec.Size, from.size)
+	if spec.Limit > 0 && size > spec.Limit {
+		return nil, fmt.Errorf("%w: the source has %d bytes, and the limit is %d", ErrSize, size, spec.Limit)
+	}
+	if spec.Demand.Stated {
+		if _, err := from.promise(spec); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.requireNoClaim(ctx, spec.ID); err != nil {
+		return nil, err
+	}
+
+	dv := s.render(spec, from)
+	record.Volume{Size: size, Provisional: true}.Write(dv)
+	return dv, refusal(s.conn.Client().Create(ctx, dv))
+}
+
+// requireNoClaim keeps a new DataVolume from adopting a claim that somebody else left under its name.
+func (s *Store) requireNoClaim(ctx context.Context, id string) error {
+	claim, err := lookUp(ctx, s, id, &corev1.PersistentVolumeClaim{})
+	switch {
+	case claim == nil:
+		return err
+	case s.OwnsVolume(claim):
+		return fmt.Errorf("%w: the claim of an earlier volume %s is not gone yet", ErrBusy, id)
+	}
+	return fmt.Errorf("%w: %s", ErrExists, id)
+}
+
+// render leaves the modes to the StorageProfile, which prefers those that let a VM migrate.
+func (s *Store) render(spec Spec, from origin) *cdiv1.DataVolume {
+	request := resource.NewQuantity(max(spec.Size, from.size, from.claimSize), resource.BinarySI)
+	storage := &cdiv1.StorageSpec{
+		Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *request}},
+		VolumeMode: from.mode,
+	}
+	if spec.Class.Name != "" {
+		storage.StorageClassName = &spec.Class.Name
+	}
+	if spec.Shared {
+		storage.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	}
+	dv := &cdiv1.DataVolume{ObjectMeta: s.meta(spec.ID), Spec: cdiv1.DataVolumeSpec{Storage: storage}}
+	dv.Annotations = map[string]string{keepDataVolume: "false"}
+	switch {
+	case spec.Source.Volume != "":
+		// CDI's own clone waits until the source is unused. The storage driver's does not.
+		storage.DataSourceRef = &corev1.TypedObjectReference{Kind: "PersistentVolumeClaim", Name: spec.Source.Volume}
+	case spec.Source.Snapshot != "":
+		dv.Spec.Source = &cdiv1.DataVolumeSource{Snapshot: &cdiv1.DataVolumeSourceSnapshot{Namespace: dv.Namespace, Name: spec.Source.Snapshot}}
+	default:
+		dv.Spec.Source = &cdiv1.DataVolumeSource{Blank: &cdiv1.DataVolumeBlankImage{}}
+	}
+	return dv
+}
+
+func (s *Store) meta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: s.conn.Namespace(), Name: name, Labels: s.Labels()}
+}
+
+// provision waits for the volume, and returns the zones in which the tenant may use it.
+func (s *Store) provision(ctx context.Context, dv *cdiv1.DataVolume, spec Spec) ([]string, error) {
+	claim, err := s.awaitClaim(ctx, dv)
+	if err != nil {
+		return nil, err
+	}
+	at, err := s.locate(ctx, claim, spec.Keys)
+	if err != nil {
+		return nil, err
+	}
+	if at.bound {
+		return tenantZones(spec.Class, at, spec.Demand)
+	}
+	from, err := s.origin(ctx, spec.Source, spec.Keys)
+	if err != nil {
+		return nil, err
+	}
+	return from.promise(spec)
+}
+
+// abandon deletes a volume that has failed for good, as the tenant never learns its ID and so would never delete it.
+func (s *Store) abandon(ctx context.Context, volume Volume, cause error) error {
+	final := false
+	for _, kind := range []error{ErrInvalid, ErrQuota, ErrTopology, ErrPrecondition, ErrNotFound} {
+		final = final || errors.Is(cause, kind)
+	}
+	if final && volume.Provisional {
+		if err := s.Delete(ctx, volume.ID); err != nil {
+			// Wrapping neither keeps the failure from passing for final, so that the tenant asks again.
+			return fmt.Errorf("%s; removing the unfinished volume failed too: %s", cause.Error(), err.Error())
+		}
+	}
+	return cause
+}
+
+// refusal tells apart the ways in which the infra cluster turns down a write.
+func refusal(err error) error {
+	switch {
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
+		return fmt.Errorf("%w: %w", ErrQuota, err)
+	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
+		return fmt.Errorf("%w: the infra cluster says: %w", ErrInvalid, err)
+	case apierrors.IsAlreadyExists(err):
+		return fmt.Errorf("%w: %w", ErrBusy, err)
+	}
+	return err
+}

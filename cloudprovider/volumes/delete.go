@@ -1,0 +1,67 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/cloudprovider"
+)
+
+// Delete deletes a volume and its data, unless a VM lists it. One that is not the cluster's counts as deleted.
+func (s *Store) Delete(ctx context.Context, id string) error {
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		dv, err := s.fetch(ctx, id)
+		if err != nil {
+			return err
+		}
+		if err := s.requireNoCopies(ctx, Source{Volume: id}); err != nil {
+			return err
+		}
+		if err := s.plug.WhileDetached(ctx, id, func() error { return s.deleteUnchanged(ctx, dv) }); err != nil {
+			return err
+		}
+		return s.awaitDeletion(ctx, dv)
+	})
+	return ignoreNotFound(err)
+}
+
+// awaitDeletion lets the watch catch up, so that the next call does not find the volume.
+func (s *Store) awaitDeletion(ctx context.Context, deleted *cdiv1.DataVolume) error {
+	return s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+		dv, err := infra.DataVolumes().Get(ctx, deleted.Name)
+		if err != nil {
+			return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
+		}
+		return dv.UID != deleted.UID || dv.DeletionTimestamp != nil, nil
+	})
+}
+
+// deleteUnchanged conflicts with any write since the object was read, as that may have given it to another cluster.
+func (s *Store) deleteUnchanged(ctx context.Context, obj client.Object) error {
+	unchanged := client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}
+	return client.IgnoreNotFound(s.conn.Client().Delete(ctx, obj, unchanged))
+}
+
+// requireNoCopies protects the source of a late-binding copy, which the tenant takes for finished before it has begun.
+func (s *Store) requireNoCopies(ctx context.Context, source Source) error {
+	all, err := s.dataVolumes(ctx)
+	for _, dv := range all {
+		if sourceOf(dv) == source && dv.Status.Phase != cdiv1.Succeeded && dv.DeletionTimestamp == nil {
+			return fmt.Errorf("%w: volume %s has yet to be filled from it; use or delete that volume first", ErrPrecondition, dv.Name)
+		}
+	}
+	return err
+}
+
+func ignoreNotFound(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/cloudprovider"
+)
+
+var errUnprovisioned = errors.New("the infra cluster has not provisioned the volume")
+
+// awaitClaim returns the claim of a DataVolume once KubeVirt can hot-plug it.
+func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume) (claim *corev1.PersistentVolumeClaim, err error) {
+	err = s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
+		dv, err := infra.DataVolumes().Get(ctx, created.Name)
+		if apierrors.IsNotFound(err) {
+			_, err = infra.DataVolumes().Fetch(ctx, created.Name)
+			return "the watch to show DataVolume " + created.Name, err
+		} else if err != nil {
+			return "", err
+		}
+		if claim, err = infra.Claims().Get(ctx, dv.Name); client.IgnoreNotFound(err) != nil {
+			return "", err
+		}
+		// The watches may still show an abandoned attempt under the same name.
+		if dv.UID != created.UID || claim != nil && ofAnother(claim, dv) {
+			return "an earlier volume " + dv.Name + " to go", nil
+		}
+		if claim != nil && pluggable(dv, claim) {
+			return "", nil
+		}
+		if err := verdict(dv); err != nil {
+			return "", err
+		}
+		if claim != nil {
+			if err := provisioningFailure(ctx, infra, claim); err != nil {
+				return "", err
+			}
+		}
+		return fmt.Sprintf("DataVolume %s, in phase %q: %s", dv.Name, dv.Status.Phase, words(dv)), nil
+	})
+	return claim, err
+}
+
+func ofAnother(claim *corev1.PersistentVolumeClaim, dv *cdiv1.DataVolume) bool {
+	return metav1.GetControllerOf(claim) != nil && !metav1.IsControlledBy(claim, dv)
+}
+
+// pluggable accepts a volume that waits for a consumer, since only the attachment that follows can be one.
+func pluggable(dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim) bool {
+	switch dv.Status.Phase {
+	case cdiv1.Succeeded:
+		return claim.Status.Phase == corev1.ClaimBound
+	case cdiv1.WaitForFirstConsumer, cdiv1.PendingPopulation:
+		return true
+	default:
+		return false
+	}
+}
+
+// verdict returns CDI's reason for not going on, if it has one.
+func verdict(dv *cdiv1.DataVolume) error {
+	for _, condition := range dv.Status.Conditions {
+		switch condition.Reason {
+		case "ErrExceededQuota":
+			return fmt.Errorf("%w: %s", ErrQuota, condition.Message)
+		case "ErrClaimNotValid", "CloneValidationFailed":
+			return fmt.Errorf("%w: the infra cluster says: %s", ErrInvalid, condition.Message)
+		}
+	}
+	if dv.Status.Phase == cdiv1.Failed {
+		return fmt.Errorf("%w: DataVolume %s failed: %s", ErrPrecondition, dv.Name, words(dv))
+	}
+	return nil
+}
+
+func words(dv *cdiv1.DataVolume) string {
+	var messages []string
+	for _, condition := range dv.Status.Conditions {
+		if condition.Message != "" {
+			messages = append(messages, condition.Message)
+		}
+	}
+	if len(messages) == 0 {
+		return "CDI has not reported on it"
+	}
+	return strings.Join(messages, "; ")
+}
+
+// provisioningFailure returns what the infra provisioner last said against a claim that is still pending. The provisioner
+// keeps trying, so this failure is not final.
+func provisioningFailure(ctx context.Context, infra *cloudprovider.Infra, claim *corev1.PersistentVolumeClaim) error {
+	// CDI's populators provision a stand-in, and hand its volume over when it is filled.
+	if prime, err := infra.Claims().Get(ctx, "prime-"+string(claim.UID)); err == nil {
+		claim = prime
+	} else if !apierrors.IsNotFound(err) {
+		return err
+	}
+	if claim.Status.Phase == corev1.ClaimBound {
+		return nil
+	}
+	events, err := optional(infra.ProvisioningFailures().List(ctx, labels.Everything()))
+	var last *corev1.Event
+	for _, event := range events {
+		if event.InvolvedObject.UID == claim.UID && (last == nil || !event.LastTimestamp.Before(&last.LastTimestamp)) {
+			last = event
+		}
+	}
+	if last != nil {
+		return fmt.Errorf("%w: %s", errUnprovisioned, last.Message)
+	}
+	return err
+}

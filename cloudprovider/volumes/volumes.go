@@ -1,0 +1,213 @@
+// Package volumes keeps one tenant cluster's volumes and snapshots in the infra cluster. A volume is a DataVolume, whose
+// name is the volume's ID. To a Store, whatever belongs to somebody else does not exist.
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// The failures that callers tell apart, besides those of package hotplug.
+var (
+	ErrNotFound = errors.New("not found")
+	// ErrExists says that the name is taken by something that differs from the request.
+	ErrExists = errors.New("the name is taken")
+	// ErrInvalid says that the infra cluster cannot do what was asked, however often it is asked.
+	ErrInvalid = errors.New("invalid request")
+	ErrSize    = errors.New("size out of range")
+	ErrQuota   = errors.New("over the infra cluster's quota")
+	// ErrTopology says that a new volume cannot be where it is wanted.
+	ErrTopology = errors.New("no zone fits")
+	// ErrPrecondition says that something else has to happen first.
+	ErrPrecondition = errors.New("not possible now")
+	// ErrBusy says that an earlier operation on the name has yet to finish.
+	ErrBusy = errors.New("an earlier operation is still in progress")
+)
+
+// serialLength is all that a guest sees of a serial on the virtio bus.
+const serialLength = 20
+
+// Volume is a tenant's volume.
+type Volume struct {
+	ID string
+	record.Volume
+	// Class is the infra class. It is empty if CDI was left to choose.
+	Class string
+	// Shared is true of a volume that was made for several nodes at once.
+	Shared bool
+	Source Source
+}
+
+// Source is where a volume's first contents come from. At most one field is set.
+type Source struct{ Volume, Snapshot string }
+
+// Serial returns the serial for a new PersistentVolume. An existing one keeps what it has.
+func (v Volume) Serial() string { return digest(v.ID, serialLength) }
+
+// Store holds the volumes and snapshots of one cluster.
+type Store struct {
+	Owner
+	conn *cloudprovider.Connection
+	plug *hotplug.Plugger
+}
+
+// New returns the owner's store in the connection's namespace.
+func New(conn *cloudprovider.Connection, owner Owner) (*Store, error) {
+	if err := owner.validate(); err != nil {
+		return nil, err
+	}
+	plug, err := hotplug.New(conn, owner.OwnsVM)
+	return &Store{Owner: owner, conn: conn, plug: plug}, err
+}
+
+// Get returns a volume.
+func (s *Store) Get(ctx context.Context, id string) (Volume, error) {
+	dv, err := s.fetch(ctx, id)
+	if err != nil {
+		return Volume{}, err
+	}
+	return volumeOf(dv)
+}
+
+// List returns the cluster's volumes as watched, sorted by ID. What the store itself did is never missing from it.
+func (s *Store) List(ctx context.Context) ([]Volume, error) {
+	all, err := s.dataVolumes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var list []Volume
+	for _, dv := range all {
+		if s.OwnsVolume(dv) && dv.DeletionTimestamp == nil {
+			volume, err := volumeOf(dv)
+			if err != nil {
+				return nil, err
+			}
+			list = append(list, volume)
+		}
+	}
+	return list, nil
+}
+
+// Holders returns the VMs that list each volume of the namespace.
+func (s *Store) Holders(ctx context.Context) (map[string][]hotplug.Holder, error) {
+	return s.plug.Holders(ctx)
+}
+
+func (s *Store) dataVolumes(ctx context.Context) ([]*cdiv1.DataVolume, error) {
+	return look(ctx, s, func(infra *cloudprovider.Infra) ([]*cdiv1.DataVolume, error) {
+		return infra.DataVolumes().List(ctx, labels.Everything())
+	})
+}
+
+// fetch asks the API server, because a volume may have changed hands a moment ago.
+func (s *Store) fetch(ctx context.Context, id string) (*cdiv1.DataVolume, error) {
+	dv, err := lookUp(ctx, s, id, &cdiv1.DataVolume{})
+	if err == nil && (dv == nil || !s.OwnsVolume(dv) || dv.DeletionTimestamp != nil) {
+		return nil, fmt.Errorf("volume %q: %w", id, ErrNotFound)
+	}
+	return dv, err
+}
+
+// amend changes the record of a volume, provided that it is still the cluster's.
+func (s *Store) amend(ctx context.Context, id string, change func(*record.Volume)) (volume Volume, err error) {
+	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		dv, err := s.fetch(ctx, id)
+		if err != nil {
+			return err
+		}
+		if volume, err = volumeOf(dv); err != nil {
+			return err
+		}
+		patch := client.MergeFromWithOptions(dv.DeepCopy(), client.MergeFromWithOptimisticLock{})
+		change(&volume.Volume)
+		volume.Write(dv)
+		return s.conn.Client().Patch(ctx, dv, patch)
+	})
+	return volume, err
+}
+
+func volumeOf(dv *cdiv1.DataVolume) (Volume, error) {
+	volume := Volume{ID: dv.Name, Source: sourceOf(dv)}
+	if storage := dv.Spec.Storage; storage != nil {
+		volume.Size = storage.Resources.Requests.Storage().Value()
+		volume.Class = ptr.Deref(storage.StorageClassName, "")
+		volume.Shared = slices.Contains(storage.AccessModes, corev1.ReadWriteMany)
+	} else if claim := dv.Spec.PVC; claim != nil {
+		// Early kubevirt-csi made these, for one node only.
+		volume.Size = claim.Resources.Requests.Storage().Value()
+		volume.Class = ptr.Deref(claim.StorageClassName, "")
+	}
+	recorded, err := record.ReadVolume(dv)
+	if recorded != nil {
+		volume.Volume = *recorded
+	}
+	return volume, err
+}
+
+func sourceOf(dv *cdiv1.DataVolume) Source {
+	switch from := dv.Spec.Source; {
+	case dv.Spec.Storage != nil && dv.Spec.Storage.DataSourceRef != nil:
+		return Source{Volume: dv.Spec.Storage.DataSourceRef.Name}
+	case from != nil && from.PVC != nil:
+		return Source{Volume: from.PVC.Name}
+	case from != nil && from.Snapshot != nil:
+		return Source{Snapshot: from.Snapshot.Name}
+	}
+	return Source{}
+}
+
+// look reads from the watches, once they are ready.
+func look[T any](ctx context.Context, s *Store, read func(*cloudprovider.Infra) (T, error)) (value T, err error) {
+	err = s.conn.Await(ctx, func(infra *cloudprovider.Infra) (done bool, err error) {
+		value, err = read(infra)
+		return err == nil, err
+	})
+	return value, err
+}
+
+// lookUp asks the API server for an object that a tenant named, whoever owns it. It returns nil if there is none.
+func lookUp[T client.Object](ctx context.Context, s *Store, id string, into T) (none T, err error) {
+	if !possible(id) {
+		return none, nil
+	}
+	if err := s.conn.Client().Get(ctx, client.ObjectKey{Namespace: s.conn.Namespace(), Name: id}, into); err != nil {
+		return none, client.IgnoreNotFound(err)
+	}
+	return into, nil
+}
+
+// unreadable is true where an optional read is denied or its kind is not served, rather than having failed.
+func unreadable(err error) bool {
+	return apierrors.IsForbidden(err) || errors.Is(err, cloudprovider.ErrKindNotInstalled)
+}
+
+// await calls check until it names nothing to wait for. A wait that outlasts the context says what it was for.
+func (s *Store) await(ctx context.Context, check func(*cloudprovider.Infra) (waitingFor string, err error)) error {
+	var last string
+	err := s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+		waitingFor, err := check(infra)
+		if err != nil {
+			return false, err
+		}
+		last = waitingFor
+		return last == "", nil
+	})
+	if err != nil && ctx.Err() != nil && last != "" {
+		return fmt.Errorf("still waiting for %s: %w", last, ctx.Err())
+	}
+	return err
+}

@@ -1,0 +1,121 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/csi-bridge/driver"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// Backend is one tenant's share of the infra cluster. It fails with the sentinel errors of packages volumes and hotplug.
+type Backend interface {
+	VolumeID(name string) string
+	DefaultClass(ctx context.Context) (string, error)
+	Class(ctx context.Context, name string, keys topology.Keys, overrides []infrav1.ClassOverride) (volumes.Class, error)
+
+	Create(ctx context.Context, spec volumes.Spec) (volumes.Volume, error)
+	Get(ctx context.Context, id string) (volumes.Volume, error)
+	List(ctx context.Context) ([]volumes.Volume, error)
+	Expand(ctx context.Context, id string, size int64) (int64, error)
+	Delete(ctx context.Context, id string) error
+
+	Attach(ctx context.Context, vm string, disk hotplug.Disk) error
+	Detach(ctx context.Context, id, vm string) error
+	Holders(ctx context.Context) (map[string][]hotplug.Holder, error)
+
+	SnapshotID(name string) string
+	CreateSnapshot(ctx context.Context, spec volumes.SnapshotSpec) (volumes.Snapshot, error)
+	Snapshots(ctx context.Context) ([]volumes.Snapshot, error)
+	DeleteSnapshot(ctx context.Context, id string) error
+}
+
+// service translates between CSI and a Backend.
+type service struct {
+	csi.UnimplementedControllerServer
+	backend    Backend
+	namespace  string
+	configFile string
+	locks      driver.Locks
+}
+
+func (*service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	response := &csi.ControllerGetCapabilitiesResponse{}
+	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_READONLY,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
+		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}},
+		})
+	}
+	return response, nil
+}
+
+// exclusively runs a backend operation as the only one for its key, and gives its error a code.
+func (s *service) exclusively(ctx context.Context, key string, operation func() error) error {
+	unlock, err := s.locks.Lock(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return coded(operation())
+}
+
+var sentinelCodes = []struct {
+	err  error
+	code codes.Code
+}{
+	{context.DeadlineExceeded, codes.DeadlineExceeded},
+	{context.Canceled, codes.Canceled},
+	{volumes.ErrNotFound, codes.NotFound},
+	{volumes.ErrExists, codes.AlreadyExists},
+	{volumes.ErrInvalid, codes.InvalidArgument},
+	{volumes.ErrSize, codes.OutOfRange},
+	{volumes.ErrQuota, codes.ResourceExhausted},
+	{volumes.ErrTopology, codes.ResourceExhausted},
+	{volumes.ErrPrecondition, codes.FailedPrecondition},
+	{volumes.ErrBusy, codes.Aborted},
+	{hotplug.ErrNoVM, codes.NotFound},
+	{hotplug.ErrInUse, codes.FailedPrecondition},
+	{hotplug.ErrMismatch, codes.AlreadyExists},
+	{hotplug.ErrRefused, codes.FailedPrecondition},
+}
+
+// coded makes Unavailable of whatever it does not know. After that code a sidecar assumes that the operation may have
+// taken effect, and so keeps at it rather than leak a volume.
+func coded(err error) error {
+	if _, hasCode := status.FromError(err); hasCode {
+		return err
+	}
+	for _, sentinel := range sentinelCodes {
+		if errors.Is(err, sentinel.err) {
+			return status.Error(sentinel.code, err.Error())
+		}
+	}
+	if apierrors.IsForbidden(err) {
+		return status.Errorf(codes.PermissionDenied, "the infra cluster says: %v", err)
+	}
+	return status.Error(codes.Unavailable, err.Error())
+}
+
+func invalid(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+func missing(field string) error { return invalid("%s is missing", field) }

@@ -1,0 +1,35 @@
+package record
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+)
+
+const volumeVersion = 1
+
+// Volume is what a tenant was told about a bridged volume. A snapshot's record has only the size.
+type Volume struct {
+	Version int `json:"version"`
+	// Size is in bytes, without the filesystem overhead that the infra claim adds.
+	Size int64 `json:"size"`
+	// Zones are where the tenant may use the volume. It is empty if the tenant was given no limit.
+	Zones []string `json:"zones,omitempty"`
+	// Anywhere says that every host can reach the volume.
+	Anywhere bool `json:"anywhere,omitempty"`
+	// Provisional says that the tenant has not been given the volume yet, so that it holds nothing of value.
+	Provisional bool `json:"provisional,omitempty"`
+	// Growing says that the claim has yet to grow to Size, which it cannot before it is bound.
+	Growing bool `json:"growing,omitempty"`
+}
+
+// ReadVolume returns the record of a DataVolume or a snapshot, or nil if kubevirt-csi made it.
+func ReadVolume(obj metav1.Object) (*Volume, error) {
+	return read[Volume](obj, infrav1.VolumeAnnotation, volumeVersion)
+}
+
+// Write stores the record on a DataVolume or a snapshot.
+func (v Volume) Write(obj metav1.Object) {
+	v.Version = volumeVersion
+	write(obj, infrav1.VolumeAnnotation, v)
+}
