@@ -14,7 +14,6 @@ import (
 	"kubevirt.io/client-go/kubevirt"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/sim"
 	"github.com/capi-berth/berth/test/lab/sim/migration"
@@ -40,38 +39,18 @@ func TestMain(m *testing.M) {
 }
 
 func withCluster(ctx context.Context, run func()) (err error) {
-	supervisor, err := controlplane.NewSupervisor()
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, supervisor.Close()) }()
-	etcd, err := supervisor.StartEtcd(ctx)
-	if err != nil {
-		return err
-	}
-	if cluster, err = etcd.StartAPIServer(ctx, controlplane.Options{Name: "infra"}); err != nil {
-		return err
-	}
-	if err := cluster.InstallCRDs(testenv.KubeVirt, testenv.Snapshots); err != nil {
-		return err
-	}
-	if _, err := cluster.StartScheduler(); err != nil {
-		return err
-	}
-	if _, err := cluster.StartControllerManager(ctx); err != nil {
-		return err
-	}
-	if clientset, err = kubevirt.NewForConfig(cluster.Config); err != nil {
-		return err
-	}
-	simulator, err = sim.Start(ctx, cluster.Config, sim.Options{
-		Dir:       supervisor.Path(),
+	infra, err := sim.StartCluster(ctx, sim.Options{
 		BootDelay: 50 * time.Millisecond,
 		Migration: migration.Timing{Copy: 50 * time.Millisecond, UnschedulableTimeout: 2 * time.Second, EvacuationBackoff: 200 * time.Millisecond},
 	})
 	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, infra.Close()) }()
+	cluster, simulator = infra.APIServer, infra.Simulator
+	if clientset, err = kubevirt.NewForConfig(cluster.Config); err != nil {
+		return err
+	}
 	run()
-	return simulator.Stop()
+	return nil
 }

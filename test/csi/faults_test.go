@@ -1,0 +1,153 @@
+package csi_test
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	. "github.com/onsi/gomega"
+	"google.golang.org/grpc/codes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/test/lab/controlplane"
+	"github.com/capi-berth/berth/test/lab/sim/storage"
+)
+
+// wire stands between a controller and the infra cluster.
+type wire struct {
+	mu       sync.Mutex
+	requests []string
+	// intercept, if set, may answer a request itself.
+	intercept func(w http.ResponseWriter, r *http.Request, forward http.Handler)
+}
+
+// restartBehind replaces the tenant's controller with one whose infra requests pass the wire.
+func (f *tenant) restartBehind(w *wire) {
+	config, err := clientcmd.BuildConfigFromFlags("", f.options.InfraKubeconfig)
+	f.Expect(err).NotTo(HaveOccurred())
+	target, err := url.Parse(config.Host)
+	f.Expect(err).NotTo(HaveOccurred())
+	forward := httputil.NewSingleHostReverseProxy(target)
+	forward.ErrorLog = log.New(io.Discard, "", 0)
+	forward.Transport, err = rest.TransportFor(config)
+	f.Expect(err).NotTo(HaveOccurred())
+	proxy := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if !r.URL.Query().Has("watch") {
+			w.mu.Lock()
+			w.requests = append(w.requests, r.Method+" "+r.URL.Path)
+			w.mu.Unlock()
+		}
+		if w.intercept != nil {
+			w.intercept(out, r, forward)
+		} else {
+			forward.ServeHTTP(out, r)
+		}
+	}))
+	f.t.Cleanup(proxy.Close)
+
+	f.stop()
+	text, err := controlplane.Kubeconfig(&rest.Config{Host: proxy.URL}, "")
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(os.WriteFile(f.options.InfraKubeconfig, text, 0o600)).To(Succeed())
+	f.replica = f.start(f.options)
+	f.Eventually(f.leads).Should(BeTrue())
+}
+
+func (w *wire) drain() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	requests := slices.Clone(w.requests)
+	w.requests = nil
+	return requests
+}
+
+func TestAnAttachMakesTwoRequestsAndPollsNothing(t *testing.T) {
+	f, w := parallel(t), &wire{}
+	f.boot("worker")
+	f.restartBehind(w)
+	volume := f.create(storage.Replicated)
+	f.Expect(f.published()).To(HaveLen(1))
+	w.drain()
+
+	f.Expect(f.publish(volume, "worker")).To(Succeed())
+	f.Expect(f.published()).To(HaveKeyWithValue(volume.VolumeId, HaveLen(1)))
+	f.Expect(w.drain()).To(HaveExactElements(HaveSuffix("/datavolumes/"+volume.VolumeId), HaveSuffix("/worker/addvolume")))
+}
+
+func TestHotplugSurvivesAnswersThatAreLost(t *testing.T) {
+	f := parallel(t)
+	f.boot("worker")
+	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if r.Method == http.MethodPut {
+			w.WriteHeader(http.StatusBadGateway)
+			w = httptest.NewRecorder()
+		}
+		forward.ServeHTTP(w, r)
+	}})
+	volume := f.create(storage.Replicated)
+	f.Expect(f.publish(volume, "worker")).To(Succeed())
+	f.Expect(f.mentions("worker", volume)).To(beAttached())
+	f.Expect(f.unpublish(volume, "worker")).To(Succeed())
+	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
+}
+
+func TestAnAttachThatAnotherProcessBeatsToTheVolumeWithdraws(t *testing.T) {
+	f := parallel(t)
+	f.boot("worker")
+	f.neighbour().boot("rival")
+	volume := f.create(storage.Replicated)
+	raced := make(chan error, 1)
+	race := sync.OnceFunc(func() { raced <- f.vms().AddVolume(f.ctx, "rival", legacyAttachment(volume)) })
+	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/addvolume") {
+			race()
+		}
+		forward.ServeHTTP(w, r)
+	}})
+	f.Expect(f.publish(volume, "worker")).To(failWith(codes.FailedPrecondition, "a VM outside this cluster"))
+	f.Expect(<-raced).To(Succeed())
+	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
+}
+
+func TestADeleteThatAChangeOfOwnerOvertakesDeletesNothing(t *testing.T) {
+	f := parallel(t)
+	volume := f.create(storage.Replicated)
+	dv := &cdiv1.DataVolume{ObjectMeta: f.meta(volume.VolumeId)}
+	handedOver := make(chan error, 1)
+	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if r.Method == http.MethodDelete {
+			theirs := dv.DeepCopy()
+			theirs.Labels = map[string]string{infrav1.ClusterID: "another"}
+			handedOver <- cluster.Client.Patch(f.ctx, theirs, client.MergeFrom(dv))
+		}
+		forward.ServeHTTP(w, r)
+	}})
+	f.Expect(f.delete(volume)).To(Succeed())
+	f.Expect(<-handedOver).To(Succeed())
+	f.Expect(f.dataVolumes()).To(ConsistOf(HaveField("DeletionTimestamp", BeNil())))
+}
+
+func TestAFailedReadIsNeverTakenForAVolumeThatIsGone(t *testing.T) {
+	f := parallel(t)
+	volume := f.create(storage.Replicated)
+	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.WriteHeader(http.StatusInternalServerError)
+	}})
+	f.Expect(f.delete(volume)).To(failWith(codes.Unavailable, ""))
+	f.Expect(f.unpublish(volume, "worker")).To(failWith(codes.Unavailable, ""))
+	f.Expect(errorOf(f.published())).To(failWith(codes.Unavailable, ""))
+	f.Expect(errorOf(f.ListSnapshots(f.ctx, &csi.ListSnapshotsRequest{}))).To(failWith(codes.Unavailable, ""))
+}

@@ -1,0 +1,107 @@
+package csi_test
+
+import (
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	. "github.com/onsi/gomega"
+	"google.golang.org/grpc/codes"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/csi-bridge/controller"
+	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/test/lab/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/sim/storage"
+)
+
+func (f *tenant) infraZones(volume *csi.Volume) []string {
+	pv := &corev1.PersistentVolume{}
+	f.Expect(cluster.Client.Get(f.ctx, client.ObjectKey{Name: f.infraClaim(volume).Spec.VolumeName}, pv)).To(Succeed())
+	return topology.Keys{}.Volume(pv).Zones()
+}
+
+func TestAWorkerWithoutAZoneGetsAnywhereVolumesAndNoZonalOnes(t *testing.T) {
+	f := parallel(t)
+	for _, class := range []string{storage.ZoneA, storage.MultiZone, storage.MultiZoneImmediate} {
+		f.Expect(f.tryCreate(claim(class, forWorkersIn("")))).To(failWith(codes.ResourceExhausted, "the worker has no zone"))
+	}
+	f.Expect(f.dataVolumes()).To(BeEmpty())
+	f.Expect(zonesOf(f.create(storage.Replicated, forWorkersIn("")))).To(BeEmpty())
+	f.Expect(zonesOf(f.create(storage.Replicated, forWorkersIn(hosts.ZoneA)))).To(BeEmpty())
+}
+
+func TestALateBindingVolumeEndsUpInTheSelectedNodesZone(t *testing.T) {
+	f := parallel(t)
+	f.boot("in-a", inZone(hosts.ZoneA))
+	f.boot("in-b", inZone(hosts.ZoneB))
+	volume := f.create(storage.MultiZone, forWorkersIn(hosts.ZoneB, hosts.ZoneA))
+	f.Expect(zonesOf(volume)).To(ConsistOf(hosts.ZoneB))
+	f.Expect(f.infraClaim(volume).Status.Phase).To(Equal(corev1.ClaimPending))
+
+	f.Expect(f.publish(volume, "in-a")).To(failWith(codes.FailedPrecondition, "belongs in zone-b"))
+	f.Expect(f.publish(volume, "in-b")).To(Succeed())
+	f.Expect(f.infraZones(volume)).To(ConsistOf(hosts.ZoneB))
+
+	f.Expect(f.unpublish(volume, "in-b")).To(Succeed())
+	f.Expect(f.publish(volume, "in-a")).To(failWith(codes.FailedPrecondition, "cannot reach"))
+	f.Expect(f.mentions("in-a", volume)).To(BeEmpty())
+
+	clone := cloneOf(volume.VolumeId)
+	f.Expect(zonesOf(f.create(storage.MultiZone, clone, forWorkersIn(hosts.ZoneA, hosts.ZoneB)))).To(ConsistOf(hosts.ZoneB))
+	f.Expect(f.tryCreate(claim(storage.MultiZone, clone, forWorkersIn(hosts.ZoneA)))).To(failWith(codes.ResourceExhausted, "the source"))
+}
+
+func TestAVolumeThatPicksItsOwnZoneReportsTheZoneOfItsInfraPV(t *testing.T) {
+	f := parallel(t)
+	for _, workers := range []change{forWorkersIn(hosts.ZoneA, hosts.ZoneB), forWorkersIn(hosts.ZoneB, hosts.ZoneA)} {
+		for range 3 {
+			volume := f.create(storage.MultiZoneImmediate, workers)
+			f.Expect(zonesOf(volume)).To(And(HaveLen(1), Equal(f.infraZones(volume))))
+		}
+	}
+}
+
+func TestAVolumeIsNotKeptWhereNoWorkerIs(t *testing.T) {
+	f := parallel(t)
+	f.Expect(f.tryCreate(claim(storage.ZoneA, forWorkersIn(hosts.ZoneC)))).To(failWith(codes.ResourceExhausted, "confined to zone-a"))
+
+	// The override is wrong, which only the bound volume shows.
+	f.add(storage.CephClass(f.namespace, storagev1.VolumeBindingImmediate, hosts.ZoneA))
+	f.configure(controller.Config{Overrides: []infrav1.ClassOverride{{InfraClass: infrav1.ClassName(f.namespace), Reach: infrav1.ReachAnywhere}}})
+	f.Expect(f.tryCreate(claim(f.namespace, forWorkersIn(hosts.ZoneC)))).To(failWith(codes.ResourceExhausted, "the infra volume is confined to zone-a"))
+	f.Expect(f.dataVolumes()).To(BeEmpty())
+}
+
+func TestATenantsOwnNodeLocalClassWorksWithOrWithoutZones(t *testing.T) {
+	f := parallel(t)
+	f.boot("in-a", inZone(hosts.ZoneA))
+	f.boot("in-b", inZone(hosts.ZoneB))
+	f.Expect(zonesOf(f.create(storage.NodeLocal, forWorkersIn(hosts.ZoneA)))).To(ConsistOf(hosts.ZoneA))
+
+	volume := f.create(storage.NodeLocal, forWorkersIn(""))
+	f.Expect(f.publish(volume, "in-a")).To(Succeed())
+	f.Expect(f.unpublish(volume, "in-a")).To(Succeed())
+	f.Expect(f.publish(volume, "in-b")).To(failWith(codes.FailedPrecondition, "cannot reach"))
+}
+
+func TestWithoutClusterWideReadsTheControllerGoesByItsConfigurationAndGuessesNoZone(t *testing.T) {
+	f := parallel(t, withoutClusterReads)
+	both := []string{hosts.ZoneA, hosts.ZoneB}
+	f.configure(controller.Config{DefaultClass: storage.SingleWriter, Classes: []infrav1.PropagatedClass{
+		{InfraClass: storage.SingleWriter, Reach: infrav1.ReachAnywhere},
+		{InfraClass: storage.MultiZone, Reach: infrav1.ReachZonal, Zones: both},
+		{InfraClass: storage.MultiZoneImmediate, Reach: infrav1.ReachZonal, Zones: both},
+	}})
+	f.Expect(f.tryCreate(claim(storage.MultiZoneImmediate, forWorkersIn(both...)))).To(failWith(codes.FailedPrecondition, "get persistentvolumes"))
+	f.Expect(f.dataVolumes()).To(BeEmpty())
+	f.Expect(f.infraClaim(f.create("", forWorkersIn(""))).Spec.StorageClassName).To(HaveValue(Equal(storage.SingleWriter)))
+
+	f.boot("worker", inZone(hosts.ZoneB))
+	volume := f.create(storage.MultiZone, forWorkersIn(hosts.ZoneB))
+	f.Expect(zonesOf(volume)).To(ConsistOf(hosts.ZoneB))
+	f.Expect(f.publish(volume, "worker")).To(Succeed())
+	f.Expect(f.expand(volume, 2*gibibyte)).To(BeEquivalentTo(2 * gibibyte))
+}
