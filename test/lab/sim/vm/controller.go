@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -74,7 +75,7 @@ func (c *Controller) reconcile(ctx context.Context, vm *kubevirtv1.VirtualMachin
 	switch {
 	case vm.DeletionTimestamp == nil:
 		failure = c.sync(ctx, vm, vmi)
-	case vmi == nil:
+	case vmi == nil || slices.Contains(vm.Finalizers, metav1.FinalizerOrphanDependents):
 		return loop.Release(ctx, c.Client, vm, finalizer)
 	default:
 		failure = loop.Delete(ctx, c.Client, vmi)
