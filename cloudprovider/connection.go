@@ -87,7 +87,7 @@ func (c *Connection) Await(ctx context.Context, check func(*Infra) (done bool, e
 	}}
 	defer r.forget()
 	for {
-		done, err := check(&Infra{c, r})
+		done, err := check(&Infra{Connection: c, reader: r, home: c.namespace})
 		if p := problem.As(err); done || err != nil && (p == nil || p.Reason != infrav1.ReasonConnecting) {
 			return err
 		}

@@ -81,6 +81,8 @@ func (s *Session) Connect(ctx context.Context, target Target) (*Infra, error) {
 	if err != nil {
 		return nil, err
 	}
+	home := key.namespace
+	key.namespace = cmp.Or(target.Namespace, home)
 	if causes := validation.IsDNS1123Label(key.namespace); len(causes) > 0 {
 		return nil, problem.Stalled(infrav1.ReasonNamespaceRefused, "%q cannot be the infra namespace: %s", key.namespace, strings.Join(causes, "; "))
 	}
@@ -88,6 +90,7 @@ func (s *Session) Connect(ctx context.Context, target Target) (*Infra, error) {
 	if err != nil {
 		return nil, problem.Stalled(infrav1.ReasonCredentialInvalid, "the infra credential cannot be used: %v", err)
 	}
+	infra.home = home
 	return infra, nil
 }
 
@@ -109,16 +112,20 @@ func (c *Connector) replace(object types.NamespacedName, next *Session) {
 	}
 }
 
+// resolve returns the key of the credential's own namespace.
 func (s *Session) resolve(ctx context.Context, target Target) (*rest.Config, poolKey, error) {
 	policy, ownNamespace := s.connector.pool.policy, s.object.Namespace
 	if target.SecretRef == nil {
-		namespace := cmp.Or(target.Namespace, ownNamespace)
-		if namespace != ownNamespace && !policy.AllowAnyLocalNamespace {
+		if policy.RemoteOnly {
+			return nil, poolKey{}, problem.Stalled(infrav1.ReasonCredentialMissing,
+				"the manager runs with --remote-only, so the management cluster is no infra cluster; set infraClusterSecretRef on the KubevirtCluster")
+		}
+		if target.Namespace != "" && target.Namespace != ownNamespace && !policy.AllowAnyLocalNamespace {
 			return nil, poolKey{}, problem.Stalled(infrav1.ReasonNamespaceRefused,
 				"infra objects of namespace %s cannot go in namespace %s; remove metadata.namespace from the template, "+
-					"or start the manager with --allow-any-local-namespace", ownNamespace, namespace)
+					"or start the manager with --allow-any-local-namespace", ownNamespace, target.Namespace)
 		}
-		return s.connector.pool.local, poolKey{namespace: namespace}, nil
+		return s.connector.pool.local, poolKey{namespace: ownNamespace}, nil
 	}
 
 	name, err := policy.SecretName(ownNamespace, target.SecretRef)
@@ -130,7 +137,7 @@ func (s *Session) resolve(ctx context.Context, target Target) (*rest.Config, poo
 		return nil, poolKey{}, err
 	}
 	config, namespace, err := policy.Parse(secret)
-	return config, poolKey{kubeconfig: sha256.Sum256(secret.Data[KubeconfigKey]), namespace: cmp.Or(target.Namespace, namespace)}, err
+	return config, poolKey{kubeconfig: sha256.Sum256(secret.Data[KubeconfigKey]), namespace: namespace}, err
 }
 
 // credential watches the one Secret by name, so that no other Secret costs memory.
@@ -152,5 +159,5 @@ func (s *Session) open(key poolKey, config *rest.Config) (*Infra, error) {
 		return nil, err
 	}
 	s.held = append(s.held, key)
-	return &Infra{conn, s.reader}, nil
+	return &Infra{Connection: conn, reader: s.reader}, nil
 }

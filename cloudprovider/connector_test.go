@@ -252,6 +252,14 @@ func TestAwaitEndsWithTheChangeOrWithItsContext(t *testing.T) {
 	})).To(MatchError(context.Canceled))
 }
 
+func TestRemoteOnlyNeverFallsBackToTheManagementCluster(t *testing.T) {
+	f := setup(t)
+	f.connector = cloudprovider.NewPool(t.Context(), server.Config, cloudprovider.Policy{RemoteOnly: true}).Connector()
+	f.Expect(f.connector.Start(t.Context(), f.queue)).To(Succeed())
+	f.Expect(f.reconcile("user", "s", cloudprovider.Target{})).To(haveReason(infrav1.ReasonCredentialMissing, "--remote-only"))
+	f.until(f.credential(server.Kubeconfig), beAbsent)
+}
+
 func TestAnObjectCannotReachBeyondItsNamespace(t *testing.T) {
 	f := setup(t)
 	f.Expect(f.reconcile("user", "s", cloudprovider.Target{Namespace: "kube-system"})).

@@ -24,6 +24,8 @@ const (
 
 // Policy limits what the author of an object can reach through the manager's own permissions.
 type Policy struct {
+	// RemoteOnly refuses objects that name no credential.
+	RemoteOnly bool
 	// CredentialNamespaces hold credentials that objects of every namespace may use.
 	CredentialNamespaces []string
 	// AllowAnyLocalNamespace lets an object put infra objects in other namespaces of the management cluster.
@@ -48,16 +50,21 @@ func (p Policy) SecretName(namespace string, ref *corev1.ObjectReference) (types
 
 // Parse returns the client configuration in a credential Secret, and the namespace that it names.
 func (p Policy) Parse(secret *corev1.Secret) (*rest.Config, string, error) {
+	return p.ParseKey(secret, KubeconfigKey)
+}
+
+// ParseKey is Parse for a kubeconfig under another key.
+func (p Policy) ParseKey(secret *corev1.Secret, key string) (*rest.Config, string, error) {
 	invalid := func(cause string) error {
 		return problem.Stalled(infrav1.ReasonCredentialInvalid, "Secret %s/%s: %s", secret.Namespace, secret.Name, cause)
 	}
-	if len(secret.Data[KubeconfigKey]) == 0 {
-		return nil, "", invalid("the key kubeconfig is missing or empty")
+	if len(secret.Data[key]) == 0 {
+		return nil, "", invalid("the key " + key + " is missing or empty")
 	}
-	file, err := clientcmd.Load(secret.Data[KubeconfigKey])
+	file, err := clientcmd.Load(secret.Data[key])
 	if err != nil {
 		// The parser's words could quote the credential.
-		return nil, "", invalid("the key kubeconfig is not a kubeconfig in YAML or JSON")
+		return nil, "", invalid("the key " + key + " is not a kubeconfig in YAML or JSON")
 	}
 	current := file.Contexts[file.CurrentContext]
 	if current == nil {

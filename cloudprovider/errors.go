@@ -34,7 +34,8 @@ func IsUnavailable(err error) bool {
 	}
 	switch p.Reason {
 	case infrav1.ReasonConnecting, infrav1.ReasonUnreachable, infrav1.ReasonPermissionDenied, infrav1.ReasonKindNotInstalled,
-		infrav1.ReasonCredentialMissing, infrav1.ReasonCredentialInvalid, infrav1.ReasonCredentialRefused, infrav1.ReasonNamespaceRefused:
+		infrav1.ReasonCredentialMissing, infrav1.ReasonCredentialInvalid, infrav1.ReasonCredentialRefused, infrav1.ReasonNamespaceRefused,
+		infrav1.ReasonInfraChanged:
 		return true
 	}
 	return false

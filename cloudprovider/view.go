@@ -15,6 +15,7 @@ import (
 type Infra struct {
 	*Connection
 	reader *reader
+	home   string
 }
 
 // Live reads a kind from the API server.

@@ -45,7 +45,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	}
 
 	tenants, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
-		SecretClient:     mgr.GetAPIReader(),
+		SecretClient:     tenantKubeconfigs{mgr.GetAPIReader(), config.Policy, mgr.GetEventRecorder("berth")},
 		WatchFilterValue: config.WatchFilter,
 		Cache:            clustercache.CacheOptions{DefaultTransform: trimTenantObject},
 		Client: clustercache.ClientOptions{

@@ -17,6 +17,7 @@ const (
 	ReasonCredentialMissing = "CredentialMissing"
 	ReasonCredentialInvalid = "CredentialInvalid"
 	ReasonCredentialRefused = "CredentialRefused"
+	ReasonInfraChanged      = "InfraChanged"
 	ReasonNamespaceRefused  = "NamespaceRefused"
 )
 

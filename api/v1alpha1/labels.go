@@ -17,6 +17,8 @@ const (
 	AutoscalerLabelsAnnotation = "berth.cluster.x-k8s.io/autoscaler-labels"
 	// NodeAnnotation tells the CSI node plugin on a tenant Node its VM and zone.
 	NodeAnnotation = "berth.cluster.x-k8s.io/node"
+	// InfraAnnotation pins the infra cluster of an object, so that no other is taken for it.
+	InfraAnnotation = "berth.cluster.x-k8s.io/infra"
 	// InfraNamespaceAnnotation records where an object's infra objects were made, so that deletion looks there.
 	InfraNamespaceAnnotation = "berth.cluster.x-k8s.io/infra-namespace"
 	// ClassAnnotation marks a tenant StorageClass as one that the StorageBridge keeps.
@@ -34,6 +36,9 @@ const (
 	RoleControlPlane = "control-plane"
 	RoleWorker       = "worker"
 )
+
+// TerminalLabel is CAPK's way to declare a VM or VMI failed for good.
+const TerminalLabel = "capk.cluster.x-k8s.io/vm-is-terminal"
 
 // Finalizers, under CAPK's names so that either provider can finish what the other began.
 const (

@@ -46,6 +46,7 @@ func (c ControlPlane) shapeMetadata(service *corev1.Service) {
 	template := c.Template.ObjectMeta
 	service.Labels = labels.Merge(service.Labels, template.Labels)
 	service.Labels[clusterv1.ClusterNameLabel], service.Labels[infrav1.ClusterID] = c.ClusterName, c.ClusterID
+	service.Labels[infrav1.MachineNamespaceLabel] = c.ClusterNamespace
 	service.Annotations = labels.Merge(service.Annotations, template.Annotations)
 	record.TemplateKeys{
 		Labels:      slices.Sorted(maps.Keys(template.Labels)),

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,6 +24,8 @@ func (s State) Diagnose(ctx context.Context, infra *cloudprovider.Infra) error {
 	switch {
 	case s.VM.DeletionTimestamp != nil:
 		return problem.Stalled(infrav1.ReasonVMDeleted, "VirtualMachine %s is being deleted; delete the Machine to replace it", name)
+	case metav1.HasLabel(s.VM.ObjectMeta, infrav1.TerminalLabel) || s.VMI != nil && metav1.HasLabel(s.VMI.ObjectMeta, infrav1.TerminalLabel):
+		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s has the label %s; remove it, or delete the Machine", name, infrav1.TerminalLabel)
 	case s.vmiCondition(kubevirtv1.VirtualMachineInstanceReady).Status == corev1.ConditionTrue && !s.VMI.IsFinal():
 		return nil
 	}

@@ -42,6 +42,8 @@ func (o Owner) Owns(obj metav1.Object) bool {
 		(!stamped || id == o.ClusterID)
 }
 
-func (o Owner) secretName() string { return o.Name + "-userdata" }
+const userdataSuffix = "-userdata"
+
+func (o Owner) secretName() string { return o.Name + userdataSuffix }
 
 func (o Owner) dataVolumeName(template string) string { return o.Name + "-" + template }

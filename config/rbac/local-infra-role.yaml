@@ -6,6 +6,16 @@ metadata:
 rules:
 - apiGroups:
   - ""
+  resourceNames:
+  - kube-system
+  resources:
+  - namespaces
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
   resources:
   - nodes
   - persistentvolumeclaims

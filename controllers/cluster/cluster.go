@@ -49,6 +49,8 @@ type pass struct {
 	session      *cloudprovider.Session
 	// cluster is nil when it does not exist, which a deletion must bear.
 	cluster *clusterv1.Cluster
+	// infra is the namespace of the control plane Service.
+	infra *cloudprovider.Infra
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -87,8 +89,18 @@ func (p *pass) sync(ctx context.Context) error {
 		annotations.AddAnnotations(p.infraCluster, map[string]string{infrav1.ClusterID: id})
 	}
 
-	err = errors.Join(p.syncEndpoint(ctx), p.syncFailureDomains(ctx))
 	status := &p.infraCluster.Status
+	if err := p.connect(ctx); err != nil {
+		_ = p.report.Fail(infrav1.InfraReachableCondition, err)
+		// A provisioned cluster has lost nothing just because it cannot be seen.
+		if !status.Ready {
+			p.report.Summarize(infrav1.InfraReachableCondition)
+		}
+		return err
+	}
+	p.report.True(infrav1.InfraReachableCondition, infrav1.ReasonConnected, "")
+
+	err = errors.Join(p.syncEndpoint(ctx), p.syncFailureDomains(ctx))
 	// Together, as the control plane picks its first zone the moment that the cluster is provisioned.
 	if err == nil {
 		status.Ready, status.Initialization.Provisioned = true, new(true)
@@ -105,17 +117,24 @@ func (p *pass) delete(ctx context.Context) error {
 	if !controllerutil.ContainsFinalizer(p.infraCluster, infrav1.ClusterFinalizer) {
 		return nil
 	}
-	if err := p.removeService(ctx); err != nil {
+	err := p.connect(ctx)
+	if err == nil {
+		err = p.removeService(ctx)
+	}
+	if err != nil {
 		return p.report.Fail(clusterv1.ReadyCondition, err)
 	}
 	return nil
 }
 
-// connect opens the namespace of the control plane Service.
-func (p *pass) connect(ctx context.Context) (*cloudprovider.Infra, error) {
+func (p *pass) connect(ctx context.Context) (err error) {
 	spec := &p.infraCluster.Spec
-	return p.session.Connect(ctx, cloudprovider.Target{
+	p.infra, err = p.session.Connect(ctx, cloudprovider.Target{
 		SecretRef: spec.InfraClusterSecretRef,
 		Namespace: cmp.Or(p.infraCluster.Annotations[infrav1.InfraNamespaceAnnotation], spec.ControlPlaneServiceTemplate.ObjectMeta.Namespace),
 	})
+	if err != nil {
+		return err
+	}
+	return identity.Pin(ctx, p.client, p.infra, p.infraCluster, p.cluster)
 }

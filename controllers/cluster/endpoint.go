@@ -5,7 +5,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -39,22 +38,15 @@ func (p *pass) syncEndpoint(ctx context.Context) error {
 
 func (p *pass) syncService(ctx context.Context) error {
 	want := p.service()
-	infra, err := p.connect(ctx)
-	var existing *corev1.Service
-	if err == nil {
-		existing, err = want.Observe(ctx, infra)
-	}
+	existing, err := want.Observe(ctx, p.infra)
 	if err != nil {
 		return p.report.Fail(infrav1.InfraReachableCondition, err)
 	}
-	p.report.True(infrav1.InfraReachableCondition, infrav1.ReasonConnected, "")
-
 	controllerutil.AddFinalizer(p.infraCluster, infrav1.ClusterFinalizer)
-	annotations.AddAnnotations(p.infraCluster, map[string]string{infrav1.InfraNamespaceAnnotation: infra.Namespace()})
 	if err := p.report.Save(ctx); err != nil {
 		return err
 	}
-	endpoint, err := want.Sync(ctx, infra, existing)
+	endpoint, err := want.Sync(ctx, p.infra, existing)
 	if err == nil {
 		p.infraCluster.Spec.ControlPlaneEndpoint = endpoint
 	}
@@ -73,11 +65,7 @@ func (p *pass) withoutService(ctx context.Context) error {
 
 // removeService also drops the finalizer, which guards nothing else.
 func (p *pass) removeService(ctx context.Context) error {
-	infra, err := p.connect(ctx)
-	if err != nil {
-		return err
-	}
-	if err := p.service().Delete(ctx, infra); err != nil {
+	if err := p.service().Delete(ctx, p.infra); err != nil {
 		return err
 	}
 	controllerutil.RemoveFinalizer(p.infraCluster, infrav1.ClusterFinalizer)

@@ -94,10 +94,7 @@ func (p *pass) sync(ctx context.Context) error {
 
 	// From here on something may be made, so the machine keeps all that its deletion needs.
 	controllerutil.AddFinalizer(p.machine, infrav1.MachineFinalizer)
-	annotations.AddAnnotations(p.machine, map[string]string{
-		infrav1.ClusterID:                owner.ClusterID,
-		infrav1.InfraNamespaceAnnotation: p.infra.Namespace(),
-	})
+	annotations.AddAnnotations(p.machine, map[string]string{infrav1.ClusterID: owner.ClusterID})
 	p.machine.Spec.InfraClusterSecretRef = secretRef
 
 	if state.VM == nil {
@@ -128,7 +125,10 @@ func (p *pass) connect(ctx context.Context, secretRef *corev1.ObjectReference) (
 		SecretRef: secretRef,
 		Namespace: cmp.Or(p.machine.Annotations[infrav1.InfraNamespaceAnnotation], p.machine.Spec.VirtualMachineTemplate.ObjectMeta.Namespace),
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	return identity.Pin(ctx, p.client, p.infra, p.machine, p.clusterSharing(ctx, secretRef))
 }
 
 // beforeCreation reports err as the reason that there is no VM yet. Once there is one, err says nothing about it.

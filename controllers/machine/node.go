@@ -77,13 +77,13 @@ func (p *pass) patchNode(ctx context.Context, placement *record.Placement) error
 }
 
 // describe writes a decision on a Node. A label that the decision dropped is removed, unless the decision was made
-// without seeing every disk.
+// without seeing every disk, or for a Node that was there before Berth.
 func describe(node *corev1.Node, vm string, placement *record.Placement) {
 	if placement == nil {
 		record.Node{VM: vm}.Write(node)
 		return
 	}
-	if len(placement.Denied) == 0 {
+	if len(placement.Denied) == 0 && !placement.Adopted {
 		delete(node.Labels, corev1.LabelTopologyRegion)
 		delete(node.Labels, corev1.LabelTopologyZone)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -35,4 +36,13 @@ func (p *pass) credential(ctx context.Context) (*corev1.ObjectReference, error) 
 		return nil, problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist", p.owner.Spec.ClusterName)
 	}
 	return controllers.Credential(ctx, p.client, &p.machine.Spec, p.cluster)
+}
+
+// clusterSharing returns the Cluster if the credential is the cluster's own. A machine may have another infra cluster.
+func (p *pass) clusterSharing(ctx context.Context, secretRef *corev1.ObjectReference) *clusterv1.Cluster {
+	clusters, err := controllers.Credential(ctx, p.client, &infrav1.KubevirtMachineSpec{}, p.cluster)
+	if err != nil || !ptr.Equal(clusters, secretRef) {
+		return nil
+	}
+	return p.cluster
 }

@@ -61,15 +61,18 @@ func (p *pass) leaveWithdrawnZone(ctx context.Context, request topology.Request)
 	return client.IgnoreNotFound(p.client.Delete(ctx, p.owner, client.Preconditions{UID: &p.owner.UID}))
 }
 
-// reportPlacement returns the decision that the VM carries, which is nil if Berth did not make the VM.
+// reportPlacement returns the decision that the VM carries, which is nil for an adopted VM that cannot be judged yet.
 func (p *pass) reportPlacement(ctx context.Context, state vms.State) (*record.Placement, error) {
+	if err := p.adopt(ctx, state.VM); err != nil {
+		_ = p.report.Fail(infrav1.TopologyResolvedCondition, err)
+		if cause := problem.As(err); cause != nil && cause.Stalled {
+			return nil, nil // This may last, and the Node must not wait for it.
+		}
+		return nil, err
+	}
 	placement, err := record.ReadPlacement(state.VM)
 	if err != nil {
 		return nil, p.report.Fail(infrav1.TopologyResolvedCondition, problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err))
-	}
-	if placement == nil {
-		p.report.True(infrav1.TopologyResolvedCondition, infrav1.ReasonResolved, "the VM carries no decision, so it has no region or zone")
-		return nil, nil
 	}
 	p.machine.Status.FailureDomain = placement.Zone
 

@@ -25,11 +25,12 @@ var userdata = []byte("## template: jinja\r\n#cloud-config\n\xff\x00 ${x} ")
 // fixture is a provisioned cluster with one machine, which a test may change before it calls create.
 type fixture struct {
 	*controllertest.Fixture
-	cluster      *clusterv1.Cluster
-	infraCluster *infrav1.KubevirtCluster
-	owner        *clusterv1.Machine
-	machine      *infrav1.KubevirtMachine
-	bootstrap    *corev1.Secret
+	cluster          *clusterv1.Cluster
+	infraCluster     *infrav1.KubevirtCluster
+	owner            *clusterv1.Machine
+	machine          *infrav1.KubevirtMachine
+	bootstrap        *corev1.Secret
+	tenantKubeconfig []byte
 
 	// infra holds vm, vmi and secret. The remote cluster holds node.
 	infra  *testenv.Server
@@ -40,7 +41,7 @@ type fixture struct {
 }
 
 func setup(t *testing.T) *fixture {
-	f := &fixture{Fixture: env.Fixture(t)}
+	f := &fixture{Fixture: env.Fixture(t), tenantKubeconfig: env.Remote.Kubeconfig}
 	f.Hosts(f.Management, "a", "b", "c")
 	name := f.Unique("m")
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "c")}}
@@ -71,7 +72,7 @@ func (f *fixture) useExternalInfra(kubeconfig []byte) {
 func (f *fixture) disks(classes ...string) { f.machine.Spec = controllertest.MachineSpec(classes...) }
 
 func (f *fixture) create() {
-	kubeconfig := &corev1.Secret{ObjectMeta: f.Meta("c-kubeconfig"), Data: map[string][]byte{"value": f.Remote.Kubeconfig}}
+	kubeconfig := &corev1.Secret{ObjectMeta: f.Meta("c-kubeconfig"), Data: map[string][]byte{"value": f.tenantKubeconfig}}
 	f.Management.Create(f.T, kubeconfig, f.bootstrap, f.cluster, f.owner)
 	f.Own(f.cluster, f.infraCluster)
 	f.Own(f.owner, f.machine)

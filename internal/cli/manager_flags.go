@@ -46,12 +46,13 @@ func (f *managerFlags) register(fs *pflag.FlagSet) {
 	fs.StringSliceVar(&f.config.Keys.Zone, "zone-keys", nil, "More host labels that name a zone")
 	fs.StringSliceVar(&f.config.Keys.Region, "region-keys", nil, "More host labels that name a region")
 
+	fs.BoolVar(&policy.RemoteOnly, "remote-only", false, "Refuse clusters without an infra credential, and never use the management cluster as infra cluster")
 	fs.StringSliceVar(&policy.CredentialNamespaces, "credential-namespaces", []string{ownNamespace, "capk-system"},
 		"Namespaces whose infra credentials every object may use")
 	fs.BoolVar(&policy.AllowAnyLocalNamespace, "allow-any-local-namespace", false,
 		"Let objects without an infra credential put VMs in other namespaces than their own")
 	fs.BoolVar(&policy.AllowUnsafeKubeconfigs, "allow-unsafe-kubeconfigs", false,
-		"Accept infra kubeconfigs that run commands or read the manager's files")
+		"Accept kubeconfigs that run commands or read the manager's files")
 
 	manager.LeaderElectionID, manager.LeaderElectionReleaseOnCancel = "controller-leader-election-berth", true
 	fs.BoolVar(&manager.LeaderElection, "leader-elect", false, "Act only while holding the lease")

@@ -19,6 +19,8 @@ type Placement struct {
 	Reason string   `json:"reason,omitempty"`
 	// Denied names the permissions whose lack kept disks out of the decision.
 	Denied []string `json:"denied,omitempty"`
+	// Adopted is true if the VM was already there, so that Berth only added the labels that its disks guarantee.
+	Adopted bool `json:"adopted,omitempty"`
 }
 
 // ReadPlacement returns the record of a VM, or nil if it has none.

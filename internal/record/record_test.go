@@ -27,6 +27,8 @@ func TestVersionOneRecordsOpenWhole(t *testing.T) {
 		To(Equal(&record.Addresses{Version: 1, ByInterface: map[string][]netip.Addr{"lan": {netip.MustParseAddr("192.0.2.7")}}}))
 	g.Expect(record.ReadAutoscalerLabels(annotated("autoscaler-labels", `{"version":1,"entries":["k=v"]}`))).
 		To(Equal(&record.AutoscalerLabels{Version: 1, Entries: []string{"k=v"}}))
+	g.Expect(record.ReadInfra(annotated("infra", `{"version":1,"uid":"u","server":"s","authority":"a"}`))).
+		To(Equal(&record.Infra{Version: 1, UID: "u", Server: "s", Authority: "a"}))
 }
 
 func TestNoZoneDiffersFromUndecided(t *testing.T) {

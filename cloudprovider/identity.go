@@ -1,0 +1,40 @@
+package cloudprovider
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/pem"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// +kubebuilder:rbac:groups="",resources=namespaces,resourceNames=kube-system,verbs=get;list;watch
+
+var systemNamespaceKind = known(kind{object: &corev1.Namespace{}, fields: metav1.ObjectNameField + "=" + metav1.NamespaceSystem})
+
+// Identity tells which cluster answers. It fails while none does.
+func (i *Infra) Identity(ctx context.Context) (record.Infra, error) {
+	identity := record.Infra{Server: strings.TrimSuffix(i.config.Host, "/")}
+	// The first certificate only, so that neither spacing nor a longer bundle makes another cluster.
+	if block, _ := pem.Decode(i.config.CAData); block != nil {
+		identity.Authority = fmt.Sprintf("%x", sha256.Sum256(block.Bytes))
+	}
+	system, err := View[*corev1.Namespace]{i, systemNamespaceKind}.Get(ctx, metav1.NamespaceSystem)
+	if apierrors.IsForbidden(err) {
+		return identity, nil
+	}
+	if err != nil {
+		return identity, err
+	}
+	identity.UID = string(system.UID)
+	return identity, nil
+}
+
+// HomeNamespace returns the namespace that the credential leads to when a Target names none.
+func (i *Infra) HomeNamespace() string { return i.home }

@@ -1,0 +1,88 @@
+package vms
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+// Adopt stamps a VM that CAPK made with its cluster's ID. Only metadata changes here and in Label, as a change to the
+// VMI template would call for a restart.
+func Adopt(ctx context.Context, infra *cloudprovider.Infra, owner Owner, vm *kubevirtv1.VirtualMachine, bootstrapSecret string) error {
+	if _, stamped := vm.Labels[infrav1.ClusterID]; stamped {
+		return nil
+	}
+	if err := adoptUserdata(ctx, infra, vm, bootstrapSecret+userdataSuffix); err != nil {
+		return fmt.Errorf("adopting the userdata of VirtualMachine %s: %w", vm.Name, err)
+	}
+	return patchMetadata(ctx, infra, vm, func() { vm.Labels[infrav1.ClusterID] = owner.ClusterID })
+}
+
+// adoptUserdata has CAPK's copy of the bootstrap data go with the last VM that uses it. Machines can share one.
+func adoptUserdata(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, name string) error {
+	uses := vm.Spec.Template != nil && slices.ContainsFunc(vm.Spec.Template.Spec.Volumes, func(v kubevirtv1.Volume) bool {
+		drive := v.CloudInitConfigDrive
+		return v.Name == cloudInitVolume && drive != nil && drive.UserDataSecretRef != nil && drive.UserDataSecretRef.Name == name
+	})
+	if !uses {
+		return nil
+	}
+	secret, err := cloudprovider.OrNil(infra.Secrets().Fetch(ctx, name))
+	if err != nil || secret == nil || secret.Type != clusterv1.ClusterSecretType {
+		return err
+	}
+	patch := client.MergeFromWithOptions(secret.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	if err := controllerutil.SetOwnerReference(vm, secret, scheme.Scheme); err != nil {
+		return err
+	}
+	return infra.Client().Patch(ctx, secret, patch)
+}
+
+// Guaranteed returns where a VM's own disks hold it. That is all that can be promised of a VM without Berth's affinity.
+func Guaranteed(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, keys topology.Keys) (record.Placement, error) {
+	// Without DataVolume templates the disks are read as they are, not as their classes would make them today.
+	disks := kubevirtv1.VirtualMachineSpec{Template: &kubevirtv1.VirtualMachineInstanceTemplateSpec{}}
+	if vm.Spec.Template != nil {
+		disks.Template.Spec.Volumes = slices.DeleteFunc(slices.Clone(vm.Spec.Template.Spec.Volumes), func(v kubevirtv1.Volume) bool {
+			return v.DataVolume != nil && v.DataVolume.Hotpluggable || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.Hotpluggable
+		})
+	}
+	var machine infrav1.KubevirtMachineSpec
+	var err error
+	if machine.VirtualMachineTemplate.Spec.Raw, err = json.Marshal(disks); err != nil {
+		return record.Placement{}, err
+	}
+	decision, err := topology.Decide(ctx, Inventory(infra), topology.Request{Machine: &machine, Keys: keys})
+	decision.Adopted = true
+	return decision.Placement, err
+}
+
+// Label records a placement on an adopted VM.
+func Label(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, placement record.Placement) error {
+	return patchMetadata(ctx, infra, vm, func() {
+		vm.Labels = labels.Merge(vm.Labels, topology.Labels(placement))
+		placement.Write(vm)
+	})
+}
+
+func patchMetadata(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, change func()) error {
+	patch := client.MergeFromWithOptions(vm.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	change()
+	if err := infra.Client().Patch(ctx, vm, patch); err != nil {
+		return fmt.Errorf("labelling VirtualMachine %s: %w", vm.Name, err)
+	}
+	return nil
+}
