@@ -9,6 +9,8 @@ const (
 	TenantStorageLabel = "berth.cluster.x-k8s.io/tenant-storage"
 	// VolumeAnnotation records what a tenant was told about a volume or a snapshot.
 	VolumeAnnotation = "berth.cluster.x-k8s.io/volume"
+	// TenancyAnnotation records what a tenant made of a volume or a snapshot: its claim, policy and metadata.
+	TenancyAnnotation = "berth.cluster.x-k8s.io/tenancy"
 	// PlacementAnnotation holds a VM's topology decision.
 	PlacementAnnotation = "berth.cluster.x-k8s.io/placement"
 	// AddressesAnnotation holds the static addresses that a VM was configured with.
