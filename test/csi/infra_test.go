@@ -150,7 +150,10 @@ func (f *tenant) mentions(name string, volume *csi.Volume) []string {
 	return places
 }
 
-func beAttached() OmegaMatcher { return ContainElements("template", "instance", "Ready") }
+// beAttached accepts a pending request, as KubeVirt changes the VMI before it saves the template.
+func beAttached() OmegaMatcher {
+	return And(ContainElements("instance", "Ready"), ContainElement(BeElementOf("template", "request")))
+}
 
 func (f *tenant) disks(vm string) []kubevirtv1.Disk {
 	return get(f, vm, &kubevirtv1.VirtualMachineInstance{}).Spec.Domain.Devices.Disks
