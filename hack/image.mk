@@ -21,7 +21,7 @@ image: build $(DEBIAN_LAYER) ## Build the image named IMAGE into bin/berth-image
 
 .PHONY: test-node
 test-node: image $(NODE_TOOLS) ## Test the node plugin on loop devices and real kubelets; needs root
-	go -C test/node test -ldflags '-s -w' -timeout=30m -parallel=16 -v
+	go -C test/node test -ldflags '-s -w' -timeout=30m -v
 
 .PHONY: test-node-if-root
 test-node-if-root:

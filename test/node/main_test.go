@@ -2,6 +2,7 @@
 package node_test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"testing"
@@ -19,6 +20,10 @@ func TestMain(m *testing.M) {
 	// The limit only bounds a failure, on a machine that may be very busy.
 	SetDefaultEventuallyTimeout(5 * time.Minute)
 	SetDefaultEventuallyPollingInterval(250 * time.Millisecond)
+	// The parallel tests mostly wait. This changes the default, as Ginkgo, which csi-sanity uses, takes no -parallel flag.
+	if err := flag.Lookup("test.parallel").Value.Set("16"); err != nil {
+		panic(err)
+	}
 	klog.SetLogger(logr.Discard())
 	ctrl.SetLogger(logr.Discard())
 	if inGuest {
