@@ -8,12 +8,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/csi-bridge/node"
+	"github.com/capi-berth/berth/test/lab/kubelet"
 	"github.com/capi-berth/berth/test/lab/sim/hosts"
 )
+
+// replacePlugin deletes the node's plugin pod and waits until it is gone. The other tests' mounts must outlive it.
+func (w *workspace) replacePlugin(on *kubelet.Node) {
+	w.t.Helper()
+	var pods corev1.PodList
+	w.Expect(w.tenant.Client.List(w.ctx, &pods, client.InNamespace(metav1.NamespaceSystem), client.MatchingFields{"spec.nodeName": on.Name})).To(Succeed())
+	w.Expect(pods.Items).To(HaveLen(1))
+	(&testPod{Pod: &pods.Items[0], w: w}).remove()
+}
 
 func TestEachNodeRegistersItsVMAndOnlyTheTopologyThatIsCertain(t *testing.T) {
 	w := newWorkspace(t)

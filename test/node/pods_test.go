@@ -114,6 +114,7 @@ func TestAVolumeMountedAsKubevirtCSIDoesItServesNewPodsAndMoves(t *testing.T) {
 	onNode("umount", paths[0], paths[1])
 	onNode("mount", "-t", "ext4", device, old.hostPath())
 	w.Expect(os.ReadDir(w.zonal.Path(paths[0]))).To(BeEmpty())
+	w.replacePlugin(w.zonal)
 
 	beside := w.pod(w.zonal).start()
 	w.Expect(beside.must("echo new data >>/data/file; cat /data/file")).To(Equal("old data\nnew data"))

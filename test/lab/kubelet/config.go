@@ -96,8 +96,9 @@ func kubeletConfig() ([]byte, error) {
 		ImageGCHighThresholdPercent:   new(int32(100)),
 		EvictionHard:                  map[string]string{"memory.available": "0%"},
 
-		// A mount waits for the next status update, and an expansion for the next sync.
-		NodeStatusUpdateFrequency: metav1.Duration{Duration: time.Second},
+		// A mount waits for the next status update, and an expansion for the next sync. The first is also the timeout
+		// of that update, so it cannot be much shorter.
+		NodeStatusUpdateFrequency: metav1.Duration{Duration: 3 * time.Second},
 		SyncFrequency:             metav1.Duration{Duration: 3 * time.Second},
 	})
 }
