@@ -36,7 +36,7 @@ verify-generated: $(TOOLS)/bin/controller-gen
 	@hack/unchanged-by.sh $(MAKE) --no-print-directory generate
 
 .PHONY: test
-test: test-unit ## Run every test
+test: test-unit test-node-if-root ## Run every test
 
 .PHONY: test-unit
 test-unit: $(API_SERVER) $(CRDS) ## Run the tests of the main module, the quick loop
