@@ -36,8 +36,32 @@ verify-generated: $(TOOLS)/bin/controller-gen
 	@hack/unchanged-by.sh $(MAKE) --no-print-directory generate
 
 .PHONY: test
-test: test-unit test-node-if-root ## Run every test
+test: test-unit test-lab test-e2e test-demo test-node-if-root ## Run every test
 
 .PHONY: test-unit
 test-unit: $(API_SERVER) $(CRDS) ## Run the tests of the main module, the quick loop
 	go test ./...
+
+.PHONY: test-lab
+test-lab: $(API_SERVER) $(CRDS) ## Test the parts of the lab
+	go -C test test ./lab/...
+
+.PHONY: test-e2e
+test-e2e: build $(LAB) ## Run the end-to-end specs, or those that LABEL=... selects
+	go -C test/e2e test -timeout=1h -ginkgo.v -ginkgo.silence-skips -ginkgo.label-filter="$${LABEL:-}"
+
+.PHONY: test-demo
+test-demo: bin/demo ## Run the demo, check what it prints, and interrupt it
+	go -C test/demo test -timeout=30m
+
+.PHONY: demo
+demo: bin/demo ## Show the main job in a local lab
+	@bin/demo
+
+.PHONY: lab
+lab: bin/demo ## Run the demo, and keep the lab up until Ctrl-C
+	@bin/demo -stay
+
+.PHONY: bin/demo
+bin/demo: build $(LAB)
+	go -C test build -ldflags '-s -w' -o ../$@ ./demo

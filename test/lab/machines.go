@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -90,14 +89,6 @@ func (c *Cluster) AwaitMachines(ctx context.Context, count int, labels client.Ma
 		return nil, err
 	}
 	return c.Machines(ctx, labels)
-}
-
-// Hurry makes Cluster API look at a Machine now. It looks at a drain or a detach only every 20 seconds otherwise.
-func (c *Cluster) Hurry(ctx context.Context, name string) error {
-	machine := &clusterv1.Machine{ObjectMeta: c.meta(name)}
-	base := client.MergeFrom(machine.DeepCopy())
-	machine.Annotations = map[string]string{"lab.berth.cluster.x-k8s.io/hurried": time.Now().Format(time.RFC3339Nano)}
-	return client.IgnoreNotFound(c.lab.Management.Client.Patch(ctx, machine, base))
 }
 
 func ready(machine *clusterv1.Machine) error {

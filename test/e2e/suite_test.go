@@ -1,0 +1,55 @@
+// Package e2e_test runs Berth in the lab, as its users would. All specs share one lab, and run one at a time.
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/format"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/test/lab"
+)
+
+var (
+	theLab     *lab.Lab
+	management client.Client
+	// external returns a second infra cluster, which starts when a spec first needs it.
+	external func() *lab.Infra
+)
+
+func TestE2E(t *testing.T) {
+	RegisterFailHandler(Fail)
+	SetDefaultEventuallyTimeout(lab.Patience)
+	SetDefaultEventuallyPollingInterval(lab.PollInterval)
+	EnforceDefaultTimeoutsWhenUsingContexts()
+	format.MaxLength = 8000
+
+	suite, reporter := GinkgoConfiguration()
+	suite.FailOnEmpty = true // A mistyped label must not pass.
+	RunSpecs(t, "Berth", suite, reporter)
+}
+
+var _ = BeforeSuite(func(ctx context.Context) {
+	theLab = must(lab.Start(ctx, lab.Options{}))
+	DeferCleanup(theLab.Stop)
+	management = theLab.Management.Client
+	external = sync.OnceValue(func() *lab.Infra { return must(theLab.StartInfra(theLab.Context(), "external")) })
+
+	if kubeadmLabels.MatchesLabelFilter(GinkgoLabelFilter()) {
+		createKubeadmClusters(ctx)
+	}
+})
+
+var _ = AfterEach(func() {
+	if CurrentSpecReport().Failed() {
+		GinkgoWriter.Printf("Berth's log ends as follows. To keep all logs, set %s to a folder.\n%s\n", lab.KeepLogsVariable, theLab.Berth.Tail(15))
+	}
+	if crash := context.Cause(theLab.Context()); crash != nil {
+		AbortSuite(fmt.Sprint("The lab has failed: ", crash))
+	}
+})
