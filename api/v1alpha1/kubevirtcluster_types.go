@@ -44,6 +44,10 @@ type KubevirtClusterSpec struct {
 	// +optional
 	FailureDomains FailureDomainPolicy `json:"failureDomains,omitzero"`
 
+	// Evacuation says how the cluster's machines leave a drained host.
+	// +optional
+	Evacuation EvacuationPolicy `json:"evacuation,omitzero"`
+
 	// SSHKeys is kept for objects that CAPK stored. Berth never connects to a guest, and ignores it.
 	// +optional
 	SSHKeys SSHKeys `json:"sshKeys,omitzero"`

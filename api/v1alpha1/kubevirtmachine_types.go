@@ -24,6 +24,8 @@ import (
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Zone",type=string,JSONPath=`.status.failureDomain`
 // +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.status.host`
+// +kubebuilder:printcolumn:name="Migratable",type=string,JSONPath=`.status.conditions[?(@.type=="VMLiveMigratable")].status`
+// +kubebuilder:printcolumn:name="Evacuation",type=string,JSONPath=`.status.conditions[?(@.type=="Evacuated")].reason`,priority=1
 // +kubebuilder:printcolumn:name="Address",type=string,JSONPath=`.status.addresses[?(@.type=="InternalIP")].address`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type KubevirtMachine struct {
@@ -53,6 +55,10 @@ type KubevirtMachineSpec struct {
 	// CloudInit is ConfigDrive (the default) or NoCloud. A cloud-init volume in the VM template decides by itself.
 	// +optional
 	CloudInit CloudInitSource `json:"cloudInit,omitempty"`
+
+	// Evacuation overrides the KubevirtCluster's policy, field by field.
+	// +optional
+	Evacuation EvacuationPolicy `json:"evacuation,omitzero"`
 
 	// ProviderID is kubevirt://<name>. Berth sets it once the VM exists, and never makes the VM again afterwards.
 	// +optional
@@ -162,6 +168,10 @@ type KubevirtMachineStatus struct {
 	// Host is the Node of the infra cluster that runs the VM.
 	// +optional
 	Host string `json:"host,omitempty"`
+
+	// LastMigration is the VM's latest live migration, whoever started it.
+	// +optional
+	LastMigration *Migration `json:"lastMigration,omitempty"`
 
 	// NodeUpdated is true once the tenant Node has its provider ID and labels.
 	// +optional

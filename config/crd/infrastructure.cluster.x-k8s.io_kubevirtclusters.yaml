@@ -115,6 +115,37 @@ spec:
                         type: string
                     type: object
                 type: object
+              evacuation:
+                description: Evacuation says how the cluster's machines leave a drained
+                  host.
+                properties:
+                  drainTimeoutSeconds:
+                    description: DrainTimeoutSeconds is how long the tenant's Pods
+                      may delay a restart. The default is 600, and 0 sets no limit.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  liveMigration:
+                    description: |-
+                      LiveMigration is Preferred (the default) to migrate where that works and else restart or replace the machine,
+                      Required to keep the host's drain waiting until a migration succeeds, or Never.
+                    enum:
+                    - Preferred
+                    - Required
+                    - Never
+                    type: string
+                  migrationTimeoutSeconds:
+                    description: MigrationTimeoutSeconds is how long one migration
+                      may take, with its wait for a host. The default is 900.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  stableAddresses:
+                    description: |-
+                      StableAddresses declares that a VM keeps its IP addresses over a restart. Without it a control plane machine is
+                      replaced rather than restarted, because etcd does not survive a new address.
+                    type: boolean
+                type: object
               failureDomains:
                 description: FailureDomains overrides the zones that Berth derives
                   from the cluster's machine templates.

@@ -35,6 +35,13 @@ spec:
     - jsonPath: .status.host
       name: Host
       type: string
+    - jsonPath: .status.conditions[?(@.type=="VMLiveMigratable")].status
+      name: Migratable
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Evacuated")].reason
+      name: Evacuation
+      priority: 1
+      type: string
     - jsonPath: .status.addresses[?(@.type=="InternalIP")].address
       name: Address
       priority: 1
@@ -76,6 +83,37 @@ spec:
                 - ConfigDrive
                 - NoCloud
                 type: string
+              evacuation:
+                description: Evacuation overrides the KubevirtCluster's policy, field
+                  by field.
+                properties:
+                  drainTimeoutSeconds:
+                    description: DrainTimeoutSeconds is how long the tenant's Pods
+                      may delay a restart. The default is 600, and 0 sets no limit.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  liveMigration:
+                    description: |-
+                      LiveMigration is Preferred (the default) to migrate where that works and else restart or replace the machine,
+                      Required to keep the host's drain waiting until a migration succeeds, or Never.
+                    enum:
+                    - Preferred
+                    - Required
+                    - Never
+                    type: string
+                  migrationTimeoutSeconds:
+                    description: MigrationTimeoutSeconds is how long one migration
+                      may take, with its wait for a host. The default is 900.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  stableAddresses:
+                    description: |-
+                      StableAddresses declares that a VM keeps its IP addresses over a restart. Without it a control plane machine is
+                      replaced rather than restarted, because etcd does not survive a new address.
+                    type: boolean
+                type: object
               infraClusterSecretRef:
                 description: |-
                   InfraClusterSecretRef names the infra credential. It is copied from the KubevirtCluster when unset, so that the
@@ -391,6 +429,33 @@ spec:
                   provisioned:
                     description: Provisioned never returns to false once it is true.
                     type: boolean
+                type: object
+              lastMigration:
+                description: LastMigration is the VM's latest live migration, whoever
+                  started it.
+                properties:
+                  endTime:
+                    format: date-time
+                    type: string
+                  message:
+                    description: Message is KubeVirt's reason for a failure.
+                    type: string
+                  phase:
+                    description: MigrationPhase is how far a migration has come.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    type: string
+                  sourceHost:
+                    type: string
+                  startTime:
+                    format: date-time
+                    type: string
+                  targetHost:
+                    type: string
+                required:
+                - phase
                 type: object
               loadBalancerConfigured:
                 description: LoadBalancerConfigured is kept for objects that CAPK

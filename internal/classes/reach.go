@@ -3,7 +3,6 @@ package classes
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -129,8 +128,7 @@ func (i Infra) hostZones(regions []string) []string {
 func hostKey(class *storagev1.StorageClass) string {
 	for _, term := range class.AllowedTopologies {
 		for _, expression := range term.MatchLabelExpressions {
-			switch expression.Key[strings.LastIndex(expression.Key, "/")+1:] {
-			case "hostname", "node", "nodename", "nodeid":
+			if topology.NamesHost(expression.Key) {
 				return expression.Key
 			}
 		}
@@ -157,12 +155,28 @@ func readWriteMany(set cdiv1.ClaimPropertySet) bool {
 	return slices.Contains(set.AccessModes, corev1.ReadWriteMany)
 }
 
-// BlocksMigration reports whether a bridged volume of a class keeps its VM from migrating. The bridge leaves modes to CDI,
-// which takes the first that the StorageProfile offers.
+// BlocksMigration reports whether a bridged volume of a class keeps its VM from migrating. The bridge leaves modes to CDI.
 func (i Infra) BlocksMigration(class *storagev1.StorageClass) bool {
-	modes := i.modes(class)
-	if modes == nil {
-		return !backend.Of(class).ReadWriteMany
+	return !slices.Contains(i.AccessModes(class, nil), corev1.ReadWriteMany)
+}
+
+// AccessModes returns those that CDI gives a disk that names none, or nil if that is not known. It takes the first that
+// the StorageProfile offers for the volume mode, if there is one.
+func (i Infra) AccessModes(class *storagev1.StorageClass, volumeMode *corev1.PersistentVolumeMode) []corev1.PersistentVolumeAccessMode {
+	offered := i.modes(class)
+	for _, set := range offered {
+		if volumeMode == nil || set.VolumeMode != nil && *set.VolumeMode == *volumeMode {
+			return set.AccessModes
+		}
 	}
-	return len(modes) == 0 || !readWriteMany(modes[0])
+	switch traits := backend.Of(class); {
+	case offered != nil, traits.ReadWriteMany && volumeMode != nil:
+		// Most backends share volumes of one mode only.
+		return nil
+	case traits.ReadWriteMany:
+		return []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	case traits.Locality == backend.Unknown:
+		return nil
+	}
+	return []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 }

@@ -44,6 +44,8 @@ type Machine struct {
 	Error    string                    `json:"error"`
 	// ErrorReason is the reason of the condition that would report Error.
 	ErrorReason string `json:"errorReason,omitempty"`
+	// Mobility is left out for a machine that cannot be placed.
+	*Mobility
 	// Infra tells which cluster was read. It is empty for files.
 	Infra string `json:"infra,omitempty"`
 }
@@ -138,6 +140,8 @@ func (p *Plan) place(ctx context.Context, source Source, s subject, keys topolog
 			row.ErrorReason = known.Reason
 		}
 		p.Incomplete = p.Incomplete || unreadable(err)
+	} else {
+		row.Mobility = predict(ctx, source, s, decision, keys)
 	}
 	row.Region, row.Zone, row.Reason = decision.Region, decision.Zone, decision.Reason
 	row.Zones, row.Affinity = listOf(decision.Zones), listOf(decision.Affinity)

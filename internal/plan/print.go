@@ -34,13 +34,15 @@ func printYAML(w io.Writer, p Plan) error {
 }
 
 func printTables(w io.Writer, p Plan) error {
-	machines := table{{"MACHINE", "NAMESPACE", "INFRA", "REGION", "ZONE", "REASON"}}
+	machines := table{{"MACHINE", "NAMESPACE", "INFRA", "REGION", "ZONE", "MIGRATION", "REASON"}}
+	obstacles := table{{"CANNOT MOVE FREELY", "NAMESPACE", "BY", "REASON"}}
 	for _, m := range p.Machines {
 		reason := m.Reason
 		if m.Error != "" {
 			reason = "CANNOT BE PLACED: " + m.Error
 		}
-		machines = append(machines, []string{m.Kind + "/" + m.Name, m.Namespace, m.Infra, cmp.Or(m.Region, "-"), cmp.Or(m.Zone, "-"), reason})
+		machines = append(machines, []string{m.Kind + "/" + m.Name, m.Namespace, m.Infra, cmp.Or(m.Region, "-"), cmp.Or(m.Zone, "-"), m.migration(), reason})
+		obstacles = append(obstacles, m.obstacles()...)
 	}
 	classes := table{{"TENANT CLASS", "BRIDGE", "INFRA", "INFRA CLASS", "REACH", "ZONES", "MIGRATION", "REASON"}}
 	for _, c := range p.Classes {
@@ -59,7 +61,7 @@ func printTables(w io.Writer, p Plan) error {
 	if len(p.Machines) == 0 {
 		parts = append(parts, "No machines found.\n")
 	}
-	for _, t := range []table{machines, classes, withheld, notes} {
+	for _, t := range []table{machines, obstacles, classes, withheld, notes} {
 		if len(t) > 1 {
 			parts = append(parts, t.String())
 		}

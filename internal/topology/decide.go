@@ -78,6 +78,9 @@ func Decide(ctx context.Context, inventory Inventory, request Request) (Decision
 	decision := Decision{Placement: record.Placement{
 		Region: extent.Region(), Zone: extent.Zone(), Zones: extent.Zones(), Reason: explain(rules), Denied: s.denied,
 	}}
+	for _, d := range disks {
+		decision.Disks = append(decision.Disks, Disk{Name: d.name, Volume: d.volume, Class: d.class, AccessModes: d.accessModes, VolumeMode: d.volumeMode})
+	}
 	// The template's own selectors keep their labels true without help, unless they are leaky.
 	needed := !added.everywhere() || request.Keys.leaky(required(&vm.Template.Spec))
 	if len(wishes) > 0 || (needed && request.diskAffinity()) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -18,6 +19,18 @@ type Decision struct {
 	record.Placement
 	// Affinity holds the alternatives that Berth requires of a host, on top of the template's own. It may be empty.
 	Affinity []corev1.NodeSelectorTerm
+	// Disks are the persistent disks that the decision rests on.
+	Disks []Disk
+}
+
+// Disk is a persistent disk with its volume, or else its class, or neither if they are not known.
+type Disk struct {
+	Name   string
+	Volume *corev1.PersistentVolume
+	Class  *storagev1.StorageClass
+	// AccessModes and VolumeMode are empty where they are left to CDI.
+	AccessModes []corev1.PersistentVolumeAccessMode
+	VolumeMode  *corev1.PersistentVolumeMode
 }
 
 // Labels returns the standard region and zone labels that are certain.

@@ -39,6 +39,13 @@ type disk struct {
 	unknown string
 	// immediate is true if the volume is yet to be made, and will be made without regard to the VM's host.
 	immediate bool
+	modes
+}
+
+// modes are those that a claim or a DataVolume spells out.
+type modes struct {
+	accessModes []corev1.PersistentVolumeAccessMode
+	volumeMode  *corev1.PersistentVolumeMode
 }
 
 // order is what a claim or a DataVolume asks for.
@@ -49,6 +56,7 @@ type order struct {
 	virtDefault bool
 	volume      string
 	immediate   bool
+	modes
 }
 
 func orderOf(annotations map[string]string, spec *cdiv1.DataVolumeSpec) order {
@@ -58,8 +66,10 @@ func orderOf(annotations map[string]string, spec *cdiv1.DataVolumeSpec) order {
 	case spec.PVC != nil:
 		// CDI passes this form to Kubernetes as it is.
 		o.class, o.volume = spec.PVC.StorageClassName, spec.PVC.VolumeName
+		o.modes = modes{spec.PVC.AccessModes, spec.PVC.VolumeMode}
 	case spec.Storage != nil:
 		o.class, o.volume = spec.Storage.StorageClassName, spec.Storage.VolumeName
+		o.modes = modes{spec.Storage.AccessModes, spec.Storage.VolumeMode}
 		o.virtDefault = spec.ContentType != cdiv1.DataVolumeArchive
 	}
 	return o
@@ -190,7 +200,7 @@ func (s *survey) claim(ctx context.Context, name string) (disk, error) {
 	case err != nil:
 		return disk{}, fmt.Errorf("reading PersistentVolumeClaim %s: %w", name, err)
 	}
-	o := order{class: claim.Spec.StorageClassName, volume: claim.Spec.VolumeName}
+	o := order{class: claim.Spec.StorageClassName, volume: claim.Spec.VolumeName, modes: modes{claim.Spec.AccessModes, claim.Spec.VolumeMode}}
 	_, o.immediate = claim.Annotations[bindImmediatelyAnnotation]
 	if name := storagehelpers.GetPersistentVolumeClaimClass(claim); name != "" || o.volume != "" {
 		o.class = &name // Today's default says nothing of a claim that was bound without a class.
@@ -199,6 +209,12 @@ func (s *survey) claim(ctx context.Context, name string) (disk, error) {
 }
 
 func (s *survey) resolve(ctx context.Context, o order) (disk, error) {
+	d, err := s.locate(ctx, o)
+	d.modes = o.modes
+	return d, err
+}
+
+func (s *survey) locate(ctx context.Context, o order) (disk, error) {
 	if o.volume == "" {
 		return s.class(ctx, o)
 	}

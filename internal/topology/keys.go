@@ -89,3 +89,8 @@ func sole(values []string) string {
 	}
 	return values[0]
 }
+
+// NamesHost reports whether each value of a label key stands for one host.
+func NamesHost(key string) bool {
+	return slices.Contains([]string{"hostname", "node", "nodename", "nodeid"}, key[strings.LastIndex(key, "/")+1:])
+}

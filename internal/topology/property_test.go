@@ -199,7 +199,7 @@ func TestOrderNeverMatters(t *testing.T) {
 			return
 		}
 		g.Expect(err).NotTo(HaveOccurred())
-		got.Reason = want.Reason // The disks changed names.
+		got.Reason, got.Disks = want.Reason, want.Disks // The disks changed names.
 		g.Expect(got).To(Equal(want))
 	})
 }
