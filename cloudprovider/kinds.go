@@ -63,6 +63,7 @@ func known(k kind) *kind {
 var (
 	vmKind           = known(kind{object: &kubevirtv1.VirtualMachine{}, namespaced: true, perMachine: true})
 	vmiKind          = known(kind{object: &kubevirtv1.VirtualMachineInstance{}, namespaced: true, perMachine: true})
+	migrationKind    = known(kind{object: &kubevirtv1.VirtualMachineInstanceMigration{}, namespaced: true})
 	dataVolumeKind   = known(kind{object: &cdiv1.DataVolume{}, namespaced: true})
 	claimKind        = known(kind{object: &corev1.PersistentVolumeClaim{}, namespaced: true})
 	snapshotKind     = known(kind{object: &snapshotv1.VolumeSnapshot{}, namespaced: true})
@@ -80,9 +81,10 @@ var (
 	hostKind         = known(kind{
 		object: &corev1.Node{},
 		trim: func(node client.Object) client.Object {
-			return &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-				Name: node.GetName(), ResourceVersion: node.GetResourceVersion(), Labels: node.GetLabels(),
-			}}
+			return &corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: node.GetName(), ResourceVersion: node.GetResourceVersion(), Labels: node.GetLabels()},
+				Spec:       corev1.NodeSpec{Unschedulable: node.(*corev1.Node).Spec.Unschedulable},
+			}
 		},
 		same: func(a, b client.Object) bool { return maps.Equal(a.GetLabels(), b.GetLabels()) },
 	})
@@ -97,6 +99,11 @@ func (i *Infra) VMs() View[*kubevirtv1.VirtualMachine] {
 // VMIs reads VirtualMachineInstances. Through a Connector, the mirror holds only those with a cluster name label.
 func (i *Infra) VMIs() View[*kubevirtv1.VirtualMachineInstance] {
 	return View[*kubevirtv1.VirtualMachineInstance]{i, vmiKind}
+}
+
+// Migrations reads VirtualMachineInstanceMigrations.
+func (i *Infra) Migrations() View[*kubevirtv1.VirtualMachineInstanceMigration] {
+	return View[*kubevirtv1.VirtualMachineInstanceMigration]{i, migrationKind}
 }
 
 // DataVolumes reads DataVolumes.
@@ -174,7 +181,7 @@ func (i *Infra) SnapshotClasses() View[*snapshotv1.VolumeSnapshotClass] {
 	return View[*snapshotv1.VolumeSnapshotClass]{i, snapshotClsKind}
 }
 
-// Hosts reads the infra cluster's Nodes. The mirror holds only their names and labels.
+// Hosts reads the infra cluster's Nodes. The mirror holds only their names, labels and cordons, and a cordon wakes nobody.
 func (i *Infra) Hosts() View[*corev1.Node] {
 	return View[*corev1.Node]{i, hostKind}
 }

@@ -12,7 +12,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 )
 
-// Subresources makes KubeVirt's hot-plug calls in one namespace. A test holds them equal to kubevirt.io/client-go's.
+// Subresources makes KubeVirt's subresource calls in one namespace. A test holds them equal to kubevirt.io/client-go's.
 type Subresources struct {
 	client    rest.Interface
 	namespace string
@@ -47,7 +47,16 @@ func (s *Subresources) RemoveInstanceVolume(ctx context.Context, vmi, volume str
 	return put(ctx, s, "virtualmachineinstances", vmi, "removevolume", &kubevirtv1.RemoveVolumeOptions{Name: volume})
 }
 
-func put[T kubevirtv1.AddVolumeOptions | kubevirtv1.RemoveVolumeOptions](ctx context.Context, s *Subresources, resource, name, action string, options *T) error {
+// Restart asks for a VM's VMI to be replaced.
+func (s *Subresources) Restart(ctx context.Context, vm string) error {
+	return put(ctx, s, "virtualmachines", vm, "restart", &kubevirtv1.RestartOptions{})
+}
+
+type callOptions interface {
+	kubevirtv1.AddVolumeOptions | kubevirtv1.RemoveVolumeOptions | kubevirtv1.RestartOptions
+}
+
+func put[T callOptions](ctx context.Context, s *Subresources, resource, name, action string, options *T) error {
 	body, err := json.Marshal(options)
 	if err != nil {
 		return err

@@ -53,11 +53,20 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
+  - machinehealthchecks
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
   - machines
   verbs:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - controlplane.cluster.x-k8s.io

@@ -18,6 +18,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/migrations"
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
@@ -35,6 +36,7 @@ type reconciler struct {
 	live       client.Reader
 	recorder   events.EventRecorder
 	connector  *cloudprovider.Connector
+	surveyor   *migrations.Surveyor
 	controller controller.Controller
 }
 
@@ -105,7 +107,7 @@ func (p *pass) sync(ctx context.Context) error {
 	}
 	p.machine.Spec.ProviderID = "kubevirt://" + p.machine.Name
 
-	vmErr := p.reportVM(ctx, state)
+	vmErr := errors.Join(p.reportVM(ctx, state), p.reportMigration(ctx, state))
 	placement, err := p.reportPlacement(ctx, state)
 	if err != nil {
 		return errors.Join(vmErr, err)

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/migrations"
 	"github.com/capi-berth/berth/controllers"
 )
 
@@ -36,6 +37,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		Shared:    shared,
 		client:    mgr.GetClient(),
 		live:      mgr.GetAPIReader(),
+		surveyor:  migrations.NewSurveyor(shared.Keys),
 		recorder:  mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(),
 	}

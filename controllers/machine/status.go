@@ -10,7 +10,13 @@ import (
 // reportVM derives the status of a machine that has a VM.
 func (p *pass) reportVM(ctx context.Context, state vms.State) error {
 	status := &p.machine.Status
-	status.Host, status.Addresses = state.Host(), state.Addresses(p.machine.Spec.Network)
+	status.Host = state.Host()
+	if !p.keepsAddresses(state) {
+		status.Addresses = state.Addresses(p.machine.Spec.Network)
+	}
+	if p.staysReady(state) {
+		return nil
+	}
 
 	err := state.Diagnose(ctx, p.infra)
 	status.Ready = err == nil

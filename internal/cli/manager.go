@@ -16,6 +16,7 @@ import (
 
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/cluster"
+	"github.com/capi-berth/berth/controllers/evacuation"
 	"github.com/capi-berth/berth/controllers/machine"
 	"github.com/capi-berth/berth/controllers/storagebridge"
 	"github.com/capi-berth/berth/controllers/template"
@@ -26,6 +27,7 @@ import (
 func (f *managerFlags) reconcilers() map[string]controllers.Setup {
 	return map[string]controllers.Setup{
 		"cluster":       cluster.Setup,
+		"evacuation":    evacuation.Setup,
 		"machine":       machine.Setup,
 		"template":      template.Setup,
 		"storagebridge": storagebridge.Setup,

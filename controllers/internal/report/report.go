@@ -42,6 +42,8 @@ type Report struct {
 	touched, warnings sets.Set[string]
 	// afterSave runs once the status is stored.
 	afterSave []func()
+	// revisit is when the object must be reconciled again though nothing changes, or zero.
+	revisit time.Duration
 }
 
 // Begin starts a report. The caller then changes the object in place.
@@ -76,6 +78,13 @@ func (r *Report) Save(ctx context.Context) error {
 	return nil
 }
 
+// RevisitIn asks for another reconcile, for a deadline that no watch reports. The soonest wins.
+func (r *Report) RevisitIn(delay time.Duration) {
+	if delay > 0 && (r.revisit == 0 || delay < r.revisit) {
+		r.revisit = delay
+	}
+}
+
 // Finish saves everything and turns the reconcile's error into its result. A wait or stall is no error: its condition
 // explains it, and a watch ends it.
 func (r *Report) Finish(ctx context.Context, reconcileErr error) (ctrl.Result, error) {
@@ -88,7 +97,10 @@ func (r *Report) Finish(ctx context.Context, reconcileErr error) (ctrl.Result, e
 	if apierrors.IsConflict(err) {
 		return ctrl.Result{RequeueAfter: conflictDelay}, nil
 	}
-	return ctrl.Result{}, err
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	return ctrl.Result{RequeueAfter: r.revisit}, nil
 }
 
 func (r *Report) saveStatus(ctx context.Context) error {

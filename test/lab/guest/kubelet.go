@@ -71,6 +71,7 @@ func (k *kubelet) register(ctx context.Context, config *kubeadm) error {
 
 // describe writes the part of the status that follows the running VM.
 func (k *kubelet) describe(node *corev1.Node) {
+	node.Status.NodeInfo.BootID = string(k.vmi.Load().UID)
 	node.Status.Addresses = []corev1.NodeAddress{
 		{Type: corev1.NodeHostName, Address: k.hostname()},
 		// The only kind of address that the lab's API servers dial.

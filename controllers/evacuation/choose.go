@@ -1,0 +1,97 @@
+package evacuation
+
+import (
+	"context"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/cluster-api/util"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/migrations"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// Where nothing else may be done, migration is tried again after a pause that doubles. Each attempt copies the VM's
+// memory over the network, so they must become rare.
+const (
+	firstRetry   = 5 * time.Second
+	maxDoublings = 6
+)
+
+// choose takes the gentlest way off the host that is open.
+func (p *pass) choose(ctx context.Context) error {
+	survey, err := p.surveyor.Survey(ctx, p.infra, p.state)
+	if err != nil {
+		return err
+	}
+	obstacle := p.migrationObstacle(survey)
+	switch {
+	case obstacle != "":
+		p.record.Cause = obstacle
+	case p.record.Attempts == 0:
+		return p.beginMigration(ctx)
+	}
+
+	err = p.fallBack(ctx, survey)
+	if stall := problem.As(err); stall == nil || !stall.Stalled || p.record.Step != record.Choosing {
+		return err
+	}
+	if obstacle == "" && !p.within(firstRetry<<min(max(p.record.Attempts-1, 0), maxDoublings)) {
+		return p.beginMigration(ctx)
+	}
+	if !p.record.Blocked {
+		p.record.Blocked = true
+		if err := p.save(ctx); err != nil {
+			return err
+		}
+		evacuations.WithLabelValues(outcomeBlocked).Inc()
+	}
+	return err
+}
+
+// migrationObstacle takes an undetermined verdict for none: it is soon settled, and the migration's timeout bounds it.
+func (p *pass) migrationObstacle(survey migrations.Survey) string {
+	if p.policy.LiveMigration == infrav1.LiveMigrationNever {
+		return "evacuation.liveMigration is Never"
+	}
+	if verdict := survey.Migration(); verdict.Status == metav1.ConditionFalse {
+		return "the VM cannot migrate: " + verdict.Message
+	}
+	return ""
+}
+
+func (p *pass) beginMigration(ctx context.Context) error {
+	// Not named after the VM, whose name may already fill the label that KubeVirt copies this into.
+	p.record.Migration, p.record.Cause = "berth-evacuation-"+rand.String(10), ""
+	p.record.Attempts++
+	return p.enterInTurn(ctx, record.Migrating)
+}
+
+func (p *pass) fallBack(ctx context.Context, survey migrations.Survey) error {
+	if p.policy.LiveMigration == infrav1.LiveMigrationRequired {
+		return problem.Stalled(infrav1.ReasonMigrationRequired,
+			"evacuation.liveMigration is Required, so the host's drain waits; mend the migration, or set it to Preferred")
+	}
+	obstacle := p.restartObstacle(survey)
+	if obstacle == "" {
+		return p.enterInTurn(ctx, record.Draining)
+	}
+	if _, err := p.healthCheck(ctx, obstacle); err != nil {
+		return err
+	}
+	return p.enterInTurn(ctx, record.Remediating)
+}
+
+func (p *pass) restartObstacle(survey migrations.Survey) string {
+	if obstacle := survey.RestartObstacle(p.state.VM); obstacle != "" {
+		return obstacle
+	}
+	if util.IsControlPlaneMachine(p.owner) && !ptr.Deref(p.policy.StableAddresses, false) {
+		return "a restart may change the address, which breaks etcd, and evacuation.stableAddresses is not set"
+	}
+	return ""
+}
