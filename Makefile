@@ -39,7 +39,7 @@ verify-generated: $(TOOLS)/bin/controller-gen
 test: test-unit test-lab test-e2e test-demo test-node-if-root ## Run every test
 
 .PHONY: test-unit
-test-unit: $(API_SERVER) $(CRDS) ## Run the tests of the main module, the quick loop
+test-unit: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter) ## Run the tests of the main module, the quick loop
 	go test ./...
 
 .PHONY: test-lab

@@ -6,6 +6,7 @@ import (
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/labels"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/capi-berth/berth/cloudprovider"
@@ -31,6 +32,8 @@ type Shared struct {
 	// Keys are the operator's own topology keys.
 	Keys    topology.Keys
 	Options controller.Options
+	// Namespaces limits a cache of a reconciler's own as the manager's is limited. Nil means every namespace.
+	Namespaces map[string]cache.Config
 
 	watchFilter string
 }

@@ -64,6 +64,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		Tenants:     tenants,
 		Keys:        config.Keys,
 		Options:     controller.Options{MaxConcurrentReconciles: config.Concurrency},
+		Namespaces:  config.Manager.Cache.DefaultNamespaces,
 		watchFilter: config.WatchFilter,
 	}
 	for _, setup := range setups {

@@ -25,6 +25,12 @@ const (
 	InfraNamespaceAnnotation = "berth.cluster.x-k8s.io/infra-namespace"
 	// ClassAnnotation marks a tenant StorageClass as one that the StorageBridge keeps.
 	ClassAnnotation = "berth.cluster.x-k8s.io/class"
+	// BridgeLabel marks the objects that run the CSI driver, in every cluster. Its value is the name of the Cluster.
+	BridgeLabel = "berth.cluster.x-k8s.io/bridge"
+	// AccountAnnotation records where a StorageBridge made its controller's infra account, so that deletion looks there.
+	AccountAnnotation = "berth.cluster.x-k8s.io/account"
+	// TokenAnnotation tells when the token in a Secret is due for renewal.
+	TokenAnnotation = "berth.cluster.x-k8s.io/token"
 	// TemplateKeysAnnotation lists the labels and annotations that a Service has from its template.
 	TemplateKeysAnnotation = "berth.cluster.x-k8s.io/template-keys"
 )
@@ -47,6 +53,9 @@ const (
 	ClusterFinalizer = "kubevirtcluster.infrastructure.cluster.x-k8s.io"
 	MachineFinalizer = "kubevirtmachine.infrastructure.cluster.x-k8s.io"
 )
+
+// AccountFinalizer holds a StorageBridge until its controller's infra account is gone.
+const AccountFinalizer = "berth.cluster.x-k8s.io/account"
 
 // CSIDriverName is shared with kubevirt-csi, because the driver of an existing PersistentVolume cannot change.
 const CSIDriverName = "csi.kubevirt.io"

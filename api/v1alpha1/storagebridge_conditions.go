@@ -4,6 +4,16 @@ package v1alpha1
 const (
 	// ClassesPropagatedCondition is true while the tenant's classes follow those of the infra cluster.
 	ClassesPropagatedCondition = "ClassesPropagated"
+	// SnapshotClassesPropagatedCondition is true while the tenant has the snapshot classes that both clusters support.
+	SnapshotClassesPropagatedCondition = "SnapshotClassesPropagated"
+	// CredentialsReadyCondition is true while the CSI controller has what it needs to act in both clusters.
+	CredentialsReadyCondition = "CredentialsReady"
+	// ControllerReadyCondition is true while the CSI controller's Deployment is rolled out and available.
+	ControllerReadyCondition = "ControllerReady"
+	// NodePluginReadyCondition is true while every tenant Node knows its VM and runs the current node plugin.
+	NodePluginReadyCondition = "NodePluginReady"
+	// ClassesUsableCondition is false while no worker is in a zone of some class. It is a warning, and no part of Ready.
+	ClassesUsableCondition = "ClassesUsable"
 )
 
 // Reasons of a StorageBridge's conditions.
@@ -15,4 +25,19 @@ const (
 	ReasonAllWithheld      = "AllWithheld"
 	ReasonLookupFailed     = "LookupFailed"
 	ReasonFallback         = "Fallback"
+	// ReasonNoSnapshots is healthy: one of the clusters offers no snapshots.
+	ReasonNoSnapshots           = "NoSnapshots"
+	ReasonIssued                = "Issued"
+	ReasonSupplied              = "Supplied"
+	ReasonWaitingForCredentials = "WaitingForCredentials"
+	ReasonImageNotSet           = "ImageNotSet"
+	ReasonRollingOut            = "RollingOut"
+	ReasonRolloutFailed         = "RolloutFailed"
+	ReasonTakeoverNeeded        = "TakeoverNeeded"
+	ReasonInvalidTakeover       = "InvalidTakeover"
+	ReasonOldDriverRunning      = "OldDriverRunning"
+	ReasonNamespaceMismatch     = "NamespaceMismatch"
+	ReasonVMNotFound            = "VMNotFound"
+	ReasonUsable                = "Usable"
+	ReasonNoWorkerInZone        = "NoWorkerInZone"
 )

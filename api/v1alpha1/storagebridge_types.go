@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// StorageBridge gives one tenant cluster the infra cluster's StorageClasses.
+// StorageBridge gives one tenant cluster the infra cluster's StorageClasses, and runs the CSI driver that serves them.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:path=storagebridges,scope=Namespaced,categories=cluster-api
@@ -71,6 +71,31 @@ type StorageBridgeSpec struct {
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	RemovalGracePeriodSeconds *int32 `json:"removalGracePeriodSeconds,omitempty"`
+
+	// Enforcement says which infra classes the tenant may get new volumes from. A change needs no restart.
+	// +optional
+	// +kubebuilder:default=AllowAll
+	Enforcement Enforcement `json:"enforcement,omitempty"`
+
+	// InfraClusterSecretRef names a Secret in this namespace with the `kubeconfig` that the bridge and its CSI controller
+	// use. Without it, Berth uses the KubevirtCluster's credential, and makes the controller an account of its own.
+	// +optional
+	InfraClusterSecretRef *corev1.ObjectReference `json:"infraClusterSecretRef,omitempty"`
+
+	// InfraNamespace holds the cluster's VMs and volumes. The default is where its machines are when the driver is first
+	// deployed, or else the credential's namespace. Volumes do not follow a change.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	InfraNamespace string `json:"infraNamespace,omitempty"`
+
+	// Takeover describes the kubevirt-csi install whose volumes the bridge is to serve.
+	// +optional
+	Takeover *Takeover `json:"takeover,omitempty"`
+
+	// Driver tunes the CSI driver's pods.
+	// +optional
+	Driver Driver `json:"driver,omitzero"`
 }
 
 // ClassName is the name of a StorageClass.

@@ -6,6 +6,13 @@ metadata:
 rules:
 - apiGroups:
   - ""
+  resources:
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
   resourceNames:
   - kube-system
   resources:
@@ -18,10 +25,18 @@ rules:
   - ""
   resources:
   - nodes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
   - persistentvolumeclaims
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - ""
@@ -41,6 +56,22 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - serviceaccounts
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts/token
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
   - services
   verbs:
   - create
@@ -52,11 +83,22 @@ rules:
 - apiGroups:
   - cdi.kubevirt.io
   resources:
-  - datavolumes
+  - cdiconfigs
   - storageprofiles
   verbs:
   - get
   - list
+  - watch
+- apiGroups:
+  - cdi.kubevirt.io
+  resources:
+  - datavolumes
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
   - watch
 - apiGroups:
   - instancetype.kubevirt.io
@@ -100,6 +142,37 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterrolebindings
+  - clusterroles
+  - rolebindings
+  - roles
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshots
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
   - storage.k8s.io
   resources:
   - storageclasses
@@ -110,6 +183,9 @@ rules:
 - apiGroups:
   - subresources.kubevirt.io
   resources:
+  - virtualmachineinstances/removevolume
+  - virtualmachines/addvolume
+  - virtualmachines/removevolume
   - virtualmachines/restart
   verbs:
   - update

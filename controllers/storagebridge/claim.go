@@ -37,6 +37,7 @@ func (p *pass) claimCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.driver.ClusterID = id
 	metav1.SetMetaDataAnnotation(&p.bridge.ObjectMeta, infrav1.ClusterID, id)
 	metav1.SetMetaDataLabel(&p.bridge.ObjectMeta, clusterv1.ClusterNameLabel, p.cluster.Name)
 	if err := controllerutil.SetOwnerReference(p.cluster, p.bridge, p.client.Scheme()); err != nil {

@@ -24,6 +24,11 @@ import (
 // defaultGraceSeconds outlasts the deletion and re-creation by which an operator changes an infra class's parameters.
 const defaultGraceSeconds = 600
 
+var onlyDeletions = predicate.Funcs{
+	CreateFunc: func(event.CreateEvent) bool { return false },
+	UpdateFunc: func(event.UpdateEvent) bool { return false },
+}
+
 // retireClasses removes those of Berth's classes that are no longer selected, as soon as that is safe.
 func (p *pass) retireClasses(ctx context.Context, t *tenant, selection classes.Selection, existing []storagev1.StorageClass) error {
 	var retiring []infrav1.RetiringClass
@@ -83,10 +88,6 @@ func (p *pass) retire(ctx context.Context, t *tenant, class *storagev1.StorageCl
 
 // claimOf returns the first claim that uses a class. Claims are watched only in tenants that have had a class to retire.
 func (t *tenant) claimOf(ctx context.Context, class string) (string, error) {
-	onlyDeletions := predicate.Funcs{
-		CreateFunc: func(event.CreateEvent) bool { return false },
-		UpdateFunc: func(event.UpdateEvent) bool { return false },
-	}
 	if err := t.watch(ctx, &corev1.PersistentVolumeClaim{}, onlyDeletions); err != nil {
 		return "", err
 	}

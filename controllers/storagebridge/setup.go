@@ -4,13 +4,18 @@ import (
 	"context"
 	"maps"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
@@ -21,28 +26,63 @@ const (
 	clusterIndex = "storagebridge.clusterName"
 )
 
+// Options are the operator's settings for all bridges.
+type Options struct {
+	// Image runs the CSI driver of a bridge that names none.
+	Image string
+}
+
 // Setup adds the reconciler to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+func (o *Options) Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
 	err := mgr.GetFieldIndexer().IndexField(ctx, &infrav1.StorageBridge{}, clusterIndex, func(obj client.Object) []string {
 		return []string{obj.(*infrav1.StorageBridge).Spec.ClusterName}
 	})
 	if err != nil {
 		return err
 	}
-	r := &reconciler{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
+	owned, err := ownedCache(mgr, shared)
+	if err != nil {
+		return err
+	}
+	r := &reconciler{
+		Shared: shared, image: o.Image, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), owned: owned,
+		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(),
+	}
 	ofCluster := r.wake(func(obj client.Object) string { return obj.GetName() })
+	ofOwner := handler.EnqueueRequestsFromMapFunc(r.wake(func(obj client.Object) string { return controllers.ClusterName(obj) }))
+	// A change to one bridge can decide which of a cluster's bridges acts.
 	ofBridge := r.wake(func(obj client.Object) string { return obj.(*infrav1.StorageBridge).Spec.ClusterName })
-	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
 		WithOptions(shared.Options).
-		// A change to one bridge can decide which of a cluster's bridges acts.
 		Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge)).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster), builder.WithPredicates(specOrMetadataChanged)).
-		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.wake(ownerName))).
+		Watches(&infrav1.KubevirtCluster{}, ofOwner).
+		Watches(&infrav1.KubevirtMachine{}, ofOwner, builder.WithPredicates(specOrMetadataChanged)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
-		WatchesRawSource(r.connector).
-		Build(r)
+		WatchesRawSource(r.connector)
+	ofLabel := handler.EnqueueRequestsFromMapFunc(r.wake(func(obj client.Object) string { return obj.GetLabels()[infrav1.BridgeLabel] }))
+	for _, kind := range []client.Object{&appsv1.Deployment{}, &corev1.Secret{}, &corev1.ConfigMap{}} {
+		b = b.WatchesRawSource(source.Kind(owned, kind, ofLabel))
+	}
+	r.controller, err = b.Build(r)
 	return err
+}
+
+// ownedCache holds only what bridges made, so that other people's Secrets and Deployments cost no memory.
+func ownedCache(mgr ctrl.Manager, shared controllers.Shared) (cache.Cache, error) {
+	selector, err := labels.Parse(infrav1.BridgeLabel)
+	if err != nil {
+		return nil, err
+	}
+	owned, err := cache.New(mgr.GetConfig(), cache.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
+		DefaultNamespaces: maps.Clone(shared.Namespaces), DefaultLabelSelector: selector, DefaultTransform: cache.TransformStripManagedFields(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return owned, mgr.Add(owned)
 }
 
 var specOrMetadataChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
@@ -50,8 +90,6 @@ var specOrMetadataChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent
 	return before.GetGeneration() != after.GetGeneration() || !maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
 		!maps.Equal(before.GetLabels(), after.GetLabels())
 }}
-
-func ownerName(obj client.Object) string { return controllers.ClusterName(obj) }
 
 // wake maps an object to the bridges of the cluster that it belongs to.
 func (r *reconciler) wake(clusterName func(client.Object) string) handler.MapFunc {

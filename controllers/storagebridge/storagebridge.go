@@ -1,13 +1,13 @@
-// Package storagebridge reconciles a StorageBridge: it keeps the infra cluster's classes in the tenant. It relies on none
-// of Berth's other controllers, so it also works beside CAPK.
+// Package storagebridge reconciles a StorageBridge: it keeps the infra cluster's classes in the tenant, and runs the CSI
+// driver that serves them. It relies on none of Berth's other controllers, so it also works beside CAPK.
 package storagebridge
 
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
@@ -19,19 +19,34 @@ import (
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
+	"github.com/capi-berth/berth/internal/apply"
 )
 
 // Berth deletes no bridge, but strict clusters let only those who could do so give it an owner.
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges/status,verbs=patch
-// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters,verbs=get;list;watch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters;kubevirtmachines,verbs=get;list;watch
+// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups="",resources=configmaps;secrets,verbs=get;list;watch;create;patch;delete
 
 type reconciler struct {
 	controllers.Shared
-	client     client.Client
-	recorder   events.EventRecorder
-	connector  *cloudprovider.Connector
-	controller controller.Controller
+	image  string
+	client client.Client
+	// owned reads what bridges made in the management cluster, and uncached everything.
+	owned, uncached client.Reader
+	recorder        events.EventRecorder
+	connector       *cloudprovider.Connector
+	controller      controller.Controller
+	// memories holds a *memory for each bridge's key.
+	memories sync.Map
+}
+
+// memory spares a bridge's passes from repeating requests. Nothing else rests on it.
+type memory struct {
+	management, tenant, infra apply.Keeper
+	review                    review
 }
 
 // pass is one reconcile of one bridge.
@@ -40,29 +55,47 @@ type pass struct {
 	bridge  *infrav1.StorageBridge
 	report  *report.Report
 	session *cloudprovider.Session
-	// cluster is nil when it does not exist.
+	memory  *memory
+	// cluster is nil when it does not exist, which a deletion must bear.
 	cluster *clusterv1.Cluster
+	driver  deploy.Driver
+	// machines are shared with the cache.
+	machines []infrav1.KubevirtMachine
+
+	// infra is nil if infraErr says why. The work on the tenant goes on without it.
+	infra    *cloudprovider.Infra
+	infraErr error
+	target   cloudprovider.Target
+
 	// due is the earliest time at which something must happen that no watch will report.
 	due time.Time
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	bridge := &infrav1.StorageBridge{}
-	if err := r.client.Get(ctx, req.NamespacedName, bridge); err != nil || r.Skips(bridge) || bridge.DeletionTimestamp != nil {
+	if err := r.client.Get(ctx, req.NamespacedName, bridge); err != nil || r.Skips(bridge) {
 		r.connector.Release(req.NamespacedName)
+		r.memories.Delete(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	cluster, err := util.GetClusterByName(ctx, r.client, bridge.Namespace, bridge.Spec.ClusterName)
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	p := &pass{reconciler: r, bridge: bridge, cluster: cluster, report: report.Begin(r.client, r.recorder, bridge)}
+	remembered, _ := r.memories.LoadOrStore(req.NamespacedName, &memory{})
+	p := &pass{
+		reconciler: r, bridge: bridge, cluster: cluster, memory: remembered.(*memory), report: report.Begin(r.client, r.recorder, bridge),
+		driver: deploy.Driver{Bridge: bridge, DefaultImage: r.image},
+	}
 	if p.report.Paused(cluster) {
 		return p.report.Finish(ctx, nil)
 	}
 
 	p.session = r.connector.Begin(req.NamespacedName)
 	defer p.session.End()
+	if bridge.DeletionTimestamp != nil {
+		return p.report.Finish(ctx, p.delete(ctx))
+	}
 	result, err := p.report.Finish(ctx, p.sync(ctx))
 	if err == nil && result.IsZero() && !p.due.IsZero() {
 		result.RequeueAfter = max(time.Until(p.due), time.Millisecond)
@@ -70,19 +103,33 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return result, err
 }
 
+// sync goes on while the Cluster is being deleted, as its workers cannot be drained without the driver.
 func (p *pass) sync(ctx context.Context) error {
 	if err := p.claimCluster(ctx); err != nil {
-		meta.RemoveStatusCondition(&p.bridge.Status.Conditions, infrav1.ClassesPropagatedCondition)
 		return p.report.Fail(clusterv1.ReadyCondition, err)
 	}
+	p.infra, p.infraErr = p.connectInfra(ctx)
 	found := p.lookUp(ctx)
-	tenant, err := p.connectTenant(ctx)
+	t, err := p.connectTenant(ctx)
 	if err != nil {
-		return errors.Join(found.err, p.report.Fail(clusterv1.ReadyCondition, err))
+		// A tenant that shuts the manager out must not escape enforcement.
+		return errors.Join(found.err, p.syncPolicy(ctx, snapshotPolicy{}), p.report.Fail(clusterv1.ReadyCondition, err))
 	}
-	err = p.syncClasses(ctx, tenant, found)
-	p.report.Summarize(infrav1.ClassesPropagatedCondition)
-	return errors.Join(found.err, err)
+	classesErr := p.syncClasses(ctx, t, found)
+	snapshots, snapshotsErr := p.syncSnapshotClasses(ctx, t, found)
+	driverErr := p.syncDriver(ctx, t, snapshots)
+	p.report.Summarize(infrav1.ClassesPropagatedCondition, infrav1.CredentialsReadyCondition, infrav1.ControllerReadyCondition,
+		infrav1.NodePluginReadyCondition, infrav1.SnapshotClassesPropagatedCondition)
+	return errors.Join(found.err, classesErr, snapshotsErr, driverErr)
+}
+
+// delete touches no data. The controller goes with its owner, and the tenant keeps its classes and the node plugin, which
+// running pods need in order to unmount.
+func (p *pass) delete(ctx context.Context) error {
+	if err := p.removeAccount(ctx); err != nil {
+		return p.report.Fail(clusterv1.ReadyCondition, err)
+	}
+	return nil
 }
 
 // wakeAt asks for another pass.

@@ -4,18 +4,24 @@ import (
 	"context"
 	"sync"
 	"testing"
+	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/controllers/storagebridge"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/classes"
 	"github.com/capi-berth/berth/internal/testenv"
 )
@@ -23,6 +29,7 @@ import (
 const (
 	remote, zonal, local, unknown = "rbd.csi.ceph.com", "ebs.csi.aws.com", "topolvm.io", "example.com/disk"
 	defaultMark                   = "storageclass.kubernetes.io/is-default-class"
+	image                         = "example.com/berth:test"
 )
 
 var (
@@ -31,7 +38,7 @@ var (
 	turn sync.Mutex
 )
 
-func TestMain(m *testing.M) { env.Run(m, storagebridge.Setup) }
+func TestMain(m *testing.M) { env.Run(m, (&storagebridge.Options{Image: image}).Setup) }
 
 // fixture is a cluster with a bridge, which a test may change before it calls create. The management cluster is also the
 // infra cluster, with or without a credential.
@@ -48,12 +55,25 @@ func setup(t *testing.T) *fixture {
 	turn.Lock()
 	t.Cleanup(turn.Unlock)
 	t.Cleanup(f.clear)
+	f.installSnapshotCRDs(f.infra)
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{
 		InfrastructureRef: clusterv1.ContractVersionedObjectReference{APIGroup: infrav1.GroupVersion.Group, Kind: infrav1.ClusterKind, Name: "infra"},
 	}}
 	f.infraCluster = &infrav1.KubevirtCluster{ObjectMeta: f.Meta("infra")}
 	f.bridge = &infrav1.StorageBridge{ObjectMeta: f.Meta("bridge"), Spec: infrav1.StorageBridgeSpec{ClusterName: "c"}}
 	return f
+}
+
+// installSnapshotCRDs installs them unless they are there.
+func (f *fixture) installSnapshotCRDs(s *testenv.Server) {
+	if !f.Exists(s, snapshotClassCRD()) {
+		options := envtest.CRDInstallOptions{Paths: []string{testenv.Path(string(testenv.Snapshots))}, MaxTime: time.Minute}
+		f.Expect(envtest.InstallCRDs(s.Config, options)).Error().NotTo(HaveOccurred())
+	}
+}
+
+func snapshotClassCRD() client.Object {
+	return &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: "volumesnapshotclasses.snapshot.storage.k8s.io"}}
 }
 
 // create makes the cluster as Cluster API would, and then the bridge.
@@ -82,11 +102,11 @@ func (f *fixture) clear() {
 	}
 	f.Expect(client.IgnoreNotFound(f.Management.Client.Delete(ctx, f.cluster))).To(Succeed())
 	for server, kinds := range map[*testenv.Server][]client.Object{
-		f.infra:  {&storagev1.StorageClass{}, &cdiv1.StorageProfile{}, &corev1.Node{}},
-		f.tenant: {&storagev1.StorageClass{}},
+		f.infra:  {&storagev1.StorageClass{}, &snapshotv1.VolumeSnapshotClass{}, &cdiv1.StorageProfile{}, &corev1.Node{}},
+		f.tenant: {&storagev1.StorageClass{}, &snapshotv1.VolumeSnapshotClass{}, &storagev1.CSIDriver{}, &appsv1.DaemonSet{}, &corev1.Node{}},
 	} {
 		for _, kind := range kinds {
-			f.Expect(server.Client.DeleteAllOf(ctx, kind)).To(Succeed())
+			f.Expect(server.Client.DeleteAllOf(ctx, kind, client.InNamespace(deploy.TenantNamespace))).To(Succeed())
 		}
 	}
 }

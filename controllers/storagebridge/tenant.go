@@ -53,12 +53,12 @@ func (t *tenant) watch(ctx context.Context, kind client.Object, predicates ...pr
 	}))
 }
 
-// list reads all objects of a kind, and watches them from then on.
+// list reads all objects of a kind, and watches them from then on. Their maps and slices are shared with the cache.
 func (t *tenant) list(ctx context.Context, kind client.Object, list client.ObjectList, predicates ...predicate.Predicate) error {
 	if err := t.watch(ctx, kind, predicates...); err != nil {
 		return err
 	}
-	if err := t.List(ctx, list); err != nil {
+	if err := t.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("reading from the tenant: %w", err)
 	}
 	return nil

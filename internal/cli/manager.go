@@ -18,7 +18,6 @@ import (
 	"github.com/capi-berth/berth/controllers/cluster"
 	"github.com/capi-berth/berth/controllers/evacuation"
 	"github.com/capi-berth/berth/controllers/machine"
-	"github.com/capi-berth/berth/controllers/storagebridge"
 	"github.com/capi-berth/berth/controllers/template"
 	"github.com/capi-berth/berth/internal/version"
 )
@@ -30,7 +29,7 @@ func (f *managerFlags) reconcilers() map[string]controllers.Setup {
 		"evacuation":    evacuation.Setup,
 		"machine":       machine.Setup,
 		"template":      template.Setup,
-		"storagebridge": storagebridge.Setup,
+		"storagebridge": f.bridge.Setup,
 	}
 }
 

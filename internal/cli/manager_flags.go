@@ -17,12 +17,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/storagebridge"
 )
 
 // managerFlags are CAPK's flags, so that its Deployment's arguments keep working, and Berth's own.
 type managerFlags struct {
 	config      controllers.Config
 	controllers []string
+	bridge      storagebridge.Options
 	namespace   string
 	qps         float32
 	burst       int
@@ -45,6 +47,8 @@ func (f *managerFlags) register(fs *pflag.FlagSet) {
 
 	fs.StringSliceVar(&f.config.Keys.Zone, "zone-keys", nil, "More host labels that name a zone")
 	fs.StringSliceVar(&f.config.Keys.Region, "region-keys", nil, "More host labels that name a region")
+
+	fs.StringVar(&f.bridge.Image, "csi-image", "", "Berth's image, which runs the CSI driver of a StorageBridge that names none")
 
 	fs.BoolVar(&policy.RemoteOnly, "remote-only", false, "Refuse clusters without an infra credential, and never use the management cluster as infra cluster")
 	fs.StringSliceVar(&policy.CredentialNamespaces, "credential-namespaces", []string{ownNamespace, "capk-system"},

@@ -1,0 +1,69 @@
+package v1alpha1
+
+import corev1 "k8s.io/api/core/v1"
+
+// Enforcement says which infra classes a tenant may get new volumes from.
+//
+// +kubebuilder:validation:Enum=AllowAll;Propagated
+type Enforcement string
+
+// The values of Enforcement.
+const (
+	// EnforcementAllowAll lets the tenant's own classes name any infra class.
+	EnforcementAllowAll Enforcement = "AllowAll"
+	// EnforcementPropagated admits only the propagated classes.
+	EnforcementPropagated Enforcement = "Propagated"
+)
+
+// Takeover describes a kubevirt-csi install. It stays in the spec for as long as that install's volumes exist.
+type Takeover struct {
+	// Labels are the install's --infra-cluster-labels. An infra volume is the tenant's only if it has them all.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=20
+	Labels map[string]string `json:"labels,omitempty"`
+
+	// VolumePrefix is the install's --volume-prefix. The default is pvc.
+	// +optional
+	// +kubebuilder:validation:MaxLength=26
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	VolumePrefix string `json:"volumePrefix,omitempty"`
+}
+
+// Driver tunes the CSI driver's pods.
+type Driver struct {
+	// Image runs the controller and the node plugin. The default is the manager's --csi-image.
+	// +optional
+	Image string `json:"image,omitempty"`
+
+	// ImagePullSecrets serve the controller's pod. They are in the StorageBridge's namespace.
+	// +optional
+	// +listType=atomic
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+
+	// KubeletDir is kubelet's root folder on the tenant's Nodes. The default is /var/lib/kubelet.
+	// +optional
+	// +kubebuilder:validation:MaxLength=255
+	// +kubebuilder:validation:Pattern=`^(/[-A-Za-z0-9_.]+)+$`
+	KubeletDir string `json:"kubeletDir,omitempty"`
+
+	// +optional
+	Controller Container `json:"controller,omitzero"`
+	// +optional
+	Node Container `json:"node,omitzero"`
+	// +optional
+	Provisioner Container `json:"provisioner,omitzero"`
+	// +optional
+	Attacher Container `json:"attacher,omitzero"`
+	// +optional
+	Resizer Container `json:"resizer,omitzero"`
+	// +optional
+	Snapshotter Container `json:"snapshotter,omitzero"`
+}
+
+// Container replaces the defaults of one of the driver's containers.
+type Container struct {
+	// +optional
+	Image string `json:"image,omitempty"`
+	// +optional
+	Resources *corev1.ResourceRequirements `json:"resources,omitempty"`
+}

@@ -1,0 +1,30 @@
+package cloudprovider
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+var accountKinds = []*kind{
+	known(kind{object: &corev1.ServiceAccount{}, namespaced: true, perMachine: true}),
+	known(kind{object: &rbacv1.Role{}, namespaced: true, perMachine: true}),
+	known(kind{object: &rbacv1.RoleBinding{}, namespaced: true, perMachine: true}),
+	known(kind{object: &rbacv1.ClusterRole{}, perMachine: true}),
+	known(kind{object: &rbacv1.ClusterRoleBinding{}, perMachine: true}),
+}
+
+// AccountPart reads the ServiceAccount, role or binding that has the kind and name of like. Through a Connector, the
+// mirrors hold only those with a cluster name label.
+func (i *Infra) AccountPart(ctx context.Context, like client.Object) (client.Object, error) {
+	for _, k := range accountKinds {
+		if reflect.TypeOf(k.object) == reflect.TypeOf(like) {
+			return View[client.Object]{i, k}.Get(ctx, like.GetName())
+		}
+	}
+	return nil, fmt.Errorf("%T is no part of an account", like)
+}

@@ -1,0 +1,190 @@
+package storagebridge
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/accounts"
+	"github.com/capi-berth/berth/csi-bridge/controller"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// A review of a credential's permissions takes some sixty requests, and no watch tells when they change. So one that found
+// something missing is repeated on a timer, and any other only when a pass happens anyway.
+const (
+	failedReviewLife = 30 * time.Second
+	reviewLife       = time.Hour
+)
+
+// review is what an external credential was found to lack.
+type review struct {
+	connection *cloudprovider.Connection
+	supplied   bool
+	expires    time.Time
+	// The controller cannot work without what is missing in its namespace, and knows less without the rest.
+	missing, missingClusterWide []string
+}
+
+// infraAccess is the controller's way into the infra cluster.
+type infraAccess struct {
+	// kubeconfig is nil if the operator supplied the credential.
+	kubeconfig   []byte
+	reason, note string
+}
+
+// infraCredential may return both access and an error, if a supplied credential lacks some permission.
+func (p *pass) infraCredential(ctx context.Context) (*infraAccess, error) {
+	if p.infraErr != nil {
+		return nil, p.infraErr
+	}
+	ref, supplied := p.target.SecretRef, p.bridge.Spec.InfraClusterSecretRef != nil
+	if ref != nil && ref.Namespace != "" && ref.Namespace != p.bridge.Namespace {
+		// Even a token made with it would let this namespace reach every volume that the operator keeps beside its own.
+		return nil, problem.Stalled(infrav1.ReasonCredentialRefused,
+			"Secret %s/%s is outside namespace %s, where the CSI controller runs, and is not copied there; put a credential for the bridge in %[3]s, and name it in spec.infraClusterSecretRef",
+			ref.Namespace, ref.Name, p.bridge.Namespace)
+	}
+	found, err := p.reviewCredential(ctx, supplied)
+	if err != nil {
+		return nil, err
+	}
+	access := &infraAccess{reason: infrav1.ReasonIssued}
+	if len(found.missingClusterWide) > 0 {
+		access.note = "the CSI controller cannot look up where volumes are, as the credential may not, cluster-wide: " + strings.Join(found.missingClusterWide, "; ")
+	}
+	var denied error
+	if len(found.missing) > 0 {
+		remedy := "grant that"
+		if !supplied {
+			remedy += " so that Berth can make the CSI controller an account, or name a credential for it in spec.infraClusterSecretRef"
+		}
+		denied = problem.Stalled(infrav1.ReasonPermissionDenied, "the credential in Secret %s may not, in infra namespace %s: %s. To go on, %s",
+			ref.Name, p.infra.Namespace(), strings.Join(found.missing, "; "), remedy)
+	}
+
+	if supplied {
+		access.reason = infrav1.ReasonSupplied
+		return access, errors.Join(denied, p.removeAccount(ctx))
+	}
+	if denied != nil {
+		return nil, denied
+	}
+	if access.kubeconfig, err = p.keepAccount(ctx, len(found.missingClusterWide) == 0); err != nil {
+		return nil, err
+	}
+	return access, nil
+}
+
+// reviewCredential takes the manager's own permissions on trust, as they are shipped with it.
+func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, error) {
+	if p.target.SecretRef == nil {
+		return review{}, nil
+	}
+	r := p.memory.review
+	if r.connection != p.infra.Connection || r.supplied != supplied || !time.Now().Before(r.expires) {
+		// A mirror tells at no cost that the cluster is down, where each question would wait for its timeout.
+		if _, err := p.infra.VMs().Get(ctx, p.cluster.Name); cloudprovider.IsUnavailable(err) && !cloudprovider.IsUnreadable(err) {
+			return r, err
+		}
+		rules, clusterRules := controller.InfraRules(), controller.InfraClusterRules()
+		if !supplied {
+			rules, clusterRules = slices.Concat(accounts.Rules(), rules), slices.Concat(accounts.ClusterRules(), clusterRules)
+		}
+		r = review{connection: p.infra.Connection, supplied: supplied, expires: time.Now().Add(reviewLife)}
+		var err error
+		if r.missing, err = accounts.Missing(ctx, p.infra, p.infra.Namespace(), rules); err != nil {
+			return r, err
+		}
+		if r.missingClusterWide, err = accounts.Missing(ctx, p.infra, "", clusterRules); err != nil {
+			return r, err
+		}
+		if len(r.missing) > 0 {
+			r.expires = time.Now().Add(failedReviewLife)
+		}
+		p.memory.review = r
+	}
+	if len(r.missing) > 0 {
+		p.wakeAt(r.expires)
+	}
+	return r, nil
+}
+
+// keepAccount returns the kubeconfig of the controller's own account in the infra cluster.
+func (p *pass) keepAccount(ctx context.Context, clusterWide bool) ([]byte, error) {
+	account := record.Account{Namespace: p.infra.Namespace(), ClusterID: p.driver.ClusterID}
+	if p.target.SecretRef != nil {
+		account.Credential = p.target.SecretRef.Name
+	}
+	if last, err := record.ReadAccount(p.bridge); err != nil || last != nil && (last.Namespace != account.Namespace || last.ClusterID != account.ClusterID) {
+		if err := p.removeAccount(ctx); err != nil {
+			return nil, err
+		}
+	}
+	account.Write(p.bridge)
+	controllerutil.AddFinalizer(p.bridge, infrav1.AccountFinalizer)
+	if err := p.report.Save(ctx); err != nil {
+		return nil, err
+	}
+
+	uid, err := accounts.Keep(ctx, p.infra, &p.memory.infra, p.driver.InfraAccess(account.Namespace, clusterWide))
+	if err != nil {
+		return nil, err
+	}
+	server, _ := p.infra.Config()
+	return p.keepToken(ctx, deploy.Infra, issuer{server, uid, func(request *authenticationv1.TokenRequest) error {
+		return accounts.Token(ctx, p.infra, p.driver.InfraAccountName(), request)
+	}})
+}
+
+// removeAccount removes the infra account that the bridge made, if it made one. It waits for a cluster that is down, but
+// not for a credential that is gone or no longer accepted: deleting a namespace takes the Secret first.
+func (p *pass) removeAccount(ctx context.Context) error {
+	account, err := record.ReadAccount(p.bridge)
+	if err != nil {
+		return problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err)
+	}
+	if account != nil {
+		driver := deploy.Driver{Bridge: p.bridge, ClusterID: account.ClusterID}
+		err := p.removeAccountParts(ctx, account, driver.InfraAccess(account.Namespace, true))
+		if cause := problem.As(err); cause != nil && cause.Stalled || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			p.recorder.Eventf(p.bridge, nil, corev1.EventTypeWarning, "AccountLeft", "Delete",
+				"Delete ServiceAccount %s/%s, and the roles and bindings of that name, from the infra cluster by hand: %.600s", account.Namespace, driver.InfraAccountName(), err.Error())
+		} else if err != nil {
+			return err
+		}
+		secret := &corev1.Secret{}
+		if err := p.owned.Get(ctx, client.ObjectKeyFromObject(p.driver.Secret(deploy.Infra)), secret); err == nil {
+			if err := p.client.Delete(ctx, secret); client.IgnoreNotFound(err) != nil {
+				return err
+			}
+		}
+	}
+	delete(p.bridge.Annotations, infrav1.AccountAnnotation)
+	controllerutil.RemoveFinalizer(p.bridge, infrav1.AccountFinalizer)
+	return nil
+}
+
+func (p *pass) removeAccountParts(ctx context.Context, account *record.Account, parts []client.Object) error {
+	target := cloudprovider.Target{Namespace: account.Namespace}
+	if account.Credential != "" {
+		target.SecretRef = &corev1.ObjectReference{Name: account.Credential}
+	}
+	infra, err := p.session.Connect(ctx, target)
+	if err != nil {
+		return err
+	}
+	return accounts.Remove(ctx, infra, parts)
+}

@@ -1,0 +1,149 @@
+package storagebridge
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/csi-bridge/controller"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// concernsDriver keeps the tenant's other accounts, roles and DaemonSets from waking the bridge.
+var concernsDriver = predicate.NewPredicateFuncs(func(obj client.Object) bool {
+	daemonSet, isDaemonSet := obj.(*appsv1.DaemonSet)
+	name := obj.GetName()
+	return name == deploy.ControllerName || name == deploy.NodeName || name == infrav1.CSIDriverName || isDaemonSet && isOldPlugin(daemonSet)
+})
+
+// syncDriver runs the CSI driver. Its steps fail apart, so that trouble with one cluster lets no other token expire.
+func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots snapshotPolicy) error {
+	nodesErr, controllerErr := p.syncNodes(ctx, t), p.syncPolicy(ctx, snapshots)
+	deployment := &appsv1.Deployment{}
+	err := p.readOwned(ctx, p.driver.Meta().Name, deployment)
+	if err == nil {
+		err = p.mayInstall(ctx, t, deployment)
+	}
+	if err != nil {
+		return errors.Join(nodesErr, controllerErr, p.report.Fail(infrav1.ControllerReadyCondition, err), p.report.Fail(infrav1.NodePluginReadyCondition, err))
+	}
+
+	wiring, credentialsErr := p.syncCredentials(ctx, t)
+	if controllerErr == nil {
+		controllerErr = p.syncController(ctx, wiring, deployment)
+	}
+	pluginErr := p.syncNodePlugin(ctx, t)
+	if nodesErr != nil && problem.Transient(pluginErr) == nil {
+		pluginErr = nodesErr // A plugin cannot get ready on a Node without a record.
+	}
+	return errors.Join(credentialsErr, p.conclude(infrav1.ControllerReadyCondition, controllerErr), p.conclude(infrav1.NodePluginReadyCondition, pluginErr))
+}
+
+func (p *pass) conclude(conditionType string, err error) error {
+	if err != nil {
+		return p.report.Fail(conditionType, err)
+	}
+	p.report.True(conditionType, infrav1.ReasonAvailable, "")
+	return nil
+}
+
+// syncPolicy keeps what the stored policy says of classes that this pass does not know, as after a move during an outage.
+func (p *pass) syncPolicy(ctx context.Context, snapshots snapshotPolicy) error {
+	live := &corev1.ConfigMap{}
+	if err := p.readOwned(ctx, p.driver.Meta().Name, live); err != nil {
+		return err
+	}
+	var stored controller.Config
+	if json.Unmarshal([]byte(live.Data[deploy.ConfigKey]), &stored) != nil {
+		stored = controller.Config{}
+	}
+	spec, status := p.bridge.Spec, p.bridge.Status
+	config := controller.Config{
+		PropagatedOnly: spec.Enforcement == infrav1.EnforcementPropagated, Overrides: spec.Overrides, ZoneKeys: p.Keys.Zone, RegionKeys: p.Keys.Region,
+		Classes: stored.Classes, SnapshotClasses: stored.SnapshotClasses,
+	}
+	if len(status.Classes)+len(status.Withheld) > 0 {
+		config.Classes = status.Classes
+	}
+	if snapshots.known {
+		config.SnapshotClasses = snapshots.classes
+	}
+	for _, class := range config.Classes {
+		if class.Default || class.Alias || config.DefaultClass == "" {
+			config.DefaultClass = class.InfraClass
+		}
+	}
+	wanted, err := p.driver.ConfigMap(config)
+	if err == nil {
+		_, err = p.keepOwned(ctx, wanted, live)
+	}
+	return err
+}
+
+// syncController leaves a Deployment as it is while the wiring is unknown, and still reports on it.
+func (p *pass) syncController(ctx context.Context, wiring *deploy.Wiring, live *appsv1.Deployment) error {
+	if wiring == nil {
+		if live.UID == "" {
+			return problem.Waiting(infrav1.ReasonWaitingForCredentials, "the CSI controller is deployed once %s is true", infrav1.CredentialsReadyCondition)
+		}
+		return deploymentTrouble(live, live)
+	}
+	metav1.SetMetaDataAnnotation(&p.bridge.ObjectMeta, infrav1.InfraNamespaceAnnotation, wiring.InfraNamespace)
+	if err := p.report.Save(ctx); err != nil {
+		return err
+	}
+	kept, err := p.keepOwned(ctx, p.driver.Deployment(*wiring), live)
+	if err != nil {
+		return err
+	}
+	return deploymentTrouble(kept, live)
+}
+
+// deploymentTrouble judges by the status of live, which lags behind if the Deployment was just written.
+func deploymentTrouble(current metav1.Object, live *appsv1.Deployment) error {
+	name, status := current.GetNamespace()+"/"+current.GetName(), live.Status
+	if live.UID != current.GetUID() || status.ObservedGeneration < current.GetGeneration() {
+		status = appsv1.DeploymentStatus{}
+	}
+	for _, c := range status.Conditions {
+		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue || c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse {
+			return problem.Stalled(infrav1.ReasonRolloutFailed, "Deployment %s: %s; see its pods", name, strings.TrimSuffix(c.Message, "."))
+		}
+	}
+	if status.AvailableReplicas == 0 || status.UpdatedReplicas < status.Replicas {
+		return problem.Waiting(infrav1.ReasonRollingOut, "waiting for Deployment %s to run the current CSI controller; if it does not, see its pods", name)
+	}
+	return nil
+}
+
+func (p *pass) syncNodePlugin(ctx context.Context, t *tenant) error {
+	// An old plugin that has come back, as a GitOps tool would cause, fights ours for the socket.
+	if err := oldPlugin(ctx, t); err != nil {
+		return err
+	}
+	objects := p.driver.NodePlugin()
+	if _, err := p.keepInTenant(ctx, t, objects); err != nil {
+		return err
+	}
+	// A status that is stale here is followed by the event of the write.
+	daemonSet := &appsv1.DaemonSet{}
+	if err := t.Get(ctx, client.ObjectKey{Namespace: deploy.TenantNamespace, Name: deploy.NodeName}, daemonSet); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	status := daemonSet.Status
+	if daemonSet.UID == "" || status.ObservedGeneration < daemonSet.Generation ||
+		min(status.NumberReady, status.UpdatedNumberScheduled) < status.DesiredNumberScheduled {
+		return problem.Waiting(infrav1.ReasonRollingOut, "waiting for the tenant's DaemonSet %s/%s to be ready on every Node; if it is not, see its pods",
+			deploy.TenantNamespace, deploy.NodeName)
+	}
+	return nil
+}

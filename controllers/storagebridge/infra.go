@@ -1,0 +1,71 @@
+package storagebridge
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// connectInfra opens the namespace of the cluster's VMs. Once the driver has been deployed for one, only the spec moves it:
+// in another namespace, the driver would take existing volumes for deleted.
+func (p *pass) connectInfra(ctx context.Context) (*cloudprovider.Infra, error) {
+	var machines infrav1.KubevirtMachineList
+	err := p.client.List(ctx, &machines, client.InNamespace(p.bridge.Namespace),
+		client.MatchingLabels{clusterv1.ClusterNameLabel: p.cluster.Name}, client.UnsafeDisableDeepCopy)
+	if err != nil {
+		return nil, err
+	}
+	p.machines = machines.Items
+	p.target.Namespace = cmp.Or(p.bridge.Spec.InfraNamespace, p.bridge.Annotations[infrav1.InfraNamespaceAnnotation], p.machinesNamespace())
+	if p.target.SecretRef, err = p.credential(ctx); err != nil {
+		return nil, err
+	}
+	return p.session.Connect(ctx, p.target)
+}
+
+// machinesNamespace returns a namespace that a machine names for its VM, or "". Workers go first, as they use the volumes.
+func (p *pass) machinesNamespace() string {
+	var workers, others []string
+	for i := range p.machines {
+		machine := &p.machines[i]
+		namespace := cmp.Or(machine.Annotations[infrav1.InfraNamespaceAnnotation], machine.Spec.VirtualMachineTemplate.ObjectMeta.Namespace)
+		if _, controlPlane := machine.Labels[clusterv1.MachineControlPlaneLabel]; controlPlane {
+			others = append(others, namespace)
+		} else {
+			workers = append(workers, namespace)
+		}
+	}
+	if len(workers) > 0 {
+		return slices.Max(workers)
+	}
+	return slices.Max(append(others, ""))
+}
+
+// credential returns the bridge's own credential, or else the KubevirtCluster's, which is nil for the management cluster.
+func (p *pass) credential(ctx context.Context) (*corev1.ObjectReference, error) {
+	if own := p.bridge.Spec.InfraClusterSecretRef; own != nil {
+		return own, nil
+	}
+	ref := p.cluster.Spec.InfrastructureRef
+	if !ref.IsDefined() && p.cluster.Spec.Topology.IsDefined() {
+		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure, "waiting for Cluster %s to get its infrastructureRef", p.cluster.Name)
+	}
+	if ref.Kind != infrav1.ClusterKind {
+		return nil, nil
+	}
+	infraCluster := &infrav1.KubevirtCluster{}
+	err := p.client.Get(ctx, client.ObjectKey{Namespace: p.cluster.Namespace, Name: ref.Name}, infraCluster)
+	if apierrors.IsNotFound(err) {
+		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure, "waiting for KubevirtCluster %s to exist", ref.Name)
+	}
+	return infraCluster.Spec.InfraClusterSecretRef, err
+}

@@ -1,0 +1,126 @@
+package storagebridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+const controlPlaneRole = "node-role.kubernetes.io/control-plane"
+
+// syncNodes gives a record to each Node that Berth's machine controller does not look after, and warns of classes that no
+// worker can use.
+func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
+	var nodes corev1.NodeList
+	if err := t.list(ctx, &corev1.Node{}, &nodes, specOrMetadataChanged); err != nil {
+		return err
+	}
+	slices.SortFunc(nodes.Items, func(a, b corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	ours := sets.New[string]()
+	for i := range p.machines {
+		if p.machines[i].Annotations[infrav1.InfraNamespaceAnnotation] != "" {
+			ours.Insert(p.machines[i].Name)
+		}
+	}
+
+	// One Node's problem speaks for all, while every transient error is retried.
+	var first, transient error
+	workerZones, otherZones := sets.New[string](), sets.New[string]()
+	for i := range nodes.Items {
+		node := &nodes.Items[i]
+		r, err := record.ReadNode(node)
+		if r == nil && !ours.Has(node.Name) {
+			r, err = p.recordNode(ctx, t, node)
+		}
+		_, controlPlane := node.Labels[controlPlaneRole]
+		switch {
+		case r == nil:
+		case controlPlane:
+			otherZones.Insert(r.Zone)
+		default:
+			workerZones.Insert(r.Zone)
+			err = p.outsideNamespace(node, r)
+		}
+		if problem.As(err) != nil {
+			first = cmp.Or(first, err)
+		} else {
+			transient = cmp.Or(transient, err)
+		}
+	}
+	if workerZones.Len() == 0 {
+		workerZones = otherZones
+	}
+	p.reportUsable(workerZones)
+	return errors.Join(first, transient)
+}
+
+func (p *pass) outsideNamespace(node *corev1.Node, r *record.Node) error {
+	if namespace, _, _ := strings.Cut(r.VM, "/"); p.infra != nil && namespace != p.infra.Namespace() {
+		return problem.Stalled(infrav1.ReasonNamespaceMismatch,
+			"Node %s is the VM %.320s, which cannot have volumes from infra namespace %s; move the machine, or set spec.infraNamespace",
+			node.Name, r.VM, p.infra.Namespace())
+	}
+	return nil
+}
+
+// recordNode believes a Node about the name of its VM, but not that the VM is this cluster's.
+func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*record.Node, error) {
+	if p.infraErr != nil {
+		return nil, p.infraErr
+	}
+	name, isKubeVirt := strings.CutPrefix(node.Spec.ProviderID, "kubevirt://")
+	if !isKubeVirt {
+		name = cmp.Or(node.Annotations["csi.kubevirt.io/infra-vm-name"], node.Name)
+	}
+	vm, err := cloudprovider.OrNil(p.infra.VMs().Get(ctx, name))
+	if err != nil {
+		return nil, err
+	}
+	if vm == nil || !(vms.Owner{Namespace: p.cluster.Namespace, ClusterName: p.cluster.Name, ClusterID: p.driver.ClusterID}).SharesCluster(vm) {
+		return nil, problem.Stalled(infrav1.ReasonVMNotFound,
+			"Node %s can have no volumes: infra namespace %s has no VirtualMachine %.253q with the cluster name label of %s; label its VM, or set spec.infraNamespace",
+			node.Name, p.infra.Namespace(), name, p.cluster.Name)
+	}
+	placement, err := vms.Locate(ctx, p.infra, vm, p.Keys)
+	if err != nil {
+		return nil, err
+	}
+	r := &record.Node{VM: vm.Namespace + "/" + vm.Name, Region: placement.Region, Zone: placement.Zone}
+	recorded := node.DeepCopy()
+	r.Write(recorded)
+	// The lock keeps a record that the machine controller has just written.
+	if err := t.Patch(ctx, recorded, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("patching Node %s: %w", node.Name, err)
+	}
+	return r, nil
+}
+
+// reportUsable takes the zones of the workers, where "" stands for those that have none. With no workers, nothing is amiss.
+func (p *pass) reportUsable(zones sets.Set[string]) {
+	var unusable []string
+	for _, class := range p.bridge.Status.Classes {
+		if class.Reach == infrav1.ReachZonal && !class.Alias && zones.Len() > 0 && !zones.HasAny(class.Zones...) {
+			unusable = append(unusable, fmt.Sprintf("%s (%s)", class.Name, strings.Join(class.Zones, ", ")))
+		}
+	}
+	if len(unusable) == 0 {
+		p.report.True(infrav1.ClassesUsableCondition, infrav1.ReasonUsable, "")
+		return
+	}
+	_ = p.report.Fail(infrav1.ClassesUsableCondition, problem.Stalled(infrav1.ReasonNoWorkerInZone,
+		"no worker is certain to be in a zone of the class %s, so claims of it cannot be used; give a MachineDeployment such a zone as its failureDomain or a disk in one, or add the class to spec.exclude",
+		strings.Join(unusable, " or ")))
+}

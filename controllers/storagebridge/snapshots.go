@@ -1,0 +1,173 @@
+package storagebridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/csi-bridge/controller"
+	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+const snapshotClassCRD = "volumesnapshotclasses.snapshot.storage.k8s.io"
+
+// snapshotPolicy is what the CSI controller is told of snapshot classes, if this pass knows.
+type snapshotPolicy struct {
+	known   bool
+	classes []controller.SnapshotClass
+}
+
+func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup) (snapshotPolicy, error) {
+	const condition = infrav1.SnapshotClassesPropagatedCondition
+	if found.err != nil {
+		return snapshotPolicy{}, p.report.Fail(condition, found.err)
+	}
+	available, err := p.infra.SnapshotClasses().List(ctx, labels.Everything())
+	if cloudprovider.IsUnreadable(err) {
+		p.report.True(condition, infrav1.ReasonNoSnapshots, err.Error())
+		return snapshotPolicy{}, nil
+	} else if err != nil {
+		return snapshotPolicy{}, p.report.Fail(condition, err)
+	}
+	matched := found.Snapshots(available, p.bridge.Status.Classes)
+	if len(matched) == 0 {
+		// An empty answer removes nothing.
+		p.report.True(condition, infrav1.ReasonNoSnapshots, "no infra VolumeSnapshotClass serves a propagated class")
+		return snapshotPolicy{}, nil
+	}
+	policy := snapshotPolicy{known: true}
+	for _, class := range matched {
+		policy.classes = append(policy.classes, controller.SnapshotClass{InfraClass: class.Name, StorageClasses: class.StorageClasses})
+	}
+
+	switch served, err := t.servesSnapshots(ctx); {
+	case err != nil:
+		return policy, p.report.Fail(condition, err)
+	case !served:
+		p.report.True(condition, infrav1.ReasonNoSnapshots, "the tenant has no snapshot CRDs; install them and snapshot-controller to get snapshot classes")
+		return policy, nil
+	}
+	taken, err := t.writeSnapshotClasses(ctx, matched)
+	switch {
+	case err != nil:
+		return policy, p.report.Fail(condition, err)
+	case len(taken) > 0:
+		p.report.True(condition, infrav1.ReasonPartlyPropagated, "the tenant has its own VolumeSnapshotClass "+strings.Join(taken, ", ")+", which is left alone")
+	default:
+		p.report.True(condition, infrav1.ReasonPropagated, "")
+	}
+	return policy, nil
+}
+
+func (t *tenant) servesSnapshots(ctx context.Context) (bool, error) {
+	crd := &metav1.PartialObjectMetadata{}
+	crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
+	if err := t.watch(ctx, crd.DeepCopy(), predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == snapshotClassCRD })); err != nil {
+		return false, err
+	}
+	err := t.Get(ctx, client.ObjectKey{Name: snapshotClassCRD}, crd)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && crd.DeletionTimestamp == nil, err
+}
+
+// writeSnapshotClasses returns the names that the tenant's own classes hold.
+func (t *tenant) writeSnapshotClasses(ctx context.Context, matched []classes.SnapshotClass) ([]string, error) {
+	var existing snapshotv1.VolumeSnapshotClassList
+	if err := t.list(ctx, &snapshotv1.VolumeSnapshotClass{}, &existing); err != nil {
+		return nil, err
+	}
+	wanted := wantedSnapshotClasses(matched, existing.Items)
+	var taken []string
+	var errs []error
+	for i := range existing.Items {
+		live := &existing.Items[i]
+		class := wanted[live.Name]
+		delete(wanted, live.Name)
+		switch {
+		case !isOurs(live) && class != nil:
+			taken = append(taken, live.Name)
+		case !isOurs(live):
+		case class == nil:
+			errs = append(errs, t.retireSnapshotClass(ctx, live))
+		default:
+			errs = append(errs, t.updateSnapshotClass(ctx, live, class))
+		}
+	}
+	for _, class := range wanted {
+		errs = append(errs, client.IgnoreAlreadyExists(t.Create(ctx, class)))
+	}
+	slices.Sort(taken)
+	if err := errors.Join(errs...); err != nil {
+		return nil, fmt.Errorf("writing the tenant's VolumeSnapshotClasses: %w", err)
+	}
+	return taken, nil
+}
+
+func isOurs(class *snapshotv1.VolumeSnapshotClass) bool {
+	r, _ := record.ReadClass(class)
+	return r != nil
+}
+
+// wantedSnapshotClasses adds a default that names no infra class. All of a tenant's volumes have one driver, and so one
+// default, whatever their backend: the CSI controller picks the infra class that fits each.
+func wantedSnapshotClasses(matched []classes.SnapshotClass, existing []snapshotv1.VolumeSnapshotClass) map[string]*snapshotv1.VolumeSnapshotClass {
+	wanted := map[string]*snapshotv1.VolumeSnapshotClass{}
+	add := func(name string, policy snapshotv1.DeletionPolicy, parameters map[string]string) {
+		wanted[name] = &snapshotv1.VolumeSnapshotClass{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Driver: infrav1.CSIDriverName, DeletionPolicy: policy, Parameters: parameters,
+		}
+		record.Class{}.Write(wanted[name])
+	}
+	add(classes.Alias, matched[0].DeletionPolicy, nil)
+	for _, class := range matched {
+		add(class.Name, class.DeletionPolicy, map[string]string{controller.SnapshotClassParameter: class.Name})
+	}
+	tenantHasDefault := slices.ContainsFunc(existing, func(class snapshotv1.VolumeSnapshotClass) bool {
+		return class.Name != classes.Alias && class.Driver == infrav1.CSIDriverName && class.Annotations[classes.SnapshotDefaultMark] == "true"
+	})
+	wanted[classes.Alias].Annotations[classes.SnapshotDefaultMark] = strconv.FormatBool(!tenantHasDefault)
+	return wanted
+}
+
+func (t *tenant) updateSnapshotClass(ctx context.Context, live, wanted *snapshotv1.VolumeSnapshotClass) error {
+	updated := live.DeepCopy()
+	updated.Driver, updated.DeletionPolicy, updated.Parameters = wanted.Driver, wanted.DeletionPolicy, wanted.Parameters
+	maps.Copy(updated.Annotations, wanted.Annotations)
+	if equality.Semantic.DeepEqual(live, updated) {
+		return nil
+	}
+	return client.IgnoreNotFound(t.Update(ctx, updated))
+}
+
+// retireSnapshotClass spares a class that a snapshot names, as the sidecar reads the class to refresh the snapshot's state.
+func (t *tenant) retireSnapshotClass(ctx context.Context, class *snapshotv1.VolumeSnapshotClass) error {
+	var snapshots snapshotv1.VolumeSnapshotList
+	if err := t.list(ctx, &snapshotv1.VolumeSnapshot{}, &snapshots, onlyDeletions); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(snapshots.Items, func(s snapshotv1.VolumeSnapshot) bool {
+		return ptr.Deref(s.Spec.VolumeSnapshotClassName, "") == class.Name
+	}) {
+		return nil
+	}
+	return t.remove(ctx, class)
+}

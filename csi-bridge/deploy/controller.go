@@ -1,0 +1,175 @@
+package deploy
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"path"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/csi-bridge/controller"
+)
+
+// The sidecars' images are of the versions that the tests run, from test/go.mod.
+const (
+	provisionerImage = "registry.k8s.io/sig-storage/csi-provisioner:v6.3.0"
+	attacherImage    = "registry.k8s.io/sig-storage/csi-attacher:v4.12.0"
+	resizerImage     = "registry.k8s.io/sig-storage/csi-resizer:v2.2.0"
+	snapshotterImage = "registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0"
+)
+
+const (
+	httpPort = 9808
+	nonRoot  = 65532
+	// kubeconfigsAnnotation restarts the pod when a server's address or certificate changes. A renewed token does not.
+	kubeconfigsAnnotation = "berth.cluster.x-k8s.io/kubeconfigs"
+)
+
+var (
+	socketMount = corev1.VolumeMount{Name: "socket", MountPath: "/csi"}
+	configMount = corev1.VolumeMount{Name: "config", MountPath: "/etc/berth/config", ReadOnly: true}
+	tenantMount = corev1.VolumeMount{Name: string(Tenant), MountPath: "/etc/berth/tenant", ReadOnly: true}
+	infraMount  = corev1.VolumeMount{Name: string(Infra), MountPath: "/etc/berth/infra", ReadOnly: true}
+
+	socket = path.Join(socketMount.MountPath, "csi.sock")
+)
+
+// Wiring is what the controller connects to.
+type Wiring struct {
+	InfraNamespace string
+	// TenantKubeconfig and InfraKubeconfig are those in the driver's Secrets. The second is nil if the bridge names its own.
+	TenantKubeconfig, InfraKubeconfig []byte
+}
+
+// Deployment returns the controller with its sidecars. One replica is enough, as mounted volumes do not depend on it.
+func (d Driver) Deployment(wiring Wiring) *appsv1.Deployment {
+	podLabels := func() map[string]string {
+		return map[string]string{"app.kubernetes.io/name": ControllerName, infrav1.BridgeLabel: d.Bridge.Spec.ClusterName}
+	}
+	digest := sha256.Sum256(slices.Concat(wiring.TenantKubeconfig, wiring.InfraKubeconfig))
+	return &appsv1.Deployment{ObjectMeta: d.Meta(), Spec: appsv1.DeploymentSpec{
+		Replicas: new(int32(1)),
+		Selector: &metav1.LabelSelector{MatchLabels: podLabels()},
+		Template: corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: podLabels(), Annotations: map[string]string{kubeconfigsAnnotation: fmt.Sprintf("%.8x", digest)}},
+			Spec:       d.controllerPod(wiring),
+		},
+	}}
+}
+
+func (d Driver) controllerPod(wiring Wiring) corev1.PodSpec {
+	// A Liqo virtual node would carry the pod, and its credentials, into another cluster.
+	notVirtual := corev1.NodeSelectorRequirement{Key: "liqo.io/type", Operator: corev1.NodeSelectorOpNotIn, Values: []string{"virtual-node"}}
+	return corev1.PodSpec{
+		AutomountServiceAccountToken: new(false),
+		EnableServiceLinks:           new(false),
+		ImagePullSecrets:             d.Bridge.Spec.Driver.ImagePullSecrets,
+		NodeSelector:                 map[string]string{corev1.LabelOSStable: "linux"},
+		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{notVirtual}}},
+		}}},
+		SecurityContext: &corev1.PodSecurityContext{
+			RunAsNonRoot: new(true), RunAsUser: new(int64(nonRoot)), RunAsGroup: new(int64(nonRoot)),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+		Containers: append([]corev1.Container{d.controllerContainer(wiring)}, d.sidecars()...),
+		Volumes:    d.controllerVolumes(),
+	}
+}
+
+func (d Driver) controllerVolumes() []corev1.Volume {
+	infra := &corev1.SecretVolumeSource{SecretName: d.Secret(Infra).Name}
+	if supplied := d.Bridge.Spec.InfraClusterSecretRef; supplied != nil {
+		infra = &corev1.SecretVolumeSource{SecretName: supplied.Name, Items: []corev1.KeyToPath{{Key: KubeconfigKey, Path: KubeconfigKey}}}
+	}
+	return []corev1.Volume{
+		{Name: socketMount.Name, VolumeSource: corev1.VolumeSource{
+			EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory, SizeLimit: new(resource.MustParse("1Mi"))},
+		}},
+		{Name: configMount.Name, VolumeSource: corev1.VolumeSource{
+			ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: d.Meta().Name}},
+		}},
+		{Name: tenantMount.Name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: d.Secret(Tenant).Name}}},
+		{Name: infraMount.Name, VolumeSource: corev1.VolumeSource{Secret: infra}},
+	}
+}
+
+func (d Driver) takeover() infrav1.Takeover {
+	takeover := ptr.Deref(d.Bridge.Spec.Takeover, infrav1.Takeover{})
+	takeover.VolumePrefix = cmp.Or(takeover.VolumePrefix, "pvc")
+	return takeover
+}
+
+func (d Driver) controllerContainer(wiring Wiring) corev1.Container {
+	options := controller.Options{
+		Endpoint:         "unix://" + socket,
+		HTTPAddress:      fmt.Sprintf(":%d", httpPort),
+		ConfigFile:       path.Join(configMount.MountPath, ConfigKey),
+		ClusterID:        d.ClusterID,
+		ClusterName:      d.Bridge.Spec.ClusterName,
+		ClusterNamespace: d.Bridge.Namespace,
+		InfraKubeconfig:  path.Join(infraMount.MountPath, KubeconfigKey),
+		InfraNamespace:   wiring.InfraNamespace,
+		LegacyLabels:     d.takeover().Labels,
+		VolumePrefix:     d.takeover().VolumePrefix,
+		TenantKubeconfig: path.Join(tenantMount.MountPath, KubeconfigKey),
+		LeaseNamespace:   TenantNamespace,
+	}
+	probe := func(path string) *corev1.Probe {
+		return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("http")}}, TimeoutSeconds: 5}
+	}
+	settings := d.Bridge.Spec.Driver.Controller
+	c := container("controller", d.image(settings), settings, append([]string{"csi", "controller"}, options.Args()...))
+	c.VolumeMounts = append(c.VolumeMounts, configMount, infraMount)
+	c.Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: httpPort, Protocol: corev1.ProtocolTCP}}
+	c.LivenessProbe, c.ReadinessProbe = probe(controller.HealthPath), probe(controller.ReadyPath)
+	return c
+}
+
+// sidecars elect no leader: they wait for the controller, which answers only while it holds the lease. None of them gets the
+// infra credential.
+func (d Driver) sidecars() []corev1.Container {
+	sidecar := func(name, image string, settings infrav1.Container, args ...string) corev1.Container {
+		return container(name, cmp.Or(settings.Image, image), settings, append([]string{
+			"--csi-address=" + socket,
+			"--kubeconfig=" + path.Join(tenantMount.MountPath, KubeconfigKey),
+			// A hot-plug may have to sit out a live migration.
+			"--timeout=3m",
+			// The default of 5 a second would queue a burst of claims behind their own Events.
+			"--kube-api-qps=50", "--kube-api-burst=100",
+		}, args...))
+	}
+	spec := d.Bridge.Spec.Driver
+	return []corev1.Container{
+		sidecar("csi-provisioner", provisionerImage, spec.Provisioner,
+			"--default-fstype=ext4", "--extra-create-metadata", "--volume-name-prefix="+d.takeover().VolumePrefix),
+		// Each attach holds a worker until its VM has the disk.
+		sidecar("csi-attacher", attacherImage, spec.Attacher, "--default-fstype=ext4", "--worker-threads=100"),
+		sidecar("csi-resizer", resizerImage, spec.Resizer, "--handle-volume-inuse-error=false"),
+		sidecar("csi-snapshotter", snapshotterImage, spec.Snapshotter, "--extra-create-metadata"),
+	}
+}
+
+func container(name, image string, settings infrav1.Container, args []string) corev1.Container {
+	return corev1.Container{
+		Name:                     name,
+		Image:                    image,
+		Args:                     args,
+		Resources:                resources(settings),
+		VolumeMounts:             []corev1.VolumeMount{socketMount, tenantMount},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false),
+			ReadOnlyRootFilesystem:   new(true),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		},
+	}
+}

@@ -1,0 +1,80 @@
+package deploy_test
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/csi-bridge/controller"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
+	"github.com/capi-berth/berth/internal/testenv"
+)
+
+var tenantDriver = deploy.Driver{ClusterID: "id", DefaultImage: "example.com/berth", Bridge: &infrav1.StorageBridge{
+	ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "bridge"},
+	Spec:       infrav1.StorageBridgeSpec{ClusterName: "c", Takeover: &infrav1.Takeover{Labels: map[string]string{"a/b": "c", "d": ""}}},
+}}
+
+func controllerPod() corev1.PodSpec {
+	return tenantDriver.Deployment(deploy.Wiring{InfraNamespace: "vms"}).Spec.Template.Spec
+}
+
+func TestTheControllerUnderstandsItsArguments(t *testing.T) {
+	g := NewWithT(t)
+	var options controller.Options
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	options.AddFlags(flags)
+	g.Expect(flags.Parse(controllerPod().Containers[0].Args)).To(Succeed())
+	g.Expect(flags.Args()).To(Equal([]string{"csi", "controller"}))
+	g.Expect(options).To(And(HaveField("InfraNamespace", "vms"), HaveField("LegacyLabels", tenantDriver.Bridge.Spec.Takeover.Labels)))
+}
+
+func TestEachSidecarIsOfTheTestedVersionAndUnderstandsItsArguments(t *testing.T) {
+	g := NewWithT(t)
+	modules, err := os.ReadFile(testenv.Path("test", "go.mod"))
+	g.Expect(err).NotTo(HaveOccurred())
+	sidecars := controllerPod().Containers[1:]
+	g.Expect(sidecars).To(HaveLen(4))
+	for _, sidecar := range sidecars {
+		_, tag, _ := strings.Cut(sidecar.Image, ":")
+		g.Expect(string(modules)).To(MatchRegexp(`kubernetes-csi/external-%s/v\d+ %s\b`, strings.TrimPrefix(sidecar.Name, "csi-"), regexp.QuoteMeta(tag)))
+		// With --version it parses its flags, and connects to nothing.
+		output, err := exec.CommandContext(t.Context(), testenv.Path(".tools", "bin", sidecar.Name), append(sidecar.Args, "--version")...).CombinedOutput()
+		g.Expect(err).NotTo(HaveOccurred(), "%s", output)
+		g.Expect(sidecar.VolumeMounts).NotTo(ContainElement(HaveField("Name", string(deploy.Infra))))
+	}
+}
+
+func TestTheControllerNeedsNoStorageAndKeepsOffVirtualNodes(t *testing.T) {
+	g := NewWithT(t)
+	pod := &corev1.Pod{Spec: controllerPod()}
+	for _, v := range pod.Spec.Volumes {
+		g.Expect(v.Secret != nil || v.ConfigMap != nil || v.EmptyDir != nil && v.EmptyDir.SizeLimit != nil).To(BeTrue(), v.Name)
+	}
+	host := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelOSStable: "linux"}}}
+	g.Expect(nodeaffinity.GetRequiredNodeAffinity(pod).Match(host)).To(BeTrue())
+	host.Labels["liqo.io/type"] = "virtual-node"
+	g.Expect(nodeaffinity.GetRequiredNodeAffinity(pod).Match(host)).To(BeFalse())
+}
+
+func TestAKubeconfigKeepsTheServerAndNothingOfTheUser(t *testing.T) {
+	g := NewWithT(t)
+	kubeconfig, err := deploy.Kubeconfig(&rest.Config{Host: "https://api.example.com", BearerToken: "admin", TLSClientConfig: rest.TLSClientConfig{
+		ServerName: "kubernetes", CAData: []byte("ca"), CertData: []byte("admin"), KeyData: []byte("admin"),
+	}})
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(string(kubeconfig)).To(And(
+		ContainSubstring("server: https://api.example.com"), ContainSubstring("tls-server-name: kubernetes"), ContainSubstring("certificate-authority-data"),
+		Not(ContainSubstring("admin")), Not(ContainSubstring("client-")),
+	))
+}
