@@ -150,6 +150,9 @@ func (s *Session) credential(ctx context.Context, name types.NamespacedName) (*c
 	if apierrors.IsNotFound(err) {
 		return nil, problem.Stalled(infrav1.ReasonCredentialMissing, "Secret %s does not exist; create it with the infra cluster's kubeconfig", name)
 	}
+	if err == nil {
+		s.connector.pool.policy.markForMove(ctx, management.client, secret)
+	}
 	return secret, err
 }
 

@@ -13,10 +13,10 @@ import (
 	"github.com/capi-berth/berth/internal/topology"
 )
 
-// Every reconciler reads Clusters, stamps their ID, reads credentials and kubeconfigs, and records Events.
+// Every reconciler reads Clusters, stamps their ID, reads kubeconfigs, marks credentials to move, and records Events.
 //
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups="";events.k8s.io,resources=events,verbs=create;patch
 //
 // The metrics endpoint checks its callers.
