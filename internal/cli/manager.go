@@ -19,6 +19,7 @@ import (
 	"github.com/capi-berth/berth/controllers/evacuation"
 	"github.com/capi-berth/berth/controllers/machine"
 	"github.com/capi-berth/berth/controllers/template"
+	"github.com/capi-berth/berth/controllers/webhooks"
 	"github.com/capi-berth/berth/internal/version"
 )
 
@@ -56,6 +57,11 @@ func runManager(ctx context.Context, flags *managerFlags) error {
 	setups, err := flags.chosenReconcilers()
 	if err != nil {
 		return exitError{2, err}
+	}
+	if flags.hasCertificate() {
+		setups = append(setups, webhooks.Setup)
+	} else {
+		ctrl.Log.Info("Serving no webhooks, as there is no certificate; see --webhook-cert-dir")
 	}
 	config, err := flags.complete()
 	if err != nil {

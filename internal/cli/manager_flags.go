@@ -5,6 +5,7 @@ import (
 	"errors"
 	goflag "flag"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -78,6 +79,12 @@ func (f *managerFlags) register(fs *pflag.FlagSet) {
 	kubeconfig := goflag.NewFlagSet("", goflag.ContinueOnError)
 	clientconfig.RegisterFlags(kubeconfig)
 	fs.AddGoFlagSet(kubeconfig)
+}
+
+// hasCertificate is false only if no folder is named and controller-runtime's default, which CAPK uses, holds none.
+func (f *managerFlags) hasCertificate() bool {
+	_, err := os.Stat(filepath.Join(os.TempDir(), "k8s-webhook-server", "serving-certs", "tls.crt"))
+	return f.webhook.CertDir != "" || !errors.Is(err, os.ErrNotExist)
 }
 
 // complete returns the configuration that the parsed flags describe.

@@ -6,7 +6,9 @@ import (
 	"os"
 	"path/filepath"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
@@ -42,7 +44,23 @@ func (l *Lab) startBerth(ctx context.Context, server *controlplane.APIServer) (*
 	if err != nil {
 		return nil, err
 	}
-	return manager, manager.Start(ctx)
+	if err := manager.Start(ctx); err != nil {
+		return nil, err
+	}
+	return manager, installWebhooks(ctx, server.Client, manager)
+}
+
+func installWebhooks(ctx context.Context, c client.Client, manager *Manager) error {
+	data, err := os.ReadFile(testenv.Path("config", "webhook", "manifests.yaml"))
+	if err != nil {
+		return err
+	}
+	configuration := &admissionv1.ValidatingWebhookConfiguration{}
+	if err := yaml.Unmarshal(data, configuration); err != nil {
+		return err
+	}
+	manager.redirect(configuration)
+	return create(ctx, c, configuration)
 }
 
 func applyShippedRBAC(ctx context.Context, c client.Client) error {
