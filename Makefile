@@ -6,12 +6,14 @@ SHELL := bash
 # One setting for every build and test, so that they all share the build cache.
 export CGO_ENABLED := 0
 
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+# Before the first tag, a version that clusterctl and Helm accept and that still names the commit.
+VERSION ?= $(or $(shell git describe --tags --match 'v*' --dirty 2>/dev/null),v0.1.0-dev$(addprefix .g,$(shell git describe --always --dirty 2>/dev/null)))
 LDFLAGS := -s -w -X github.com/capi-berth/berth/internal/version.stamped=$(VERSION)
 MODULES := . test
 
 include hack/tools.mk
 include hack/image.mk
+include hack/release.mk
 
 .PHONY: help
 help: ## List the targets
@@ -22,10 +24,12 @@ build: ## Build bin/berth
 	go build -ldflags '$(LDFLAGS)' -o bin/berth .
 
 .PHONY: generate
-generate: $(TOOLS)/bin/controller-gen ## Regenerate deep copies, CRDs and RBAC
+generate: $(TOOLS)/bin/controller-gen ## Regenerate deep copies, CRDs, RBAC, webhooks, flavours and the API reference
 	$(TOOLS)/bin/controller-gen object crd paths=./api/... output:crd:dir=config/crd
-	$(TOOLS)/bin/controller-gen rbac:roleName=berth-manager,fileName=manager-role.yaml paths=./controllers/... output:rbac:dir=config/rbac
+	$(TOOLS)/bin/controller-gen rbac:roleName=berth-manager,fileName=manager-role.yaml webhook paths=./controllers/... output:rbac:dir=config/rbac output:webhook:dir=config/webhook
 	$(TOOLS)/bin/controller-gen rbac:roleName=berth-local-infra,fileName=local-infra-role.yaml paths=./cloudprovider/... output:rbac:dir=config/rbac
+	go run ./hack/flavors templates
+	go run ./hack/apidocs config/crd/*.yaml >docs/api.md
 
 .PHONY: verify
 verify: verify-generated $(GOLANGCI_LINT) ## Lint, vet, and look for stale generated files

@@ -1,6 +1,6 @@
 # The image, and the tests that run it on real nodes.
 
-IMAGE ?= ghcr.io/capi-berth/berth:$(or $(VERSION),devel)
+IMAGE ?= ghcr.io/capi-berth/berth:$(VERSION)
 IMAGE_ARCHIVE := bin/berth-image.tar
 # Delete this file to take up Debian's updates.
 DEBIAN_LAYER := $(TOOLS)/debian-layer.tar

@@ -1,5 +1,6 @@
 # Machines boot from persistent disks, and take their region and zone from the disks' StorageClasses. The control plane
 # spreads over the zones of its class. Each of the two MachineDeployments has a class of its own.
+# make generate writes this file from hack/flavors.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:

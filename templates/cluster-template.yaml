@@ -1,4 +1,5 @@
 # Machines boot from a container disk, so they keep nothing across a restart and no disk ties them to a zone.
+# make generate writes this file from hack/flavors.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:

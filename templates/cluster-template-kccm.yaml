@@ -1,0 +1,262 @@
+# KubeVirt's cloud controller gives the tenant's LoadBalancer Services one in the infra cluster. It runs beside these
+# objects, so the management cluster must be the infra cluster.
+# make generate writes this file from hack/flavors.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  # These must not overlap the infra cluster's own ranges.
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=10.243.0.0/16}"]
+    services:
+      cidrBlocks: ["${SERVICE_CIDR:=10.95.0.0/16}"]
+  infrastructureRef:
+    apiGroup: infrastructure.cluster.x-k8s.io
+    kind: KubevirtCluster
+    name: "${CLUSTER_NAME}"
+  controlPlaneRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: KubeadmControlPlane
+    name: "${CLUSTER_NAME}-control-plane"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: KubevirtCluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  controlPlaneServiceTemplate:
+    spec:
+      type: LoadBalancer
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: StorageBridge
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlane
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT:=1}
+  version: "${KUBERNETES_VERSION:=v1.34.1}"
+  machineTemplate:
+    spec:
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: KubevirtMachineTemplate
+        name: "${CLUSTER_NAME}-control-plane"
+  kubeadmConfigSpec:
+    initConfiguration:
+      nodeRegistration:
+        criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"
+    joinConfiguration:
+      nodeRegistration:
+        criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: KubevirtMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  template:
+    spec:
+      virtualMachineTemplate:
+        spec:
+          runStrategy: Always
+          template:
+            spec:
+              evictionStrategy: External
+              domain:
+                cpu:
+                  cores: ${CONTROL_PLANE_CORES:=2}
+                memory:
+                  guest: "${CONTROL_PLANE_MEMORY:=4Gi}"
+                devices:
+                  networkInterfaceMultiqueue: true
+                  disks:
+                    - name: root
+                      disk:
+                        bus: virtio
+              volumes:
+                - name: root
+                  containerDisk:
+                    image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: KubeadmConfigTemplate
+metadata:
+  name: "${CLUSTER_NAME}-worker"
+spec:
+  template:
+    spec:
+      joinConfiguration:
+        nodeRegistration:
+          criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  replicas: ${WORKER_MACHINE_COUNT:=0}
+  selector:
+    matchLabels: {}
+  template:
+    spec:
+      clusterName: "${CLUSTER_NAME}"
+      version: "${KUBERNETES_VERSION:=v1.34.1}"
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: KubeadmConfigTemplate
+          name: "${CLUSTER_NAME}-worker"
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: KubevirtMachineTemplate
+        name: "${CLUSTER_NAME}-md-0"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: KubevirtMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  template:
+    spec:
+      virtualMachineTemplate:
+        spec:
+          runStrategy: Always
+          template:
+            spec:
+              evictionStrategy: External
+              domain:
+                cpu:
+                  cores: ${WORKER_CORES:=2}
+                memory:
+                  guest: "${WORKER_MEMORY:=4Gi}"
+                devices:
+                  networkInterfaceMultiqueue: true
+                  disks:
+                    - name: root
+                      disk:
+                        bus: virtio
+              volumes:
+                - name: root
+                  containerDisk:
+                    image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "${CLUSTER_NAME}-kccm"
+  labels:
+    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "${CLUSTER_NAME}-kccm"
+  labels:
+    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
+rules:
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines, virtualmachineinstances]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "${CLUSTER_NAME}-kccm"
+  labels:
+    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "${CLUSTER_NAME}-kccm"
+subjects:
+  - kind: ServiceAccount
+    name: "${CLUSTER_NAME}-kccm"
+    namespace: "${NAMESPACE}"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "${CLUSTER_NAME}-kccm"
+  labels:
+    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
+data:
+  cloud-config: |
+    namespace: "${NAMESPACE}"
+    instancesV2:
+      enabled: true
+      # It would copy the labels of a VM's present host, which a migration makes untrue. Berth sets them from the disks.
+      zoneAndRegionEnabled: false
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "${CLUSTER_NAME}-kccm"
+  labels:
+    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kccm
+      app.kubernetes.io/instance: "${CLUSTER_NAME}"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kccm
+        app.kubernetes.io/instance: "${CLUSTER_NAME}"
+    spec:
+      serviceAccountName: "${CLUSTER_NAME}-kccm"
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: liqo.io/type, operator: NotIn, values: [virtual-node]}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: kccm
+          image: "${KCCM_IMAGE:=quay.io/kubevirt/kubevirt-cloud-controller-manager:v0.5.1}"
+          command: [/bin/kubevirt-cloud-controller-manager]
+          args:
+            - --cloud-provider=kubevirt
+            - --cloud-config=/etc/kccm/config/cloud-config
+            - --kubeconfig=/etc/kccm/tenant/value
+            - "--cluster-name=${CLUSTER_NAME}"
+            - --authentication-skip-lookup=true
+          resources:
+            requests: {cpu: 20m, memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/kccm/config, readOnly: true}
+            - {name: tenant, mountPath: /etc/kccm/tenant, readOnly: true}
+      volumes:
+        - name: config
+          configMap:
+            name: "${CLUSTER_NAME}-kccm"
+        - name: tenant
+          secret:
+            secretName: "${CLUSTER_NAME}-kubeconfig"

@@ -1,0 +1,168 @@
+# Machines run Talos from persistent disks. TALOS_IMAGE_URL must be an OpenStack image, which reads a config drive.
+# make generate writes this file from hack/flavors.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  # These must not overlap the infra cluster's own ranges.
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=10.243.0.0/16}"]
+    services:
+      cidrBlocks: ["${SERVICE_CIDR:=10.95.0.0/16}"]
+  infrastructureRef:
+    apiGroup: infrastructure.cluster.x-k8s.io
+    kind: KubevirtCluster
+    name: "${CLUSTER_NAME}"
+  controlPlaneRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: TalosControlPlane
+    name: "${CLUSTER_NAME}-control-plane"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: KubevirtCluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  controlPlaneServiceTemplate:
+    spec:
+      type: LoadBalancer
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: StorageBridge
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1alpha3
+kind: TalosControlPlane
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT:=1}
+  version: "${KUBERNETES_VERSION:=v1.34.1}"
+  infrastructureTemplate:
+    apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+    kind: KubevirtMachineTemplate
+    name: "${CLUSTER_NAME}-control-plane"
+  controlPlaneConfig:
+    controlplane:
+      generateType: controlplane
+      talosVersion: "${TALOS_VERSION:=v1.11}"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: KubevirtMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  template:
+    spec:
+      virtualMachineTemplate:
+        spec:
+          runStrategy: Always
+          dataVolumeTemplates:
+            - metadata:
+                name: root
+              spec:
+                source:
+                  http:
+                    url: "${TALOS_IMAGE_URL:=https://factory.talos.dev/image/376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba/v1.11.1/openstack-amd64.raw.xz}"
+                storage:
+                  storageClassName: "${CONTROL_PLANE_STORAGE_CLASS:=${STORAGE_CLASS_NAME:=replicated}}"
+                  resources:
+                    requests:
+                      storage: "${ROOT_VOLUME_SIZE:=30Gi}"
+          template:
+            spec:
+              evictionStrategy: External
+              domain:
+                cpu:
+                  cores: ${CONTROL_PLANE_CORES:=2}
+                memory:
+                  guest: "${CONTROL_PLANE_MEMORY:=4Gi}"
+                devices:
+                  networkInterfaceMultiqueue: true
+                  disks:
+                    - name: root
+                      disk:
+                        bus: virtio
+              volumes:
+                - name: root
+                  dataVolume:
+                    name: root
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1alpha3
+kind: TalosConfigTemplate
+metadata:
+  name: "${CLUSTER_NAME}-worker"
+spec:
+  template:
+    spec:
+      generateType: worker
+      talosVersion: "${TALOS_VERSION:=v1.11}"
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  replicas: ${WORKER_MACHINE_COUNT:=0}
+  selector:
+    matchLabels: {}
+  template:
+    spec:
+      clusterName: "${CLUSTER_NAME}"
+      version: "${KUBERNETES_VERSION:=v1.34.1}"
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: TalosConfigTemplate
+          name: "${CLUSTER_NAME}-worker"
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: KubevirtMachineTemplate
+        name: "${CLUSTER_NAME}-md-0"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: KubevirtMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-md-0"
+spec:
+  template:
+    spec:
+      virtualMachineTemplate:
+        spec:
+          runStrategy: Always
+          dataVolumeTemplates:
+            - metadata:
+                name: root
+              spec:
+                source:
+                  http:
+                    url: "${TALOS_IMAGE_URL:=https://factory.talos.dev/image/376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba/v1.11.1/openstack-amd64.raw.xz}"
+                storage:
+                  storageClassName: "${MD_0_STORAGE_CLASS:=${STORAGE_CLASS_NAME:=replicated}}"
+                  resources:
+                    requests:
+                      storage: "${ROOT_VOLUME_SIZE:=30Gi}"
+          template:
+            spec:
+              evictionStrategy: External
+              domain:
+                cpu:
+                  cores: ${WORKER_CORES:=2}
+                memory:
+                  guest: "${WORKER_MEMORY:=4Gi}"
+                devices:
+                  networkInterfaceMultiqueue: true
+                  disks:
+                    - name: root
+                      disk:
+                        bus: virtio
+              volumes:
+                - name: root
+                  dataVolume:
+                    name: root
