@@ -4,10 +4,6 @@ import (
 	"context"
 	"os"
 
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/controlplane"
@@ -17,12 +13,6 @@ func (c *cluster) controllerSocket() string { return c.supervisor.Path("csi.sock
 
 // startBridge runs the controller and its sidecars. The e2e specs cover their rendered arguments and credentials.
 func (c *cluster) startBridge() error {
-	if err := c.create(c.tenant, &storagev1.CSIDriver{
-		ObjectMeta: metav1.ObjectMeta{Name: infrav1.CSIDriverName},
-		Spec:       storagev1.CSIDriverSpec{PodInfoOnMount: new(true)},
-	}); err != nil {
-		return err
-	}
 	config, err := c.supervisor.WriteFile("bridge.json", []byte("{}"))
 	if err != nil {
 		return err

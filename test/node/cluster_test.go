@@ -12,7 +12,6 @@ import (
 	. "github.com/onsi/gomega"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -119,7 +118,9 @@ func (c *cluster) startTenant(etcd *controlplane.Etcd, archive string) (err erro
 	if c.tenant, err = c.startControlPlane(etcd, "tenant"); err != nil {
 		return err
 	}
-	if err := c.create(c.tenant, nodePlugin(c.image)...); err != nil {
+	rendered := deploy.Driver{Bridge: &infrav1.StorageBridge{}, DefaultImage: c.image}
+	rendered.Bridge.Spec.ClusterName = clusterName
+	if err := c.create(c.tenant, rendered.NodePlugin()...); err != nil {
 		return err
 	}
 	var nodes errgroup.Group
@@ -130,22 +131,6 @@ func (c *cluster) startTenant(etcd *controlplane.Etcd, archive string) (err erro
 		})
 	}
 	return nodes.Wait()
-}
-
-// nodePlugin returns the rendered DaemonSet, with no permissions but the rendered ones.
-func nodePlugin(image string) []client.Object {
-	meta := metav1.ObjectMeta{Name: deploy.NodeName}
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: deploy.NodeName}}
-	return []client.Object{
-		account,
-		&rbacv1.ClusterRole{ObjectMeta: meta, Rules: deploy.NodeRules()},
-		&rbacv1.ClusterRoleBinding{
-			ObjectMeta: meta,
-			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name},
-			Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: account.Namespace, Name: account.Name}},
-		},
-		deploy.NodeDaemonSet(deploy.NodeOptions{Namespace: account.Namespace, Image: image}),
-	}
 }
 
 func (c *cluster) create(server *controlplane.APIServer, objects ...client.Object) error {
