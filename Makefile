@@ -40,7 +40,7 @@ verify-generated: $(TOOLS)/bin/controller-gen
 	@hack/unchanged-by.sh $(MAKE) --no-print-directory generate
 
 .PHONY: test
-test: test-unit test-lab test-e2e test-demo test-node-if-root ## Run every test
+test: test-unit test-lab test-csi test-e2e test-demo test-node-if-root ## Run every test
 
 .PHONY: test-unit
 test-unit: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter) ## Run the tests of the main module, the quick loop
@@ -48,7 +48,11 @@ test-unit: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attac
 
 .PHONY: test-lab
 test-lab: $(API_SERVER) $(CRDS) ## Test the parts of the lab
-	go -C test test ./lab/...
+	go -C test test -p 1 ./lab/...
+
+.PHONY: test-csi
+test-csi: $(API_SERVER) $(CRDS) ## Test the CSI controller against the simulator, csi-sanity included
+	go -C test test ./csi/...
 
 .PHONY: test-e2e
 test-e2e: build $(LAB) ## Run the end-to-end specs, or those that LABEL=... selects

@@ -21,7 +21,8 @@ GO_TOOLS := $(patsubst package.%,$(TOOLS)/bin/%,$(filter package.%,$(.VARIABLES)
 KUBERNETES := $(TOOLS)/kubernetes-$(KUBERNETES_VERSION).done
 API_SERVER := $(KUBERNETES) $(TOOLS)/bin/etcd
 CRDS := $(TOOLS)/crds.done
-LAB := $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/,capi-core capi-bootstrap capi-controlplane clusterctl)
+LAB := $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/,capi-core capi-bootstrap capi-controlplane clusterctl \
+	csi-provisioner csi-attacher csi-resizer csi-snapshotter snapshot-controller)
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 HELM := $(TOOLS)/bin/helm
 

@@ -11,6 +11,7 @@ import (
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/guest"
+	"github.com/capi-berth/berth/test/lab/podrunner"
 	"github.com/capi-berth/berth/test/lab/sim"
 	"github.com/capi-berth/berth/test/lab/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
@@ -25,6 +26,8 @@ type Infra struct {
 	// KubeVirt is the official client, with every permission.
 	KubeVirt  kubevirt.Interface
 	Simulator *sim.Simulator
+
+	drivers *podrunner.Kubelet
 }
 
 // StartInfra starts an external infra cluster. AddCredential lets Berth use it.
@@ -40,7 +43,7 @@ func (l *Lab) StartInfra(ctx context.Context, name string) (*Infra, error) {
 }
 
 func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (infra *Infra, err error) {
-	infra = &Infra{APIServer: server}
+	infra = &Infra{APIServer: server, drivers: l.driverKubelet(server)}
 	if infra.KubeVirt, err = kubevirt.NewForConfig(server.Config); err != nil {
 		return nil, err
 	}
@@ -52,6 +55,7 @@ func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (inf
 	}
 	options := l.options.Simulator
 	options.Dir, options.Logger = l.Path(), ctrl.Log.WithName(server.Name)
+	options.RunsElsewhere = runsDriver
 	// The simulator has one context for its start and its life, and an interrupted start must not wait for it.
 	abort := context.AfterFunc(ctx, func() { l.end(context.Cause(ctx)) })
 	infra.Simulator, err = sim.Start(l.life, server.Config, options)
@@ -68,6 +72,11 @@ func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (inf
 	l.background.Go(func() {
 		if err := guest.Run(l.life, server.Config, l.Tenants); err != nil {
 			l.end(fmt.Errorf("the guests of %s failed: %w", server.Name, err))
+		}
+	})
+	l.background.Go(func() {
+		if err := infra.drivers.Run(l.life); err != nil {
+			l.end(fmt.Errorf("running the CSI controllers of %s failed: %w", server.Name, err))
 		}
 	})
 	return infra, create(ctx, server.Client, storage.CephClass(AllZones, storagev1.VolumeBindingWaitForFirstConsumer, hosts.Zones()...))

@@ -32,6 +32,15 @@ func (a *APIServer) StartScheduler(args ...string) (*Process, error) {
 	return a.startComponent("scheduler", args)
 }
 
+// StartSnapshotController starts snapshot-controller, which needs the snapshot CRDs.
+func (a *APIServer) StartSnapshotController() (*Process, error) {
+	return a.supervisor.Start(Command{
+		Name: a.Name + "-snapshot-controller",
+		Path: Tool("snapshot-controller"),
+		Args: []string{"--kubeconfig=" + a.Kubeconfig, "--kube-api-qps=500", "--kube-api-burst=1000"},
+	})
+}
+
 func (a *APIServer) startComponent(name string, args []string) (*Process, error) {
 	return a.supervisor.Start(Command{
 		Name: a.Name + "-" + name,

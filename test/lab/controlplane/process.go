@@ -29,6 +29,8 @@ type Command struct {
 	Args []string
 	// Env is the whole environment but for PATH, so that the user's KUBECONFIG or proxy never reaches the lab.
 	Env []string
+	// MayEnd keeps its end from being reported as a crash, for a caller that starts it again.
+	MayEnd bool
 }
 
 // Process is a child that dies with this process, however that ends.
@@ -103,7 +105,7 @@ func (p *Process) supervise(cmd *exec.Cmd, r *run, started chan<- error) {
 	}
 	_ = cmd.Wait() // ProcessState has the outcome, and even a clean exit is news.
 	r.err = fmt.Errorf("%s ended (%s); its log ends:\n%s", p.command.Name, cmd.ProcessState, p.Tail(15))
-	if !r.stopping.Load() {
+	if !r.stopping.Load() && !p.command.MayEnd {
 		select {
 		case p.crashes <- r.err:
 		default:
@@ -117,6 +119,9 @@ func (p *Process) current() *run {
 	defer p.mu.Unlock()
 	return p.run
 }
+
+// Ended reports whether the process is not running.
+func (p *Process) Ended() bool { return p.current().ended() }
 
 // Stop asks the process to end, and kills it if it does not.
 func (p *Process) Stop() {

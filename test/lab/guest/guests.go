@@ -1,6 +1,6 @@
 // Package guest stands in for what runs inside the VMs: cloud-init, kubeadm and kubelet. A guest knows only what a real
-// one would, which is its hostname, its addresses and the userdata that its VM references. It never sets a provider ID
-// or a topology label.
+// one would, which is its hostname, its addresses and the userdata that its VM references. It never sets a provider ID,
+// and sets topology labels only as the CSI node plugin reports them.
 package guest
 
 import (

@@ -18,6 +18,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
@@ -31,6 +32,8 @@ const (
 type kubelet struct {
 	*guest
 	tenant *Tenant
+	// registered is the record with which the CSI node plugin last registered.
+	registered record.Node
 }
 
 func (k *kubelet) register(ctx context.Context, config *kubeadm) error {
@@ -99,8 +102,8 @@ func setCondition(node *corev1.Node, kind corev1.NodeConditionType, status corev
 
 func (k *kubelet) run(ctx context.Context) {
 	defer k.shutDown(ctx)
-	nodes, nodesSynced := k.watch(ctx, "nodes", &corev1.Node{}, "metadata.name")
-	pods, podsSynced := k.watch(ctx, "pods", &corev1.Pod{}, "spec.nodeName")
+	nodes, nodesSynced := k.watch(ctx, "nodes", &corev1.Node{}, fields.OneTermEqualSelector("metadata.name", k.hostname()))
+	pods, podsSynced := k.watch(ctx, "pods", &corev1.Pod{}, fields.OneTermEqualSelector("spec.nodeName", k.hostname()))
 	if !cache.WaitForCacheSync(ctx.Done(), nodesSynced, podsSynced) {
 		return
 	}
@@ -126,12 +129,11 @@ func (k *kubelet) run(ctx context.Context) {
 	}
 }
 
-// watch follows the objects whose field is this Node's name.
-func (k *kubelet) watch(ctx context.Context, resource string, kind client.Object, field string) (cache.Store, cache.InformerSynced) {
+// watch wakes the kubelet whenever a selected object changes.
+func (k *kubelet) watch(ctx context.Context, resource string, kind client.Object, selector fields.Selector) (cache.Store, cache.InformerSynced) {
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(
-			k.tenant.clientset.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.OneTermEqualSelector(field, k.hostname())),
-		ObjectType: kind,
+		ListerWatcher: cache.NewListWatchFromClient(k.tenant.clientset.CoreV1().RESTClient(), resource, metav1.NamespaceAll, selector),
+		ObjectType:    kind,
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc:    func(any) { k.poke() },
 			UpdateFunc: func(_, _ any) { k.poke() },
@@ -152,10 +154,13 @@ func snapshot[T interface{ DeepCopy() T }](store cache.Store) []T {
 }
 
 func (k *kubelet) sync(ctx context.Context, node *corev1.Node, pods []*corev1.Pod) error {
+	var errs []error
+	if slices.ContainsFunc(pods, isNodePlugin) {
+		errs = append(errs, k.registerPlugin(ctx, node))
+	}
 	before := node.Status.DeepCopy()
 	k.describe(node)
 
-	var errs []error
 	var inUse []corev1.UniqueVolumeName
 	for _, pod := range pods {
 		volumes, err := k.syncPod(ctx, node, pod)

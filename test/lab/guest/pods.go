@@ -2,6 +2,7 @@ package guest
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,21 +20,43 @@ func (k *kubelet) syncPod(ctx context.Context, node *corev1.Node, pod *corev1.Po
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return nil, nil
 	}
+	if isNodePlugin(pod) && k.registered.VM == "" {
+		return nil, nil
+	}
 	volumes, err := csiVolumes(ctx, c, pod)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range volumes {
+	names := slices.Collect(maps.Keys(volumes))
+	for name, volume := range volumes {
 		if !slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name }) {
-			return volumes, nil
+			return names, nil
+		}
+		if err := volume.finishGrowth(ctx, c); err != nil {
+			return names, err
 		}
 	}
-	return volumes, startPod(ctx, c, pod)
+	return names, startPod(ctx, c, pod)
+}
+
+type csiVolume struct {
+	claim *corev1.PersistentVolumeClaim
+	pv    *corev1.PersistentVolume
+}
+
+// finishGrowth reports the node's half of an expansion as done, once the resizer has done the controller's.
+func (v csiVolume) finishGrowth(ctx context.Context, c client.Client) error {
+	status := &v.claim.Status
+	if status.AllocatedResourceStatuses[corev1.ResourceStorage] != corev1.PersistentVolumeClaimNodeResizePending {
+		return nil
+	}
+	status.Capacity, status.AllocatedResourceStatuses, status.Conditions = v.pv.Spec.Capacity, nil, nil
+	return c.Status().Update(ctx, v.claim)
 }
 
 // csiVolumes names a Pod's CSI volumes as the attach-detach controller does.
-func csiVolumes(ctx context.Context, c client.Reader, pod *corev1.Pod) ([]corev1.UniqueVolumeName, error) {
-	var names []corev1.UniqueVolumeName
+func csiVolumes(ctx context.Context, c client.Reader, pod *corev1.Pod) (map[corev1.UniqueVolumeName]csiVolume, error) {
+	volumes := map[corev1.UniqueVolumeName]csiVolume{}
 	for _, volume := range pod.Spec.Volumes {
 		key := client.ObjectKey{Namespace: pod.Namespace}
 		switch {
@@ -52,10 +75,10 @@ func csiVolumes(ctx context.Context, c client.Reader, pod *corev1.Pod) ([]corev1
 			return nil, err
 		}
 		if csi := pv.Spec.CSI; csi != nil {
-			names = append(names, corev1.UniqueVolumeName("kubernetes.io/csi/"+csi.Driver+"^"+csi.VolumeHandle))
+			volumes[corev1.UniqueVolumeName("kubernetes.io/csi/"+csi.Driver+"^"+csi.VolumeHandle)] = csiVolume{claim, pv}
 		}
 	}
-	return names, nil
+	return volumes, nil
 }
 
 // startPod reports a Pod as running and ready. No container runs.

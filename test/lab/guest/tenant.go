@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
@@ -93,6 +94,21 @@ func (t *Tenant) start(ctx, life context.Context) (err error) {
 		t.processes = append(t.processes, manager)
 	}
 	return err
+}
+
+// EnableSnapshots installs the snapshot CRDs and runs the real snapshot-controller, as a tenant's admin would.
+func (t *Tenant) EnableSnapshots() error {
+	if err := t.InstallCRDs(testenv.Snapshots); err != nil {
+		return err
+	}
+	process, err := t.StartSnapshotController()
+	if err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.processes = append(t.processes, process)
+	return nil
 }
 
 // Halt takes the control plane away, as an outage would. Its data stays.

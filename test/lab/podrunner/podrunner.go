@@ -5,12 +5,10 @@ package podrunner
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,18 +26,21 @@ type Runner struct {
 	Server *controlplane.APIServer
 	// Programs maps an image, without its tag or digest, to the local program that is its entrypoint.
 	Programs map[string]string
+	// Restarts leaves a container that ends to Pod.Sync. Otherwise that is reported as a crash.
+	Restarts bool
 }
 
 // Pod is a running Pod. No object stands for it in the API server.
 type Pod struct {
 	metav1.ObjectMeta
-	// Containers are by name. One that ends by itself is reported as a crash, and not restarted.
+	// Containers are by name.
 	Containers map[string]*controlplane.Process
 
 	runner    Runner
 	spec      corev1.PodSpec
 	dir       string
 	ports     map[int32]netip.AddrPort
+	restarts  map[string]restarts
 	unfollow  context.CancelFunc
 	following sync.WaitGroup
 }
@@ -53,6 +54,7 @@ func (r Runner) Start(ctx context.Context, namespace, name string, template core
 		Containers: map[string]*controlplane.Process{},
 		runner:     r,
 		spec:       template.Spec,
+		restarts:   map[string]restarts{},
 		// Short, as the path of a socket in it may have only 107 bytes.
 		dir:   r.Supervisor.Path("pods", suffix),
 		ports: map[int32]netip.AddrPort{},
@@ -86,7 +88,7 @@ func (p *Pod) start(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("container %s: %w", container.Name, err)
 		}
-		command.Env = append(command.Env, account...)
+		command.Env, command.MayEnd = append(command.Env, account...), p.runner.Restarts
 		process, err := p.runner.Supervisor.Start(command)
 		if err != nil {
 			return err
@@ -121,26 +123,6 @@ func (p *Pod) Address(port intstr.IntOrString) netip.AddrPort {
 
 // VolumePath returns the folder that holds a volume.
 func (p *Pod) VolumePath(name string) string { return filepath.Join(p.dir, name) }
-
-// AwaitReady waits until every HTTP liveness and readiness probe passes. It fails at once if that container ends.
-func (p *Pod) AwaitReady(ctx context.Context) error {
-	for _, container := range p.spec.Containers {
-		for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
-			if probe == nil || probe.HTTPGet == nil {
-				continue
-			}
-			address := p.Address(probe.HTTPGet.Port)
-			if !address.IsValid() {
-				return fmt.Errorf("container %s probes port %s, which it does not declare", container.Name, probe.HTTPGet.Port.String())
-			}
-			url := "http://" + address.String() + "/" + strings.TrimPrefix(probe.HTTPGet.Path, "/")
-			if err := p.Containers[container.Name].Await(ctx, controlplane.Answers(http.DefaultClient, url)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
 
 // Stop ends the Pod gracefully.
 func (p *Pod) Stop() { p.end((*controlplane.Process).Stop) }

@@ -42,6 +42,8 @@ type Options struct {
 	BootDelay time.Duration
 	// Migration defaults to no time for copying, and to KubeVirt's timeouts and back-off.
 	Migration migration.Timing
+	// RunsElsewhere says which Pods the hosts leave pending, for the caller to start and report on.
+	RunsElsewhere func(*corev1.Pod) bool
 	// Dir is where the simulator makes its folder for volumes' contents. It defaults to the temporary directory.
 	Dir string
 	// Logger hears of every step that fails and is retried.
@@ -146,7 +148,7 @@ func (s *Simulator) newManager(ctx context.Context, config *rest.Config, options
 	s.driver = &storage.Driver{Client: cached, Live: s.client, Events: recorder}
 	s.migrations = &migration.Controller{Client: cached, Live: s.client, Timing: options.Migration}
 	return mgr, errors.Join(
-		(&hosts.Kubelet{Client: cached, Lingers: virt.IsLauncher}).Setup(mgr),
+		(&hosts.Kubelet{Client: cached, Lingers: virt.IsLauncher, Skips: options.RunsElsewhere}).Setup(mgr),
 		s.driver.Setup(mgr),
 		(&cdi.Controller{Client: cached, Events: recorder, Driver: s.driver}).Setup(mgr),
 		(&vm.Controller{Client: cached, Live: s.client}).Setup(ctx, mgr),

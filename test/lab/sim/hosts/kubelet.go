@@ -20,6 +20,8 @@ type Kubelet struct {
 	Client client.Client
 	// Lingers says which running Pods outlive their deletion, until Exit or the end of their grace period.
 	Lingers func(*corev1.Pod) bool
+	// Skips says which Pods somebody else starts. It may be nil.
+	Skips func(*corev1.Pod) bool
 
 	addresses atomic.Uint32
 }
@@ -52,7 +54,7 @@ func (k *Kubelet) reconcile(ctx context.Context, pod *corev1.Pod) (time.Duration
 			}
 		}
 		return 0, loop.Delete(ctx, k.Client, pod, client.GracePeriodSeconds(0))
-	case pod.Status.Phase == corev1.PodPending:
+	case pod.Status.Phase == corev1.PodPending && (k.Skips == nil || !k.Skips(pod)):
 		if err := k.mount(ctx, pod); err != nil {
 			return 0, err
 		}

@@ -1,0 +1,132 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Claim returns a tenant's claim of 1Gi, in the default namespace. An empty class stands for the default.
+func Claim(name, class string) *corev1.PersistentVolumeClaim {
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}}
+	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
+	if class != "" {
+		claim.Spec.StorageClassName = &class
+	}
+	return claim
+}
+
+// Pod returns a tenant's Pod that uses the claim of the same name. An empty node leaves the choice to the scheduler.
+func Pod(name, node string) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}, Spec: corev1.PodSpec{
+		Containers: []corev1.Container{{Name: "app", Image: "app.invalid/image", VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}}},
+		Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name},
+		}}},
+	}}
+	if node != "" {
+		// Not nodeName, which would bypass the scheduler and with it late binding.
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node}
+	}
+	return pod
+}
+
+// Volume is a tenant's claim with everything that stands behind it. What does not exist is nil.
+type Volume struct {
+	Claim *corev1.PersistentVolumeClaim
+	PV    *corev1.PersistentVolume
+	// Pod is the tenant's Pod of the claim's name.
+	Pod *corev1.Pod
+
+	DataVolume *cdiv1.DataVolume
+	InfraClaim *corev1.PersistentVolumeClaim
+	InfraPV    *corev1.PersistentVolume
+	// File holds the volume's bytes, once it has an InfraPV.
+	File string
+}
+
+// AddVolume creates a Claim and its Pod, and waits until the volume is attached. It needs StartDriver.
+func (c *Cluster) AddVolume(ctx context.Context, name, class, node string) (Volume, error) {
+	tenant, err := c.Tenant(ctx)
+	if err != nil {
+		return Volume{}, err
+	}
+	if err := create(ctx, tenant.Client, Claim(name, class), Pod(name, node)); err != nil {
+		return Volume{}, err
+	}
+	return c.AwaitVolume(ctx, name)
+}
+
+// AwaitVolume waits until the Pod of a claim's name runs, which it does once the volume is attached.
+func (c *Cluster) AwaitVolume(ctx context.Context, name string) (Volume, error) {
+	tenant, err := c.Tenant(ctx)
+	if err != nil {
+		return Volume{}, err
+	}
+	err = c.lab.Await(ctx, func(ctx context.Context) error {
+		pod, err := find[corev1.Pod](ctx, tenant.Client, metav1.NamespaceDefault, name)
+		if err != nil || pod != nil && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning {
+			return err
+		}
+		warnings, err := c.Warnings(ctx, name)
+		return errors.Join(err, fmt.Errorf("pod %s does not run: %q", name, warnings))
+	})
+	if err != nil {
+		return Volume{}, err
+	}
+	return c.Volume(ctx, name)
+}
+
+// Warnings returns what the tenant's Events say against the claim and the Pod of a name.
+func (c *Cluster) Warnings(ctx context.Context, name string) ([]string, error) {
+	tenant, err := c.Tenant(ctx)
+	if err != nil {
+		return nil, err
+	}
+	events := &corev1.EventList{}
+	err = tenant.Client.List(ctx, events, client.InNamespace(metav1.NamespaceDefault),
+		client.MatchingFields{"involvedObject.name": name, "type": corev1.EventTypeWarning})
+	var messages []string
+	for _, event := range events.Items {
+		messages = append(messages, event.InvolvedObject.Kind+": "+event.Message)
+	}
+	return slices.Compact(messages), err
+}
+
+// Volume reads a claim in the tenant's default namespace.
+func (c *Cluster) Volume(ctx context.Context, name string) (v Volume, err error) {
+	tenant, err := c.Tenant(ctx)
+	if err != nil {
+		return v, err
+	}
+	if v.Pod, err = find[corev1.Pod](ctx, tenant.Client, metav1.NamespaceDefault, name); err != nil {
+		return v, err
+	}
+	if v.Claim, err = find[corev1.PersistentVolumeClaim](ctx, tenant.Client, metav1.NamespaceDefault, name); v.Claim == nil || v.Claim.Spec.VolumeName == "" {
+		return v, err
+	}
+	if v.PV, err = find[corev1.PersistentVolume](ctx, tenant.Client, "", v.Claim.Spec.VolumeName); v.PV == nil || v.PV.Spec.CSI == nil {
+		return v, err
+	}
+	handle := v.PV.Spec.CSI.VolumeHandle
+	if v.DataVolume, err = find[cdiv1.DataVolume](ctx, c.Infra.Client, c.InfraNamespace, handle); err != nil {
+		return v, err
+	}
+	v.InfraClaim, err = find[corev1.PersistentVolumeClaim](ctx, c.Infra.Client, c.InfraNamespace, handle)
+	if v.InfraClaim == nil || v.InfraClaim.Status.Phase != corev1.ClaimBound {
+		return v, err
+	}
+	if v.InfraPV, err = find[corev1.PersistentVolume](ctx, c.Infra.Client, "", v.InfraClaim.Spec.VolumeName); err != nil {
+		return v, err
+	}
+	v.File, err = c.Infra.Simulator.VolumeFile(ctx, client.ObjectKeyFromObject(v.InfraClaim))
+	return v, err
+}
