@@ -14,6 +14,8 @@ func main() {
 		cli.Manager(),
 		cli.CSI(cli.CSIController(), cli.CSINode()),
 		cli.Plan(),
+		cli.Doctor(),
+		cli.Credentials(),
 		cli.Version(),
 	))
 }

@@ -16,8 +16,8 @@ import (
 
 // Missing returns what the connection's credential lacks of the rules, such as "list, watch events". It asks about the
 // given namespace, or about the whole cluster if that is empty.
-func Missing(ctx context.Context, infra *cloudprovider.Infra, namespace string, rules []rbacv1.PolicyRule) ([]string, error) {
-	reviews, err := authorization.NewForConfigAndClient(infra.Config())
+func Missing(ctx context.Context, connection *cloudprovider.Connection, namespace string, rules []rbacv1.PolicyRule) ([]string, error) {
+	reviews, err := authorization.NewForConfigAndClient(connection.Config())
 	if err != nil {
 		return nil, err
 	}
@@ -27,6 +27,9 @@ func Missing(ctx context.Context, infra *cloudprovider.Infra, namespace string, 
 			for _, path := range rule.Resources {
 				resource, subresource, _ := strings.Cut(path, "/")
 				about := authorizationv1.ResourceAttributes{Namespace: namespace, Group: group, Resource: resource, Subresource: subresource}
+				if len(rule.ResourceNames) > 0 {
+					about.Name = rule.ResourceNames[0]
+				}
 				verbs, err := denied(ctx, reviews, about, rule.Verbs)
 				if err != nil {
 					return nil, fmt.Errorf("asking what the infra credential may do: %w", err)

@@ -114,6 +114,12 @@ rules:
 - apiGroups:
   - kubevirt.io
   resources:
+  - kubevirts
+  verbs:
+  - list
+- apiGroups:
+  - kubevirt.io
+  resources:
   - virtualmachineinstancemigrations
   verbs:
   - create

@@ -13,6 +13,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/topology"
 )
 
 var (
@@ -27,6 +28,13 @@ var (
 		Help: "Machines placed, by the label that they got, and machines held up, by the reason.",
 	}, []string{"outcome"})
 )
+
+// A series that first appears at 1 shows no increase, so those that alerts watch start at 0.
+func init() {
+	for _, outcome := range []string{topology.ReasonConflict, topology.ReasonImmediateBinding, topology.ReasonInvalidTemplate} {
+		topologyOutcomes.WithLabelValues(outcome)
+	}
+}
 
 func (p *pass) timeProvisioning(state vms.State) {
 	// A VM older than its machine came with clusterctl move, and was timed where it began.

@@ -40,8 +40,10 @@ type fixture struct {
 	node   *corev1.Node
 }
 
-func setup(t *testing.T) *fixture {
-	f := &fixture{Fixture: env.Fixture(t), tenantKubeconfig: env.Remote.Kubeconfig}
+func setup(t *testing.T) *fixture { return setupIn(env.Fixture(t)) }
+
+func setupIn(namespace *controllertest.Fixture) *fixture {
+	f := &fixture{Fixture: namespace, tenantKubeconfig: env.Remote.Kubeconfig}
 	f.Hosts(f.Management, "a", "b", "c")
 	name := f.Unique("m")
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "c")}}

@@ -105,10 +105,10 @@ func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, err
 		}
 		r = review{connection: p.infra.Connection, supplied: supplied, expires: time.Now().Add(reviewLife)}
 		var err error
-		if r.missing, err = accounts.Missing(ctx, p.infra, p.infra.Namespace(), rules); err != nil {
+		if r.missing, err = accounts.Missing(ctx, p.infra.Connection, p.infra.Namespace(), rules); err != nil {
 			return r, err
 		}
-		if r.missingClusterWide, err = accounts.Missing(ctx, p.infra, "", clusterRules); err != nil {
+		if r.missingClusterWide, err = accounts.Missing(ctx, p.infra.Connection, "", clusterRules); err != nil {
 			return r, err
 		}
 		if len(r.missing) > 0 {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	goflag "flag"
 	"os"
@@ -35,9 +34,7 @@ type managerFlags struct {
 }
 
 func (f *managerFlags) register(fs *pflag.FlagSet) {
-	manager, policy := &f.config.Manager, &f.config.Policy
-	ownNamespace := cmp.Or(os.Getenv("POD_NAMESPACE"), "berth-system")
-
+	manager := &f.config.Manager
 	fs.StringSliceVar(&f.controllers, "controllers", f.reconcilerNames(), "The controllers to run")
 	fs.StringVar(&f.namespace, "namespace", "", "Reconcile only the objects of this namespace")
 	fs.StringVar(&f.config.WatchFilter, "watch-filter", "", "Reconcile only objects whose cluster.x-k8s.io/watch-filter label has this value")
@@ -46,22 +43,13 @@ func (f *managerFlags) register(fs *pflag.FlagSet) {
 	fs.Float32Var(&f.qps, "kube-api-qps", 500, "Requests a second to each API server, for each kind")
 	fs.IntVar(&f.burst, "kube-api-burst", 1000, "Requests in a burst to each API server, for each kind")
 
-	fs.StringSliceVar(&f.config.Keys.Zone, "zone-keys", nil, "More host labels that name a zone")
-	fs.StringSliceVar(&f.config.Keys.Region, "region-keys", nil, "More host labels that name a region")
-
 	fs.StringVar(&f.bridge.Image, "csi-image", "", "Berth's image, which runs the CSI driver of a StorageBridge that names none")
-
-	fs.BoolVar(&policy.RemoteOnly, "remote-only", false, "Refuse clusters without an infra credential, and never use the management cluster as infra cluster")
-	fs.StringSliceVar(&policy.CredentialNamespaces, "credential-namespaces", []string{ownNamespace, "capk-system"},
-		"Namespaces whose infra credentials every object may use")
-	fs.BoolVar(&policy.AllowAnyLocalNamespace, "allow-any-local-namespace", false,
-		"Let objects without an infra credential put VMs in other namespaces than their own")
-	fs.BoolVar(&policy.AllowUnsafeKubeconfigs, "allow-unsafe-kubeconfigs", false,
-		"Accept kubeconfigs that run commands or read the manager's files")
+	registerKeys(fs, &f.config.Keys)
+	registerPolicy(fs, &f.config.Policy)
 
 	manager.LeaderElectionID, manager.LeaderElectionReleaseOnCancel = "controller-leader-election-berth", true
 	fs.BoolVar(&manager.LeaderElection, "leader-elect", false, "Act only while holding the lease")
-	fs.StringVar(&manager.LeaderElectionNamespace, "leader-elect-namespace", ownNamespace, "Namespace of the lease")
+	fs.StringVar(&manager.LeaderElectionNamespace, "leader-elect-namespace", managerNamespace(), "Namespace of the lease")
 	manager.LeaseDuration = fs.Duration("leader-elect-lease-duration", 15*time.Second, "How long others wait for a silent leader")
 	manager.RenewDeadline = fs.Duration("leader-elect-renew-deadline", 10*time.Second, "How long the leader tries to renew before it gives up")
 	manager.RetryPeriod = fs.Duration("leader-elect-retry-period", 2*time.Second, "Time between attempts on the lease")

@@ -5,11 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
-	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/manifest"
@@ -18,11 +14,12 @@ import (
 )
 
 type planFlags struct {
-	files                          []string
-	output                         string
-	keys                           topology.Keys
-	kubeconfig, context, namespace string
-	policy                         cloudprovider.Policy
+	files     []string
+	output    string
+	keys      topology.Keys
+	cluster   clusterFlags
+	namespace string
+	policy    cloudprovider.Policy
 }
 
 // Plan returns `berth plan`.
@@ -46,16 +43,10 @@ func Plan() *cobra.Command {
 	fs := cmd.Flags()
 	fs.StringArrayVarP(&f.files, "filename", "f", nil, "A YAML or JSON file, a folder of them, or - for standard input; may be repeated")
 	fs.StringVarP(&f.output, "output", "o", "table", "table, json or yaml")
-	fs.StringSliceVar(&f.keys.Zone, "zone-keys", nil, "More host labels that name a zone, as the manager has them")
-	fs.StringSliceVar(&f.keys.Region, "region-keys", nil, "More host labels that name a region, as the manager has them")
-	fs.StringVar(&f.kubeconfig, "kubeconfig", "", "Without -f: the management cluster's kubeconfig")
-	fs.StringVar(&f.context, "context", "", "Without -f: the kubeconfig context")
 	fs.StringVarP(&f.namespace, "namespace", "n", "", "Without -f: read only this namespace")
-	fs.StringSliceVar(&f.policy.CredentialNamespaces, "credential-namespaces", []string{"berth-system", "capk-system"},
-		"Without -f: as the manager has it")
-	fs.BoolVar(&f.policy.AllowAnyLocalNamespace, "allow-any-local-namespace", false, "Without -f: as the manager has it")
-	fs.BoolVar(&f.policy.AllowUnsafeKubeconfigs, "allow-unsafe-kubeconfigs", false,
-		"Without -f: let the infra kubeconfigs in Secrets run commands and read files on this computer")
+	f.cluster.register(fs, "management")
+	registerKeys(fs, &f.keys)
+	registerPolicy(fs, &f.policy)
 	return cmd
 }
 
@@ -85,7 +76,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 
 func (f *planFlags) source(ctx context.Context, cmd *cobra.Command) (plan.Source, error) {
 	if !cmd.Flags().Changed("filename") {
-		return f.cluster(ctx)
+		return f.live(ctx)
 	}
 	// Standard input may never end, and a read of it does not heed Ctrl-C.
 	reader, done := manifest.NewReader(plan.FileKinds...), make(chan error, 1)
@@ -115,18 +106,12 @@ func (f *planFlags) read(cmd *cobra.Command, reader *manifest.Reader) (err error
 	return nil
 }
 
-func (f *planFlags) cluster(ctx context.Context) (plan.Source, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
+func (f *planFlags) live(ctx context.Context) (plan.Source, error) {
+	config, err := f.cluster.config()
+	if errors.Is(err, errNoKubeconfig) {
 		return nil, errors.New("there is no kubeconfig; name files with -f, or a cluster with --kubeconfig")
 	} else if err != nil {
 		return nil, err
 	}
-	// A plan makes a burst of reads and ends. Whatever the libraries would log is in the plan.
-	config.QPS = -1
-	klog.SetLogger(logr.Discard())
-	ctrl.SetLogger(logr.Discard())
 	return plan.Cluster(ctx, config, f.namespace, f.policy)
 }

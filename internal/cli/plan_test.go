@@ -46,13 +46,16 @@ func TestPlanPrintsItsContractInJSONAndYAML(t *testing.T) {
 	g.Expect(result.Status).To(BeZero())
 	g.Expect(result.Output).To(MatchJSON(`{
 		"machines": [{"kind": "KubevirtMachine", "name": "m", "region": "", "zone": "", "zones": [], "affinity": [],
-			"reason": "disk root: class disk allows any zone", "error": ""}],
+			"reason": "disk root: class disk allows any zone", "error": "",
+			"liveMigratable": {"status": "False", "reason": "InterfaceNotLiveMigratable",
+				"message": "the pod network is bridged, and the VM would lose its address"},
+			"restartObstacle": "disk root of class disk is bound to the hosts that hold it: TopoLVM keeps each volume on one host"}],
 		"classes": [],
 		"withheld": [{"infraClass": "disk", "reason": "NodeLocal",
 			"message": "TopoLVM keeps each volume on one host, and such a volume cannot follow a live-migrated worker"}],
 		"notes": []}`))
 	g.Expect(yaml.YAMLToJSON([]byte(runPlan(t, planInput, "-f", "-", "-o", "yaml").Output))).To(MatchJSON(result.Output))
-	g.Expect(runPlan(t, planInput, "-f", "-", "--zone-keys", "site").Output).To(MatchRegexp(`KubevirtMachine/m +- +a +disk root`))
+	g.Expect(runPlan(t, planInput, "-f", "-", "--zone-keys", "site").Output).To(MatchRegexp(`KubevirtMachine/m +- +a +blocked +disk root`))
 }
 
 func TestPlanIsWholeWhenAMachineCannotBePlaced(t *testing.T) {

@@ -1,45 +1,29 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/catalog"
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/classes"
-	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/scheme"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
-// patience is how long a plan waits for one cluster to answer.
-const patience = 30 * time.Second
-
-// cluster reaches infra clusters the way the controllers do, so that the same credentials meet the same refusals.
 type cluster struct {
-	host      string
-	objects   []client.Object
-	connector *cloudprovider.Connector
-	// changes gets an item whenever something that was read changes.
-	changes workqueue.TypedRateLimitingInterface[reconcile.Request]
-	// silent holds the clusters that outlasted our patience, which are not waited for again.
-	silent map[string]bool
+	objects []client.Object
+	survey  *cloudprovider.Survey
 }
 
 // Cluster returns a source that reads a management cluster, in one namespace or all, and the infra clusters that its
@@ -49,18 +33,12 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, policy 
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
 	}
-	c := &cluster{
-		host: config.Host, objects: objects, silent: map[string]bool{},
-		connector: cloudprovider.NewPool(ctx, config, policy).Connector(),
-		changes:   workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]()),
-	}
-	context.AfterFunc(ctx, c.changes.ShutDown)
-	return c, c.connector.Start(ctx, c.changes)
+	return &cluster{objects: objects, survey: cloudprovider.NewSurvey(ctx, config, policy)}, nil
 }
 
 func list(ctx context.Context, config *rest.Config, namespace string) ([]client.Object, error) {
 	config = rest.CopyConfig(config)
-	config.Timeout = patience
+	config.Timeout = cloudprovider.SurveyPatience
 	reader, err := client.New(config, client.Options{Scheme: scheme.Scheme})
 	if err != nil {
 		return nil, err
@@ -87,37 +65,14 @@ func list(ctx context.Context, config *rest.Config, namespace string) ([]client.
 
 func (c *cluster) Objects() []client.Object { return c.objects }
 
-func (c *cluster) Describe(site Site) string {
-	if site.SecretRef == nil {
-		return "cluster " + c.host
-	}
-	return "Secret " + qualified(cmp.Or(site.SecretRef.Namespace, site.Namespace), site.SecretRef.Name)
+func (c *cluster) Describe(site Site) string { return c.survey.Describe(site.Namespace, site.target()) }
+
+func (c *cluster) read(ctx context.Context, site Site, use func(*cloudprovider.Infra) error) error {
+	return c.survey.Read(ctx, site.Namespace, site.target(), use)
 }
 
-// read calls use until everything that it reads has been listed.
-func (c *cluster) read(ctx context.Context, site Site, use func(*cloudprovider.Infra) error) error {
-	name := c.Describe(site)
-	// One key for each site keeps its connection open for the whole plan.
-	key := types.NamespacedName{Namespace: cmp.Or(site.Namespace, metav1.NamespaceDefault), Name: name + " " + site.InfraNamespace}
-	deadline := time.Now().Add(patience)
-	for {
-		infra, err := c.connector.Connect(ctx, key, cloudprovider.Target{SecretRef: site.SecretRef, Namespace: site.InfraNamespace})
-		if err == nil {
-			err = use(infra)
-		}
-		if p := problem.As(err); p == nil || p.Reason != infrav1.ReasonConnecting {
-			return err
-		}
-		if c.silent[name] = c.silent[name] || !time.Now().Before(deadline); c.silent[name] {
-			return fmt.Errorf("no answer in %s: %s", patience, err.Error())
-		}
-		c.changes.AddAfter(reconcile.Request{NamespacedName: key}, time.Until(deadline))
-		item, stopped := c.changes.Get()
-		if stopped {
-			return ctx.Err()
-		}
-		c.changes.Done(item)
-	}
+func (s Site) target() cloudprovider.Target {
+	return cloudprovider.Target{SecretRef: s.SecretRef, Namespace: s.InfraNamespace}
 }
 
 func (c *cluster) Decide(ctx context.Context, site Site, request topology.Request) (decision topology.Decision, notes []string, err error) {
@@ -132,27 +87,14 @@ func (c *cluster) Decide(ctx context.Context, site Site, request topology.Reques
 	return decision, notes, err
 }
 
-func (c *cluster) Classes(ctx context.Context, site Site) (found classes.Infra, notes []string, err error) {
-	err = c.read(ctx, site, func(infra *cloudprovider.Infra) error {
-		storageClasses, err := infra.StorageClasses().List(ctx, labels.Everything())
-		if err != nil {
-			return err
-		}
-		profiles, profilesErr := infra.StorageProfiles().List(ctx, labels.Everything())
-		hosts, hostsErr := infra.Hosts().List(ctx, labels.Everything())
-		notes = nil
-		for _, err := range []error{profilesErr, hostsErr} {
-			if cloudprovider.IsUnreadable(err) {
-				notes = append(notes, err.Error())
-			} else if err != nil {
-				return err
-			}
-		}
-		found = classes.Infra{Classes: values(storageClasses), Profiles: values(profiles)}
-		for _, host := range hosts {
-			found.Hosts = append(found.Hosts, host.Labels)
-		}
-		return nil
+func (c *cluster) Classes(ctx context.Context, site Site) (_ classes.Infra, notes []string, err error) {
+	var found catalog.Catalog
+	err = c.read(ctx, site, func(infra *cloudprovider.Infra) (err error) {
+		found, err = catalog.Read(ctx, infra, topology.Keys{})
+		return err
 	})
-	return found, notes, err
+	for _, gap := range found.Gaps {
+		notes = append(notes, gap.Error())
+	}
+	return found.Infra, notes, err
 }

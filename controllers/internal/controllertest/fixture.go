@@ -43,6 +43,11 @@ type Fixture struct {
 // Fixture makes the test parallel and gives it a namespace.
 func (e *Env) Fixture(t *testing.T) *Fixture {
 	t.Parallel()
+	return e.SerialFixture(t)
+}
+
+// SerialFixture is for a test that must run before the parallel ones.
+func (e *Env) SerialFixture(t *testing.T) *Fixture {
 	return &Fixture{WithT: NewWithT(t), Env: e, T: t, Namespace: e.Management.Namespace(t)}
 }
 

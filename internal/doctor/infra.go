@@ -1,0 +1,201 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/rest"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/accounts"
+	"github.com/capi-berth/berth/cloudprovider/catalog"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/credentials"
+)
+
+// site is an infra cluster, as the objects of one namespace reach it.
+type site struct {
+	namespace string
+	target    cloudprovider.Target
+}
+
+// sites returns one site for each credential. Before the first cluster, that is the management cluster itself.
+func (o *objects) sites(options Options) []site {
+	var sites []site
+	var seen []string
+	for _, cluster := range o.clusters.Items {
+		ref, key := cluster.Spec.InfraClusterSecretRef, ""
+		if ref != nil {
+			key = cmp.Or(ref.Namespace, cluster.Namespace) + "/" + ref.Name
+		}
+		if !slices.Contains(seen, key) {
+			seen, sites = append(seen, key), append(sites, site{cluster.Namespace, cloudprovider.Target{SecretRef: ref}})
+		}
+	}
+	if len(sites) == 0 && !options.Policy.RemoteOnly {
+		return []site{{namespace: cmp.Or(options.Namespace, metav1.NamespaceDefault)}}
+	}
+	return sites
+}
+
+func (e *examination) checkInfra(ctx context.Context, s site) {
+	e.subject = "Infra: " + e.survey.Describe(s.namespace, s.target)
+	// A check reports only once it has read everything, as it is repeated until then.
+	run := func(what, remedy string, severity Severity, check func(context.Context, *cloudprovider.Infra) error) bool {
+		err := e.survey.Read(ctx, s.namespace, s.target, func(infra *cloudprovider.Infra) error { return check(ctx, infra) })
+		if err != nil {
+			e.found(severity, fmt.Sprintf("%s: %v", what, err), remedy)
+		}
+		return err == nil
+	}
+	const grant = "apply the output of `berth credentials rbac`, and use the Secret from `berth credentials secret`"
+	if !run("cannot use KubeVirt", "install KubeVirt, or correct infraClusterSecretRef and its Secret", Broken, e.checkKubeVirt) {
+		return
+	}
+	run("cannot use CDI", "install the Containerized Data Importer", Broken, e.checkCDI)
+	run("cannot check the permissions", "run this as a user who may impersonate "+e.Manager, Warning,
+		func(ctx context.Context, infra *cloudprovider.Infra) error {
+			return e.checkPermissions(ctx, infra, s, grant)
+		})
+	run("cannot check the hot-plug gate", grant, Warning, e.checkHotplug)
+	run("cannot check the classes", grant, Warning, e.checkClasses)
+	run("cannot check the hosts", grant, Warning, e.checkHosts)
+}
+
+func (e *examination) checkKubeVirt(ctx context.Context, infra *cloudprovider.Infra) error {
+	_, err := infra.VMs().List(ctx, labels.Nothing())
+	if err == nil {
+		e.fine("KubeVirt answers")
+	}
+	return err
+}
+
+func (e *examination) checkCDI(ctx context.Context, infra *cloudprovider.Infra) error {
+	_, err := infra.DataVolumes().List(ctx, labels.Nothing())
+	if err == nil {
+		e.fine("CDI answers")
+	}
+	return err
+}
+
+func (e *examination) checkPermissions(ctx context.Context, infra *cloudprovider.Infra, s site, remedy string) error {
+	connection, holder := infra.Connection, "the credential"
+	if s.target.SecretRef == nil {
+		config := rest.CopyConfig(e.config)
+		config.Impersonate.UserName = e.Manager
+		var err error
+		if connection, err = cloudprovider.Open(ctx, config, infra.Namespace()); err != nil {
+			return err
+		}
+		holder, remedy = e.Manager, "bind it to the ClusterRole berth-local-infra, which a remote-only install leaves out"
+	}
+	want := credentials.ForManager()
+	inNamespace, err := accounts.Missing(ctx, connection, infra.Namespace(), want.Namespaced)
+	if err != nil {
+		return err
+	}
+	clusterWide, err := accounts.Missing(ctx, connection, "", want.ClusterWide)
+	if err != nil {
+		return err
+	}
+	if missing := slices.Concat(inNamespace, clusterWide); len(missing) > 0 {
+		e.found(Warning, holder+" may not: "+strings.Join(missing, "; "), remedy)
+	} else {
+		e.fine("%s has every permission", holder)
+	}
+	return nil
+}
+
+func (e *examination) checkHotplug(ctx context.Context, infra *cloudprovider.Infra) error {
+	installations, err := infra.Installations(ctx)
+	if err != nil {
+		return err
+	}
+	if len(installations) == 0 {
+		e.found(Broken, "there is no KubeVirt object, so KubeVirt is not deployed", "create the KubeVirt object that its operator waits for")
+		return nil
+	}
+	if gate := hotplugGate(&installations[0]); gate != "" {
+		e.fine("volumes can be hot-plugged (%s)", gate)
+		return nil
+	}
+	e.found(Broken, "no hot-plug gate is on, so tenant volumes cannot attach", fmt.Sprintf(
+		"add HotplugVolumes to spec.configuration.developerConfiguration.featureGates of KubeVirt %s/%s", installations[0].Namespace, installations[0].Name))
+	return nil
+}
+
+// hotplugGate returns the gate that is in force, or "".
+func hotplugGate(kv *kubevirtv1.KubeVirt) string {
+	if developer := kv.Spec.Configuration.DeveloperConfiguration; developer != nil {
+		for _, gate := range []string{"HotplugVolumes", "DeclarativeHotplugVolumes"} {
+			if slices.Contains(developer.FeatureGates, gate) {
+				return gate
+			}
+		}
+	}
+	if v, err := version.ParseGeneric(kv.Status.ObservedKubeVirtVersion); err == nil && v.AtLeast(version.MajorMinor(1, 9)) {
+		return "DeclarativeHotplugVolumes, on by default"
+	}
+	return ""
+}
+
+func (e *examination) checkClasses(ctx context.Context, infra *cloudprovider.Infra) error {
+	found, err := catalog.Read(ctx, infra, e.Keys)
+	if err != nil {
+		return err
+	}
+	selection := classes.Select(infrav1.StorageBridgeSpec{}, found.Infra, nil)
+	if offered := len(found.Classes) - len(selection.Withheld); offered > 0 {
+		e.fine("%d of %d StorageClasses can follow a migrating VM", offered, len(found.Classes))
+	} else {
+		e.found(Broken, "no StorageClass can follow a migrating VM", "add a class on remote storage; `berth plan` says why each is withheld")
+	}
+	return nil
+}
+
+func (e *examination) checkHosts(ctx context.Context, infra *cloudprovider.Infra) error {
+	found, err := catalog.Read(ctx, infra, e.Keys)
+	if err != nil {
+		return err
+	}
+	if _, err := infra.Hosts().List(ctx, labels.Nothing()); err != nil {
+		return err
+	}
+	hosts, err := vms.ReadHosts(ctx, infra)
+	if err != nil {
+		return err
+	}
+	zones, before := sets.New[string](), len(e.findings)
+	var unlabelled []string
+	for _, host := range hosts {
+		if _, zone := e.Keys.Host(host.Labels); zone != "" {
+			zones.Insert(zone)
+		} else {
+			unlabelled = append(unlabelled, host.Name)
+		}
+	}
+	const remedy = "label the hosts with " + corev1.LabelTopologyZone + ", or name their own key in --zone-keys"
+	if len(unlabelled) > 0 {
+		e.found(Warning, "these hosts have no zone, so no zonal machine runs on them: "+strings.Join(unlabelled, ", "), remedy)
+	}
+	for i := range found.Classes {
+		if hostless := sets.New(e.Keys.Class(&found.Classes[i]).Zones()...).Difference(zones); hostless.Len() > 0 {
+			e.found(Warning, fmt.Sprintf("class %s names zones that have no host: %s", found.Classes[i].Name, strings.Join(sets.List(hostless), ", ")), remedy)
+		}
+	}
+	if len(e.findings) == before {
+		e.fine("%d hosts are in %d zones", len(hosts), zones.Len())
+	}
+	return nil
+}

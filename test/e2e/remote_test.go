@@ -1,0 +1,130 @@
+package e2e_test
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/test/lab"
+	"github.com/capi-berth/berth/test/lab/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/sim/storage"
+)
+
+// runBerth runs a command of the binary, and returns its standard output and exit status.
+func runBerth(ctx context.Context, args ...string) (string, int) {
+	GinkgoHelper()
+	cmd := exec.CommandContext(ctx, lab.Binary(), args...)
+	cmd.Stderr = GinkgoWriter
+	out, err := cmd.Output()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		Expect(err).NotTo(HaveOccurred())
+	}
+	return string(out), cmd.ProcessState.ExitCode()
+}
+
+// issueCredential follows the documented steps. Each call ends the last token.
+func issueCredential(ctx context.Context, credential lab.Credential) {
+	GinkgoHelper()
+	infra := credential.Infra
+	Expect(client.IgnoreAlreadyExists(infra.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: credential.Namespace}}))).To(Succeed())
+	token := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: credential.Namespace, Name: "berth-manager"}}
+	Expect(client.IgnoreNotFound(infra.Client.Delete(ctx, token))).To(Succeed())
+
+	rbac, status := runBerth(ctx, "credentials", "rbac", "-n", credential.Namespace)
+	Expect(status).To(BeZero())
+	Expect(lab.Apply(ctx, infra.Client, []byte(rbac))).To(Succeed())
+	secret, status := runBerth(ctx, "credentials", "secret", "-n", credential.Namespace, "--kubeconfig", infra.Kubeconfig,
+		"--secret-name", credential.Secret.Name, "--secret-namespace", credential.Secret.Namespace)
+	Expect(status).To(BeZero())
+	Expect(lab.Apply(ctx, management, []byte(secret))).To(Succeed())
+}
+
+var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() {
+	var (
+		local, remote *lab.Cluster
+		credential    lab.Credential
+	)
+	doctor := func(ctx context.Context, cluster *lab.Cluster) (string, int) {
+		return runBerth(ctx, "doctor", "--remote-only", "--kubeconfig", theLab.Management.Kubeconfig, "-n", cluster.Namespace)
+	}
+
+	BeforeAll(func(ctx context.Context) {
+		local = hostedCluster(ctx, lab.ClusterSpec{Name: "once-local"})
+		Expect(local.AddMachine(ctx, "old", lab.Worker{})).To(Succeed())
+		credential = lab.Credential{Infra: external(), Namespace: "remote-vms", Secret: client.ObjectKey{Namespace: "remote", Name: "infra"}}
+		Expect(management.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "remote"}})).To(Succeed())
+		issueCredential(ctx, credential)
+		remote = hostedCluster(ctx, lab.ClusterSpec{Name: "remote", Credential: &credential})
+		must(local.AwaitMachine(ctx, "old"))
+
+		binding := must(reread(management, &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "berth-local-infra"}})(ctx))
+		subjects := binding.Subjects
+		edit(ctx, management, binding, func(b *rbacv1.ClusterRoleBinding) { b.Subjects = nil })
+		DeferCleanup(func(ctx context.Context) error {
+			edit(ctx, management, binding, func(b *rbacv1.ClusterRoleBinding) { b.Subjects = subjects })
+			return theLab.Berth.Restart(ctx)
+		})
+		Expect(theLab.Berth.Restart(ctx, "--remote-only")).To(Succeed())
+	})
+
+	It("serves a cluster through the credential that `berth credentials` prints", func(ctx context.Context) {
+		Expect(remote.AddMachine(ctx, "first", on(storage.ZoneA))).To(Succeed())
+		expectPlacement(must(remote.AwaitMachine(ctx, "first")), hosts.Region, hosts.ZoneA)
+		Eventually(ctx, classesOf(remote)).Should(HaveKey(storage.ZoneA))
+		Eventually(ctx, remote.Bridge).Should(haveCondition(infrav1.CredentialsReadyCondition, metav1.ConditionTrue, infrav1.ReasonIssued))
+	})
+
+	It("refuses a cluster without a credential, and does not take its VMs for gone", func(ctx context.Context) {
+		refused := haveCondition(infrav1.InfraReachableCondition, metav1.ConditionFalse, infrav1.ReasonCredentialMissing, "--remote-only")
+		Eventually(ctx, local.KubevirtCluster).Should(refused)
+		Eventually(ctx, kubevirtMachine(local, "old")).Should(And(refused, haveCondition(clusterv1.ReadyCondition, metav1.ConditionTrue, clusterv1.ReadyReason)))
+	})
+
+	It("has `berth doctor` pass what works, and name the remedy for what does not", func(ctx context.Context) {
+		out, _ := doctor(ctx, remote)
+		Expect(out).To(And(ContainSubstring("has every permission"), ContainSubstring("can be hot-plugged"), ContainSubstring("hosts are in 3 zones")))
+
+		Expect(external().Simulator.SetFeatureGates(ctx)).To(Succeed())
+		DeferCleanup(func(ctx context.Context) error { return external().Simulator.SetFeatureGates(ctx, "HotplugVolumes") })
+		create(ctx, external().Client, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "nowhere", Labels: map[string]string{"kubevirt.io/schedulable": "false"}}})
+		edit(ctx, external().Client, must(reread(external().Client, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: credential.Namespace, Name: "berth-manager"}})(ctx)),
+			func(role *rbacv1.Role) { role.Rules = role.Rules[:len(role.Rules)-1] })
+		out, status := doctor(ctx, remote)
+		Expect(status).To(Equal(1))
+		Expect(out).To(And(ContainSubstring("remedy: add HotplugVolumes"), ContainSubstring("have no zone"), ContainSubstring("may not: update virtualmachine")))
+
+		out, status = doctor(ctx, local)
+		Expect(status).To(Equal(1))
+		Expect(out).To(ContainSubstring("set infraClusterSecretRef"))
+	})
+
+	It("holds a deletion while the credential leads elsewhere, and ends it with a rotated one", func(ctx context.Context) {
+		m := must(remote.AwaitMachine(ctx, "first"))
+		issueCredential(ctx, lab.Credential{Infra: theLab.Management, Namespace: credential.Namespace, Secret: credential.Secret})
+		changed := func(kind string) OmegaMatcher {
+			return haveCondition(kind, metav1.ConditionFalse, infrav1.ReasonInfraChanged)
+		}
+		Eventually(ctx, kubevirtMachine(remote, "first")).Should(changed(infrav1.InfraReachableCondition))
+		Eventually(ctx, remote.Bridge).Should(changed(infrav1.InfraReachableCondition))
+
+		Expect(remote.AddMachine(ctx, "second", lab.Worker{})).To(Succeed())
+		Expect(management.Delete(ctx, m.Machine)).To(Succeed())
+		Eventually(ctx, kubevirtMachine(remote, "second")).Should(changed(clusterv1.ReadyCondition))
+		Eventually(ctx, kubevirtMachine(remote, "first")).Should(changed(clusterv1.ReadyCondition))
+		Expect(theLab.Management.KubeVirt.KubevirtV1().VirtualMachines(credential.Namespace).List(ctx, metav1.ListOptions{})).To(HaveField("Items", BeEmpty()))
+
+		issueCredential(ctx, credential)
+		Eventually(ctx, lookUp(management, m.Machine)).Should(beNotFound())
+		expectNothingLeft(ctx, remote, m)
+		must(remote.AwaitMachine(ctx, "second"))
+	})
+})
