@@ -25,7 +25,11 @@ type terminal struct {
 
 func startDemo(t *testing.T, args ...string) terminal {
 	t.Helper()
-	g, temp := NewWithT(t), t.TempDir()
+	g := NewWithT(t)
+	// Not t.TempDir, whose name is too long for the sockets in it.
+	temp, err := os.MkdirTemp("", "demo-")
+	g.Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(func() { g.Expect(os.RemoveAll(temp)).To(Succeed()) })
 	g.SetDefaultEventuallyTimeout(2 * lab.Patience)
 	g.SetDefaultEventuallyPollingInterval(lab.PollInterval)
 	cmd := exec.CommandContext(t.Context(), testenv.Path("bin", "demo"), args...)
@@ -70,6 +74,7 @@ func TestTheDemoShowsTheMainJobAndStaysUntilCtrlC(t *testing.T) {
 		`demo-md-1-\S+ +ceph-multi-zone +\S+ +zone-[ab] +region-1 +-\n`,
 		`replicated \(default\) +replicated +any `,
 		`local +NodeLocal `,
+		`data +replicated +Bound +demo-md-\S+ +pvc-\S+ +Ready\n`,
 		`Tenant cluster +export KUBECONFIG=/`,
 	} {
 		term.Expect(output).To(MatchRegexp(row))

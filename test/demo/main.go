@@ -33,6 +33,7 @@ var steps = []step{
 	{"Waiting for Cluster API to connect, which it tries every 30 seconds, and for the other machines", (*demo).awaitMachines},
 	{"Each Node has the labels that its disks make certain", (*demo).showMachines},
 	{"The tenant has the infra classes that can follow a migrating VM", (*demo).showClasses},
+	{"Starting the tenant's CSI driver, and a Pod with a claim of the default class", (*demo).attachVolume},
 }
 
 var stay = step{"The lab is up until you press Ctrl-C", (*demo).stay}
