@@ -16,6 +16,7 @@ func main() {
 		cli.Plan(),
 		cli.Doctor(),
 		cli.Credentials(),
+		cli.Volumes(),
 		cli.Version(),
 	))
 }

@@ -23,6 +23,18 @@ const tenantWorkers = 100
 // Setup adds one reconciler to a manager.
 type Setup func(context.Context, ctrl.Manager, Shared) error
 
+// Together joins reconcilers that must not run apart.
+func Together(setups ...Setup) Setup {
+	return func(ctx context.Context, mgr ctrl.Manager, shared Shared) error {
+		for _, setup := range setups {
+			if err := setup(ctx, mgr, shared); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
 // Config is how the operator wants the reconcilers run.
 type Config struct {
 	Manager     ctrl.Options
@@ -67,10 +79,8 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		Namespaces:  config.Manager.Cache.DefaultNamespaces,
 		watchFilter: config.WatchFilter,
 	}
-	for _, setup := range setups {
-		if err := setup(ctx, mgr, shared); err != nil {
-			return nil, err
-		}
+	if err := Together(setups...)(ctx, mgr, shared); err != nil {
+		return nil, err
 	}
 	return mgr, nil
 }

@@ -1,6 +1,11 @@
 package v1alpha1
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
 
 // Enforcement says which infra classes a tenant may get new volumes from.
 //
@@ -27,6 +32,13 @@ type Takeover struct {
 	// +kubebuilder:validation:MaxLength=26
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	VolumePrefix string `json:"volumePrefix,omitempty"`
+}
+
+// OrDefault fills in what is not set. The receiver may be nil.
+func (t *Takeover) OrDefault() Takeover {
+	takeover := ptr.Deref(t, Takeover{})
+	takeover.VolumePrefix = cmp.Or(takeover.VolumePrefix, "pvc")
+	return takeover
 }
 
 // Driver tunes the CSI driver's pods.

@@ -83,11 +83,17 @@ type StorageBridgeSpec struct {
 	InfraClusterSecretRef *corev1.ObjectReference `json:"infraClusterSecretRef,omitempty"`
 
 	// InfraNamespace holds the cluster's VMs and volumes. The default is where its machines are when the driver is first
-	// deployed, or else the credential's namespace. Volumes do not follow a change.
+	// deployed, or else the credential's namespace. Volumes do not follow a change, so a later one is refused.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	InfraNamespace string `json:"infraNamespace,omitempty"`
+
+	// OnClusterDeletion says what becomes of the tenant's volumes and snapshots when the Cluster is deleted. FollowPolicy
+	// deletes those whose policy is known to be Delete. KeepAll deletes none, and can still be set during the deletion.
+	// +optional
+	// +kubebuilder:default=FollowPolicy
+	OnClusterDeletion ClusterDeletion `json:"onClusterDeletion,omitempty"`
 
 	// Takeover describes the kubevirt-csi install whose volumes the bridge is to serve.
 	// +optional

@@ -23,7 +23,7 @@ func (s *Store) Delete(ctx context.Context, id string) error {
 		if err := s.requireNoCopies(ctx, Source{Volume: id}); err != nil {
 			return err
 		}
-		if err := s.plug.WhileDetached(ctx, id, func() error { return s.deleteUnchanged(ctx, dv) }); err != nil {
+		if err := s.plug.WhileDetached(ctx, id, func() error { return deleteUnchanged(ctx, s.conn, dv) }); err != nil {
 			return err
 		}
 		return s.awaitDeletion(ctx, dv)
@@ -43,9 +43,9 @@ func (s *Store) awaitDeletion(ctx context.Context, deleted *cdiv1.DataVolume) er
 }
 
 // deleteUnchanged conflicts with any write since the object was read, as that may have given it to another cluster.
-func (s *Store) deleteUnchanged(ctx context.Context, obj client.Object) error {
+func deleteUnchanged(ctx context.Context, conn *cloudprovider.Connection, obj client.Object) error {
 	unchanged := client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}
-	return client.IgnoreNotFound(s.conn.Client().Delete(ctx, obj, unchanged))
+	return client.IgnoreNotFound(conn.Client().Delete(ctx, obj, unchanged))
 }
 
 // requireNoCopies protects the source of a late-binding copy, which the tenant takes for finished before it has begun.

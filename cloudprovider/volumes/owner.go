@@ -35,6 +35,15 @@ type Owner struct {
 	Prefix string
 }
 
+// OwnerOf returns the cluster that a bridge has recorded. It needs no Cluster, which may be gone.
+func OwnerOf(bridge *infrav1.StorageBridge) Owner {
+	takeover := bridge.Spec.Takeover.OrDefault()
+	return Owner{
+		ClusterID: bridge.Annotations[infrav1.ClusterID], ClusterName: bridge.Spec.ClusterName, ClusterNamespace: bridge.Namespace,
+		LegacyLabels: takeover.Labels, Prefix: takeover.VolumePrefix,
+	}
+}
+
 func (o Owner) validate() error {
 	if o.ClusterID == "" || o.ClusterName == "" || o.ClusterNamespace == "" {
 		return fmt.Errorf("a cluster needs an ID, a name and a namespace, and has %q, %q and %q", o.ClusterID, o.ClusterName, o.ClusterNamespace)

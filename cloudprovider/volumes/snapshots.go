@@ -150,7 +150,7 @@ func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
 		if err := s.requireNoCopies(ctx, Source{Snapshot: id}); err != nil {
 			return err
 		}
-		return s.deleteUnchanged(ctx, obj)
+		return deleteUnchanged(ctx, s.conn, obj)
 	})
 	return ignoreNotFound(err)
 }

@@ -598,9 +598,18 @@ spec:
               infraNamespace:
                 description: |-
                   InfraNamespace holds the cluster's VMs and volumes. The default is where its machines are when the driver is first
-                  deployed, or else the credential's namespace. Volumes do not follow a change.
+                  deployed, or else the credential's namespace. Volumes do not follow a change, so a later one is refused.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              onClusterDeletion:
+                default: FollowPolicy
+                description: |-
+                  OnClusterDeletion says what becomes of the tenant's volumes and snapshots when the Cluster is deleted. FollowPolicy
+                  deletes those whose policy is known to be Delete. KeepAll deletes none, and can still be set during the deletion.
+                enum:
+                - FollowPolicy
+                - KeepAll
                 type: string
               overrides:
                 description: Overrides replace what Berth derives for single classes.

@@ -177,6 +177,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - storage.k8s.io

@@ -18,6 +18,12 @@ rules:
   - watch
 - apiGroups:
   - ""
+  resources:
+  - namespaces
+  verbs:
+  - get
+- apiGroups:
+  - ""
   - events.k8s.io
   resources:
   - events

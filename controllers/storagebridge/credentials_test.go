@@ -108,6 +108,22 @@ func TestAnExternalClusterGetsAnAccountThatGoesWithTheBridge(t *testing.T) {
 	f.Expect(f.Exists(f.infra, account)).To(BeFalse())
 }
 
+func TestTheDriverDoesNotFollowACredentialOrANamespaceToOtherVolumes(t *testing.T) {
+	f := setup(t)
+	f.connectAs(slices.Concat(accounts.Rules(), controller.InfraRules())...)
+	f.create()
+	f.await(credentials, infrav1.ReasonIssued)
+	secret, args := &corev1.Secret{ObjectMeta: f.Meta(f.infraCluster.Spec.InfraClusterSecretRef.Name)}, f.controllerArgs()
+	f.Expect(f.bridge.Annotations).To(HaveKeyWithValue(infrav1.CredentialAnnotation, secret.Name))
+
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.InfraNamespace = "another" })
+	f.await(credentials, infrav1.ReasonInfraChanged, "infra namespace")
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.InfraNamespace = "" })
+	f.Edit(f.Management, secret, func() { secret.Data["kubeconfig"] = f.tenant.Kubeconfig })
+	f.await(credentials, infrav1.ReasonInfraChanged, "reaches another")
+	f.Expect(f.controllerArgs()).To(Equal(args))
+}
+
 func TestABridgeGoesAlthoughItsCredentialWentFirst(t *testing.T) {
 	f := setup(t)
 	f.connectAs(slices.Concat(accounts.Rules(), controller.InfraRules())...)

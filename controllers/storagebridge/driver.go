@@ -97,7 +97,9 @@ func (p *pass) syncController(ctx context.Context, wiring *deploy.Wiring, live *
 		}
 		return deploymentTrouble(live, live)
 	}
-	metav1.SetMetaDataAnnotation(&p.bridge.ObjectMeta, infrav1.InfraNamespaceAnnotation, wiring.InfraNamespace)
+	if err := p.pin(ctx, p.infra); err != nil {
+		return err
+	}
 	if err := p.report.Save(ctx); err != nil {
 		return err
 	}

@@ -7,16 +7,18 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
-// connectInfra opens the namespace of the cluster's VMs. Once the driver has been deployed for one, only the spec moves it:
-// in another namespace, the driver would take existing volumes for deleted.
+// connectInfra opens the namespace of the cluster's VMs. Once the driver has been deployed for one, no other will do: there
+// it would take existing volumes for deleted.
 func (p *pass) connectInfra(ctx context.Context) (*cloudprovider.Infra, error) {
 	var machines infrav1.KubevirtMachineList
 	err := p.client.List(ctx, &machines, client.InNamespace(p.bridge.Namespace),
@@ -29,7 +31,30 @@ func (p *pass) connectInfra(ctx context.Context) (*cloudprovider.Infra, error) {
 	if p.target.SecretRef, err = p.credential(ctx); err != nil {
 		return nil, err
 	}
-	return p.session.Connect(ctx, p.target)
+	infra, err := p.session.Connect(ctx, p.target)
+	if _, deployed := p.bridge.Annotations[infrav1.InfraNamespaceAnnotation]; err == nil && deployed {
+		err = p.pin(ctx, infra)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return infra, nil
+}
+
+// pin ties the bridge to the place of its volumes, and notes the way there for when the cluster's objects are gone.
+func (p *pass) pin(ctx context.Context, infra *cloudprovider.Infra) error {
+	cluster := p.cluster
+	if p.bridge.Spec.InfraClusterSecretRef != nil {
+		cluster = nil
+	}
+	if err := identity.Pin(ctx, p.client, infra, p.bridge, cluster); err != nil {
+		return err
+	}
+	// A credential in another namespace is refused to the driver.
+	if ref := ptr.Deref(p.target.SecretRef, corev1.ObjectReference{}); ref.Namespace == "" || ref.Namespace == p.bridge.Namespace {
+		p.bridge.Annotations[infrav1.CredentialAnnotation] = ref.Name
+	}
+	return nil
 }
 
 // machinesNamespace returns a namespace that a machine names for its VM, or "". Workers go first, as they use the volumes.

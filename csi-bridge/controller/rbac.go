@@ -9,7 +9,7 @@ func InfraRules() []rbacv1.PolicyRule {
 		allow("cdi.kubevirt.io", []string{"datavolumes"}, "get", "list", "watch", "create", "patch", "delete"),
 		allow("", []string{"persistentvolumeclaims"}, "get", "list", "watch", "patch"),
 		allow("", []string{"events"}, "list", "watch"),
-		allow("snapshot.storage.k8s.io", []string{"volumesnapshots"}, "get", "list", "watch", "create", "delete"),
+		allow("snapshot.storage.k8s.io", []string{"volumesnapshots"}, "get", "list", "watch", "create", "patch", "delete"),
 		allow("kubevirt.io", []string{"virtualmachines", "virtualmachineinstances"}, "get", "list", "watch"),
 		allow("subresources.kubevirt.io", []string{
 			"virtualmachines/addvolume", "virtualmachines/removevolume", "virtualmachineinstances/removevolume",

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/controller"
@@ -102,12 +101,6 @@ func (d Driver) controllerVolumes() []corev1.Volume {
 	}
 }
 
-func (d Driver) takeover() infrav1.Takeover {
-	takeover := ptr.Deref(d.Bridge.Spec.Takeover, infrav1.Takeover{})
-	takeover.VolumePrefix = cmp.Or(takeover.VolumePrefix, "pvc")
-	return takeover
-}
-
 func (d Driver) controllerContainer(wiring Wiring) corev1.Container {
 	options := controller.Options{
 		Endpoint:         "unix://" + socket,
@@ -118,8 +111,8 @@ func (d Driver) controllerContainer(wiring Wiring) corev1.Container {
 		ClusterNamespace: d.Bridge.Namespace,
 		InfraKubeconfig:  path.Join(infraMount.MountPath, KubeconfigKey),
 		InfraNamespace:   wiring.InfraNamespace,
-		LegacyLabels:     d.takeover().Labels,
-		VolumePrefix:     d.takeover().VolumePrefix,
+		LegacyLabels:     d.Bridge.Spec.Takeover.OrDefault().Labels,
+		VolumePrefix:     d.Bridge.Spec.Takeover.OrDefault().VolumePrefix,
 		TenantKubeconfig: path.Join(tenantMount.MountPath, KubeconfigKey),
 		LeaseNamespace:   TenantNamespace,
 	}
@@ -150,7 +143,7 @@ func (d Driver) sidecars() []corev1.Container {
 	spec := d.Bridge.Spec.Driver
 	return []corev1.Container{
 		sidecar("csi-provisioner", provisionerImage, spec.Provisioner,
-			"--default-fstype=ext4", "--extra-create-metadata", "--volume-name-prefix="+d.takeover().VolumePrefix),
+			"--default-fstype=ext4", "--extra-create-metadata", "--volume-name-prefix="+d.Bridge.Spec.Takeover.OrDefault().VolumePrefix),
 		// Each attach holds a worker until its VM has the disk.
 		sidecar("csi-attacher", attacherImage, spec.Attacher, "--default-fstype=ext4", "--worker-threads=100"),
 		sidecar("csi-resizer", resizerImage, spec.Resizer, "--handle-volume-inuse-error=false"),

@@ -6,26 +6,30 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 )
 
-type planResult struct {
+type outcome struct {
 	Output, Error string
 	Status        int
 }
 
-func runPlan(t *testing.T, input string, args ...string) planResult {
+func runPlan(t *testing.T, input string, args ...string) outcome {
+	return execute(t, Plan(), input, args...)
+}
+
+func execute(t *testing.T, cmd *cobra.Command, input string, args ...string) outcome {
 	var output strings.Builder
-	cmd := Plan()
 	cmd.SilenceUsage, cmd.SilenceErrors = true, true
 	cmd.SetArgs(args)
 	cmd.SetIn(strings.NewReader(input))
 	cmd.SetOut(&output)
 	err := cmd.ExecuteContext(t.Context())
 	if err == nil {
-		return planResult{Output: output.String()}
+		return outcome{Output: output.String()}
 	}
-	result := planResult{Output: output.String(), Error: err.Error(), Status: 1}
+	result := outcome{Output: output.String(), Error: err.Error(), Status: 1}
 	if exit, ok := errors.AsType[exitError](err); ok {
 		result.Status = exit.status
 	}

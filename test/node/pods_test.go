@@ -8,6 +8,8 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -31,6 +33,30 @@ func TestAPodMovesToTheOtherNodeAndReadsTheSameBytes(t *testing.T) {
 			w.Eventually(file).ShouldNot(BeAnExistingFile())
 		})
 	}
+}
+
+func TestANewClaimOnARetainedVolumeReadsTheSameBytes(t *testing.T) {
+	w := newWorkspace(t)
+	w.provision("ext4", "scsi")
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: w.claim.Spec.VolumeName}}
+	patch := func(text string) {
+		w.Expect(w.tenant.Client.Patch(w.ctx, pv, client.RawPatch(types.MergePatchType, []byte(text)))).To(Succeed())
+	}
+	patch(`{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
+	writer := w.pod(w.zonal).start()
+	written := writer.must("head -c 4000000 /dev/urandom | tee /data/file | sha256sum")
+	writer.remove()
+
+	w.Expect(w.tenant.Client.Delete(w.ctx, w.claim)).To(Succeed())
+	w.Eventually(live(w, pv)).Should(HaveField("Status.Phase", corev1.VolumeReleased))
+	patch(`{"spec":{"claimRef":null}}`)
+	w.Eventually(live(w, pv)).Should(HaveField("Status.Phase", corev1.VolumeAvailable))
+
+	w.claim = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: "heir"}, Spec: w.claim.Spec}
+	w.claim.Spec.VolumeName = ""
+	w.Expect(w.create(w.tenant, w.claim)).To(Succeed())
+	w.Eventually(live(w, w.claim)).Should(And(HaveField("Status.Phase", corev1.ClaimBound), HaveField("Spec.VolumeName", pv.Name)))
+	w.Expect(w.pod(w.zoneless).start().must("sha256sum </data/file")).To(Equal(written))
 }
 
 func TestARawVolumeMovesWithItsBytesAndAReaderCannotChangeThem(t *testing.T) {

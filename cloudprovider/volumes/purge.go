@@ -1,0 +1,104 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// Purge settles the volumes and snapshots of a cluster that is being deleted and has no VMs left.
+type Purge struct {
+	Owner
+	// Deletion is the Cluster's deletionTimestamp. Only a policy that was confirmed for it can delete anything.
+	Deletion metav1.Time
+	KeepAll  bool
+}
+
+// Outcome names what a purge deleted and kept.
+type Outcome struct {
+	Deleted []string
+	Kept    map[record.Kept][]string
+}
+
+// Run marks what stays and deletes the rest. It can be repeated after a failure, with a new survey.
+func (p Purge) Run(ctx context.Context, conn *cloudprovider.Connection, survey *Survey) (Outcome, error) {
+	items := survey.Of(p.Owner)
+	kept := p.decide(survey, items)
+	outcome := Outcome{Kept: map[record.Kept][]string{}}
+	for _, item := range items {
+		if why := kept[item]; why != "" {
+			if err := p.keep(ctx, conn, item, why); err != nil {
+				return outcome, err
+			}
+			outcome.Kept[why] = append(outcome.Kept[why], item.GetName())
+		}
+	}
+	// A survey lists snapshots last, and they should go before their sources.
+	for _, item := range slices.Backward(items) {
+		if kept[item] == "" {
+			if err := item.Delete(ctx, conn); err != nil {
+				return outcome, fmt.Errorf("deleting %s: %w", item.GetName(), err)
+			}
+			outcome.Deleted = append(outcome.Deleted, item.GetName())
+		}
+	}
+	return outcome, nil
+}
+
+func (p Purge) decide(survey *Survey, items []*Item) map[*Item]record.Kept {
+	kept, doomed := map[*Item]record.Kept{}, map[*Item]bool{}
+	for _, item := range items {
+		kept[item] = p.reasonToKeep(survey, item)
+		doomed[item] = kept[item] == ""
+	}
+	// A copy that stays keeps its snapshot, which keeps its volume.
+	for changed := true; changed; {
+		changed = false
+		for _, item := range items {
+			if doomed[item] && slices.ContainsFunc(survey.Dependents(item), func(dependent *Item) bool { return !doomed[dependent] }) {
+				kept[item], doomed[item], changed = record.KeptAsSource, false, true
+			}
+		}
+	}
+	return kept
+}
+
+// reasonToKeep returns none only on positive evidence.
+func (p Purge) reasonToKeep(survey *Survey, item *Item) record.Kept {
+	t := ptr.Deref(item.Tenancy, record.Tenancy{})
+	switch {
+	case item.Unreadable != nil:
+		return record.KeptAsUnknown
+	case t.Kept != "":
+		return t.Kept
+	case t.Policy == corev1.PersistentVolumeReclaimRetain:
+		return record.KeptByPolicy
+	case p.KeepAll:
+		return record.KeptByBridge
+	case len(survey.VMs(item)) > 0:
+		return record.KeptInUse
+	case item.Made.Provisional && item.Tenancy == nil:
+		return ""
+	case t.Policy == corev1.PersistentVolumeReclaimDelete && t.Move == nil && t.Cluster.ID == p.ClusterID && t.ConfirmedFor.Equal(&p.Deletion):
+		return ""
+	}
+	return record.KeptAsUnknown
+}
+
+// keep also stamps what kubevirt-csi made, which a later cluster with the same labels could otherwise reach.
+func (p Purge) keep(ctx context.Context, conn *cloudprovider.Connection, item *Item, why record.Kept) error {
+	if item.Unreadable != nil {
+		return nil
+	}
+	tenancy := ptr.Deref(item.Tenancy, record.Tenancy{})
+	tenancy.Kept = why
+	_, err := HandOver(ctx, conn, item.Object, p.Owner, p.Owner, tenancy)
+	return err
+}

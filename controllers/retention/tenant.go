@@ -1,0 +1,167 @@
+package retention
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/cluster-api/util/secret"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// tenantTimeout is what Cluster API's own clients allow a tenant.
+const tenantTimeout = 10 * time.Second
+
+// sighting is how the tenant holds one volume or snapshot. The zero value says that it does not.
+type sighting struct {
+	policy corev1.PersistentVolumeReclaimPolicy
+	use    record.Use
+	volume *corev1.PersistentVolume
+	claim  *corev1.PersistentVolumeClaim
+}
+
+// view is what one read of the tenant showed, by the IDs of volumes and of snapshots. Its objects may be shared with the cache.
+type view struct{ volumes, snapshots map[string]sighting }
+
+func (v *view) of(item *volumes.Item) sighting {
+	if item.Snapshot {
+		return v.snapshots[item.GetName()]
+	}
+	return v.volumes[item.GetName()]
+}
+
+// look reads the tenant. It reads only the kinds that the items call for, and hands each to seen.
+func look(ctx context.Context, tenant client.Reader, items []*volumes.Item, seen func(kind client.Object) error) (*view, error) {
+	var (
+		pvs      corev1.PersistentVolumeList
+		claims   corev1.PersistentVolumeClaimList
+		contents snapshotv1.VolumeSnapshotContentList
+	)
+	read := func(kind client.Object, into client.ObjectList) error {
+		if err := tenant.List(ctx, into, client.UnsafeDisableDeepCopy); err != nil {
+			return fmt.Errorf("reading from the tenant: %w", err)
+		}
+		return seen(kind)
+	}
+	if slices.ContainsFunc(items, func(item *volumes.Item) bool { return item.Snapshot }) {
+		// Without the kind there is no policy, and so the snapshots are kept.
+		if err := read(&snapshotv1.VolumeSnapshotContent{}, &contents); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+			return nil, err
+		}
+	}
+	if err := read(&corev1.PersistentVolumeClaim{}, &claims); err != nil {
+		return nil, err
+	}
+	if err := read(&corev1.PersistentVolume{}, &pvs); err != nil {
+		return nil, err
+	}
+	return &view{volumes: sightVolumes(pvs.Items, claims.Items), snapshots: sightSnapshots(contents.Items)}, nil
+}
+
+func sightVolumes(pvs []corev1.PersistentVolume, claims []corev1.PersistentVolumeClaim) map[string]sighting {
+	byUID := make(map[types.UID]*corev1.PersistentVolumeClaim, len(claims))
+	for i := range claims {
+		byUID[claims[i].UID] = &claims[i]
+	}
+	all := map[string]sighting{}
+	for i := range pvs {
+		pv := &pvs[i]
+		if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != infrav1.CSIDriverName {
+			continue
+		}
+		last, next := all[pv.Spec.CSI.VolumeHandle], sighting{use: record.UseReleased, volume: pv}
+		if ref := pv.Spec.ClaimRef; ref != nil && byUID[ref.UID] != nil {
+			next.use, next.claim = record.UseBound, byUID[ref.UID]
+		}
+		// Of several PersistentVolumes for one volume, the choice must not depend on the order of the list.
+		if last.volume != nil && cmp.Or(cmp.Compare(last.use, next.use), cmp.Compare(last.volume.Name, pv.Name)) < 0 {
+			next = last
+		}
+		next.policy = safer(last.policy, pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete)
+		all[pv.Spec.CSI.VolumeHandle] = next
+	}
+	return all
+}
+
+func sightSnapshots(contents []snapshotv1.VolumeSnapshotContent) map[string]sighting {
+	all := map[string]sighting{}
+	for i := range contents {
+		content := &contents[i]
+		handle := content.Spec.Source.SnapshotHandle
+		if handle == nil && content.Status != nil {
+			handle = content.Status.SnapshotHandle
+		}
+		if id := ptr.Deref(handle, ""); content.Spec.Driver == infrav1.CSIDriverName {
+			all[id] = sighting{use: record.UseBound, policy: safer(all[id].policy, content.Spec.DeletionPolicy == snapshotv1.VolumeSnapshotContentDelete)}
+		}
+	}
+	return all
+}
+
+// safer says Delete only if every object that names a volume does.
+func safer(soFar corev1.PersistentVolumeReclaimPolicy, deletes bool) corev1.PersistentVolumeReclaimPolicy {
+	if deletes && soFar != corev1.PersistentVolumeReclaimRetain {
+		return corev1.PersistentVolumeReclaimDelete
+	}
+	return corev1.PersistentVolumeReclaimRetain
+}
+
+// lookCached returns the tenant as watched, and wakes the bridge when that changes.
+func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, error) {
+	r, key := p.reconciler, client.ObjectKeyFromObject(p.cluster)
+	tenant, err := r.Tenants.GetReader(ctx, key)
+	if errors.Is(err, clustercache.ErrClusterNotConnected) {
+		return nil, problem.Waiting(infrav1.ReasonWaitingForTenant,
+			"waiting for the API server of Cluster %s to answer; until it does, deleting the Cluster keeps every volume", key.Name)
+	} else if err != nil {
+		return nil, err
+	}
+	return look(ctx, tenant, items, func(kind client.Object) error {
+		return r.Tenants.Watch(ctx, key, clustercache.NewWatcher(clustercache.WatcherOptions{
+			Name: fmt.Sprintf("%s-%T", name, kind), Watcher: r.controller, Kind: kind,
+			EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []ctrl.Request { return r.requestsFor(ctx, key) }),
+		}))
+	})
+}
+
+// lookLive asks the tenant's API server. Without a connection it makes one, as the manager may have only just started.
+func (p *pass) lookLive(ctx context.Context, items []*volumes.Item) (*view, error) {
+	key := client.ObjectKeyFromObject(p.cluster)
+	tenant, err := p.Tenants.GetUncachedClient(ctx, key)
+	if errors.Is(err, clustercache.ErrClusterNotConnected) {
+		tenant, err = p.dial(ctx, key)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return look(ctx, tenant, items, func(client.Object) error { return nil })
+}
+
+func (p *pass) dial(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
+	kubeconfig, err := secret.GetFromNamespacedName(ctx, p.uncached, cluster, secret.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config, _, err := p.Infra.Policy().ParseKey(kubeconfig, secret.KubeconfigDataName)
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = tenantTimeout
+	return client.New(config, client.Options{Scheme: p.client.Scheme()})
+}
