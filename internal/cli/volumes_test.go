@@ -61,6 +61,7 @@ func TestVolumes(t *testing.T) {
 		bridged(home, "attached", "live", record.Tenancy{Policy: "Delete", Use: record.UseBound, Claim: claim, Volume: pv}),
 		bridged(home, "released", "live", record.Tenancy{Policy: "Retain", Use: record.UseReleased}),
 		bridged(home, "dropped", "live", record.Tenancy{Policy: "Retain"}),
+		bridged(home, "moving", "deleted", record.Tenancy{Policy: "Retain", Kept: record.KeptByPolicy, Move: &record.Move{Request: "rescue"}}),
 		bridged(home, "new", "live", record.Tenancy{}),
 		bridged(home, "source", "deleted", record.Tenancy{Policy: "Delete", Use: record.UseBound, Kept: record.KeptAsSource}),
 		bridged(home, "unknown", "deleted", record.Tenancy{Policy: "Delete", Use: record.UseBound, Kept: record.KeptAsUnknown}),
@@ -83,7 +84,7 @@ func TestVolumes(t *testing.T) {
 	}
 	all := map[string]ledger.State{
 		"attached": "in use", "new": "in use", "released": "released", "dropped": "retained", "source": "retained", "snap": "retained",
-		"elsewhere": "retained", "unknown": "orphaned",
+		"elsewhere": "retained", "moving": "retained", "unknown": "orphaned",
 	}
 
 	t.Run("lists every bridged volume once, also through a bridge's credential", func(t *testing.T) {
@@ -105,7 +106,7 @@ func TestVolumes(t *testing.T) {
 		g := NewWithT(t)
 		for name, cause := range map[string]string{
 			"attached": "VM worker lists it", "released": "delete it there", "new": "not recorded yet", "source": "snap needs source",
-			"elsewhere": "--cluster-gone", "boot": "no bridged volume",
+			"elsewhere": "--cluster-gone", "moving": "VolumeRelocation rescue", "boot": "no bridged volume",
 		} {
 			g.Expect(run("delete", "unknown", name)).To(And(HaveField("Status", 1), HaveField("Error", ContainSubstring(cause))))
 		}
@@ -118,7 +119,9 @@ func TestVolumes(t *testing.T) {
 		g.Expect(run("delete", "elsewhere", "--cluster-gone")).To(HaveField("Output", "deleted "+home+"/elsewhere\n"))
 		var left cdiv1.DataVolumeList
 		g.Expect(server.Client.List(t.Context(), &left, client.InNamespace(home))).To(Succeed())
-		g.Expect(left.Items).To(HaveLen(5))
-		g.Expect(states()).To(Equal(map[string]ledger.State{"attached": "in use", "new": "in use", "released": "released", "dropped": "retained"}))
+		g.Expect(left.Items).To(HaveLen(6))
+		g.Expect(states()).To(Equal(map[string]ledger.State{
+			"attached": "in use", "new": "in use", "released": "released", "dropped": "retained", "moving": "retained",
+		}))
 	})
 }

@@ -69,7 +69,7 @@ func (e *Entry) refusal(chosen []*Entry, clusterGone bool) error {
 	case e.State != Retained && e.State != Orphaned:
 		return fmt.Errorf("%s is %s: %s", e.Name, e.State, cmp.Or(e.Reason, "its tenant still has it, so delete it there"))
 	case e.presumed && !clusterGone:
-		return fmt.Errorf("the cluster of %s was not found, but nobody saw it being deleted; if it is gone for good, add --cluster-gone", e.Name)
+		return fmt.Errorf("%s may still be wanted: %s; to delete it anyway, add --cluster-gone", e.Name, e.Reason)
 	}
 	for _, dependent := range e.place.survey.Dependents(e.item) {
 		if !slices.ContainsFunc(chosen, func(other *Entry) bool { return other.item.GetUID() == dependent.GetUID() }) {

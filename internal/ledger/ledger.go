@@ -150,12 +150,14 @@ func (e *Entry) judge(clusterExists bool) {
 		e.State = InUse
 	case e.item.Unreadable != nil:
 		e.State, e.Reason = InUse, e.item.Unreadable.Error()
+	case t.Move != nil && clusterExists:
+		e.State, e.Reason = InUse, "VolumeRelocation "+t.Move.Request+" is moving it"
+	case t.Move != nil:
+		e.State, e.Reason, e.presumed = unwanted, "its cluster was not found, and VolumeRelocation "+t.Move.Request+" may be rescuing it", true
 	case t.Kept != "":
 		e.State, e.Reason = unwanted, "when its cluster was deleted, "+cmp.Or(keptReasons[t.Kept], string(t.Kept))
 	case !clusterExists:
-		e.State, e.Reason, e.presumed = unwanted, "no Cluster or VM with its cluster's ID was found", true
-	case t.Move != nil:
-		e.State, e.Reason = InUse, "VolumeRelocation "+t.Move.Request+" is moving it"
+		e.State, e.Reason, e.presumed = unwanted, "its cluster was not found, and nobody saw it being deleted", true
 	case t.Use == record.UseBound:
 		e.State = InUse
 	case t.Use == record.UseReleased:
