@@ -29,6 +29,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&KubevirtMachine{}, &KubevirtMachineList{},
 		&KubevirtMachineTemplate{}, &KubevirtMachineTemplateList{},
 		&StorageBridge{}, &StorageBridgeList{},
+		&VolumeRelocation{}, &VolumeRelocationList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -2,6 +2,7 @@ package hotplug
 
 import (
 	"context"
+	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -19,6 +20,27 @@ func (p *Plugger) Detach(ctx context.Context, vm, volume string) error {
 	return nil
 }
 
+// Withdraw is Detach for a reconciler, which must not block. It makes the request that is due, if one is, and returns what
+// is awaited, or "" if it has nothing to do with the VM.
+func (p *Plugger) Withdraw(ctx context.Context, infra *cloudprovider.Infra, vm, volume string) (waitingFor string, err error) {
+	d := &detachment{Plugger: p, vm: vm, volume: volume}
+	var next step
+	// Nothing remembers an earlier request, and the watch may not show it yet.
+	for _, look := range []func(context.Context, *cloudprovider.Infra, string) (machine, error){watched, live} {
+		m, err := look(ctx, infra, vm)
+		if err == nil {
+			next, err = d.next(m)
+		}
+		if err != nil || next.waitingFor != "" {
+			return next.waitingFor, err
+		}
+	}
+	if next.act == nil {
+		return "", nil
+	}
+	return fmt.Sprintf("%s to leave VM %s", volume, vm), next.act(ctx)
+}
+
 // detachment is the progress of one call of Detach.
 type detachment struct {
 	*Plugger
@@ -32,12 +54,17 @@ func (d *detachment) decide(ctx context.Context, infra *cloudprovider.Infra) (st
 		// The watch may not yet show an attach that was given up a moment ago.
 		m, err = live(ctx, infra, d.vm)
 	}
-	if err != nil || !d.holds(m) {
+	if err != nil {
 		return step{}, err
 	}
+	return d.next(m)
+}
 
+func (d *detachment) next(m machine) (step, error) {
 	at := m.presences()[d.volume]
 	switch {
+	case !d.holds(m):
+		return step{}, nil
 	case m.vm != nil && m.vm.DeletionTimestamp != nil:
 		return waitFor("the deletion of VM %s to finish", d.vm)
 	case m.migrating():

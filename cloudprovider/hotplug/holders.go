@@ -21,12 +21,17 @@ type Holder struct {
 }
 
 // Holders returns who holds each volume of the namespace, sorted by VM.
-func (p *Plugger) Holders(ctx context.Context) (map[string][]Holder, error) {
-	var machines map[string]machine
-	err := p.conn.Await(ctx, func(infra *cloudprovider.Infra) (done bool, err error) {
-		machines, err = allMachines(ctx, infra)
+func (p *Plugger) Holders(ctx context.Context) (holders map[string][]Holder, err error) {
+	err = p.conn.Await(ctx, func(infra *cloudprovider.Infra) (done bool, err error) {
+		holders, err = p.WatchHolders(ctx, infra)
 		return err == nil, err
 	})
+	return holders, err
+}
+
+// WatchHolders is Holders for a reconciler, which is woken when any VM changes.
+func (p *Plugger) WatchHolders(ctx context.Context, infra *cloudprovider.Infra) (map[string][]Holder, error) {
+	machines, err := allMachines(ctx, infra)
 	holders := map[string][]Holder{}
 	for name, m := range machines {
 		for volume, at := range m.presences() {

@@ -13,14 +13,14 @@ import (
 	"github.com/capi-berth/berth/cloudprovider"
 )
 
-// Delete deletes a volume and its data, unless a VM lists it. One that is not the cluster's counts as deleted.
+// Delete deletes a volume and its data, unless a VM lists it or a relocation holds it. One that is not the cluster's counts as deleted.
 func (s *Store) Delete(ctx context.Context, id string) error {
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		dv, err := s.fetch(ctx, id)
 		if err != nil {
 			return err
 		}
-		if err := s.requireNoCopies(ctx, Source{Volume: id}); err != nil {
+		if err := errors.Join(requireNotHeld(dv), s.requireNoCopies(ctx, Source{Volume: id})); err != nil {
 			return err
 		}
 		if err := s.plug.WhileDetached(ctx, id, func() error { return deleteUnchanged(ctx, s.conn, dv) }); err != nil {
@@ -51,12 +51,20 @@ func deleteUnchanged(ctx context.Context, conn *cloudprovider.Connection, obj cl
 // requireNoCopies protects the source of a late-binding copy, which the tenant takes for finished before it has begun.
 func (s *Store) requireNoCopies(ctx context.Context, source Source) error {
 	all, err := s.dataVolumes(ctx)
-	for _, dv := range all {
-		if sourceOf(dv) == source && dv.Status.Phase != cdiv1.Succeeded && dv.DeletionTimestamp == nil {
-			return fmt.Errorf("%w: volume %s has yet to be filled from it; use or delete that volume first", ErrPrecondition, dv.Name)
-		}
+	if name := UnfilledCopy(all, source); name != "" {
+		return fmt.Errorf("%w: volume %s has yet to be filled from it; use or delete that volume first", ErrPrecondition, name)
 	}
 	return err
+}
+
+// UnfilledCopy returns the name of a volume that still needs the source, or "".
+func UnfilledCopy(all []*cdiv1.DataVolume, source Source) string {
+	for _, dv := range all {
+		if sourceOf(dv) == source && dv.Status.Phase != cdiv1.Succeeded && dv.DeletionTimestamp == nil {
+			return dv.Name
+		}
+	}
+	return ""
 }
 
 func ignoreNotFound(err error) error {

@@ -102,6 +102,7 @@ rules:
   resources:
   - kubevirtclusters
   - kubevirtmachines
+  - volumerelocations
   verbs:
   - get
   - list
@@ -114,6 +115,7 @@ rules:
   - kubevirtmachines/status
   - kubevirtmachinetemplates/status
   - storagebridges/status
+  - volumerelocations/status
   verbs:
   - patch
 - apiGroups:

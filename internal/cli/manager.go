@@ -18,6 +18,7 @@ import (
 	"github.com/capi-berth/berth/controllers/cluster"
 	"github.com/capi-berth/berth/controllers/evacuation"
 	"github.com/capi-berth/berth/controllers/machine"
+	"github.com/capi-berth/berth/controllers/relocation"
 	"github.com/capi-berth/berth/controllers/retention"
 	"github.com/capi-berth/berth/controllers/template"
 	"github.com/capi-berth/berth/controllers/webhooks"
@@ -31,6 +32,7 @@ func (f *managerFlags) reconcilers() map[string]controllers.Setup {
 		"evacuation":    evacuation.Setup,
 		"machine":       machine.Setup,
 		"template":      template.Setup,
+		"relocation":    relocation.Setup,
 		"storagebridge": controllers.Together(f.bridge.Setup, retention.Setup),
 	}
 }

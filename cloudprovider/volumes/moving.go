@@ -1,0 +1,91 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// What a relocation needs when the management cluster is also the infra cluster.
+//
+// +kubebuilder:rbac:groups=cdi.kubevirt.io,resources=datavolumes,verbs=patch
+// +kubebuilder:rbac:groups=subresources.kubevirt.io,resources=virtualmachines/removevolume;virtualmachineinstances/removevolume,verbs=update
+
+// Movable is a bridged volume as a relocation sees it, whoever has it.
+type Movable struct {
+	Volume
+	// Tenancy has its cluster set, even if it was never recorded.
+	Tenancy record.Tenancy
+	// Object is what the rest was read from. A write that starts from it conflicts with any since.
+	Object *cdiv1.DataVolume
+}
+
+// MovableOf returns nil for a DataVolume that is no tenant's volume, or is being deleted. A volume of kubevirt-csi that
+// was never recorded is found only if its cluster is among the known.
+func MovableOf(dv *cdiv1.DataVolume, known ...Owner) (*Movable, error) {
+	if dv == nil || dv.DeletionTimestamp != nil {
+		return nil, nil
+	}
+	recorded, err := record.ReadTenancy(dv)
+	if err != nil {
+		return nil, err
+	}
+	m := &Movable{Object: dv}
+	if recorded != nil {
+		m.Tenancy = *recorded
+	}
+	if m.Tenancy.Cluster = clusterOf(dv, m.Tenancy.Cluster, known); m.Tenancy.Cluster.ID == "" {
+		return nil, nil
+	}
+	m.Volume, err = volumeOf(dv)
+	return m, err
+}
+
+// clusterOf lets the labels outrank the record, as they do for the CSI controller.
+func clusterOf(dv *cdiv1.DataVolume, recorded record.Cluster, known []Owner) record.Cluster {
+	for _, owner := range known {
+		if owner.OwnsVolume(dv) {
+			return owner.Cluster()
+		}
+	}
+	id := cmp.Or(dv.Labels[infrav1.ClusterID], recorded.ID)
+	switch {
+	case dv.Labels[infrav1.ClusterID] != "" && !(Owner{ClusterID: id}).OwnsVolume(dv):
+		return record.Cluster{}
+	case id != recorded.ID:
+		return record.Cluster{ID: id}
+	}
+	return recorded
+}
+
+// FetchAll asks the API server for every DataVolume of the namespace, for a choice that is made only once.
+func FetchAll(ctx context.Context, conn *cloudprovider.Connection) ([]cdiv1.DataVolume, error) {
+	var list cdiv1.DataVolumeList
+	if err := conn.Client().List(ctx, &list, client.InNamespace(conn.Namespace())); err != nil {
+		return nil, fmt.Errorf("listing the volumes of infra namespace %s: %w", conn.Namespace(), err)
+	}
+	return list.Items, nil
+}
+
+// Plugger returns a Plugger for the cluster's VMs.
+func Plugger(conn *cloudprovider.Connection, cluster record.Cluster) (*hotplug.Plugger, error) {
+	return hotplug.New(conn, Owner{ClusterID: cluster.ID, ClusterName: cluster.Name, ClusterNamespace: cluster.Namespace}.OwnsVM)
+}
+
+// requireNotHeld keeps either tenant from deleting a volume in mid-move: the source as its application is removed, and the
+// target through a PersistentVolume that is left from an earlier stay.
+func requireNotHeld(dv *cdiv1.DataVolume) error {
+	tenancy, err := record.ReadTenancy(dv)
+	if tenancy != nil && tenancy.Move != nil {
+		return fmt.Errorf("%w: VolumeRelocation %s holds volume %s", ErrPrecondition, tenancy.Move.Request, dv.Name)
+	}
+	return err
+}

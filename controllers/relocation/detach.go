@@ -1,0 +1,55 @@
+package relocation
+
+import (
+	"context"
+	"errors"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/problem"
+)
+
+// detach succeeds once no VM outside the target lists the volume. Nothing else ends the wait: a guest on a host that is
+// only cut off goes on writing.
+//
+// It runs in both modes, as a pod may have started in the source just before the handover, and the source can no longer
+// detach anything.
+func (p *pass) detach(ctx context.Context, m *move) error {
+	if err := p.withdraw(ctx, m); err != nil {
+		return err
+	}
+	for _, holder := range p.holders[m.Volume] {
+		if !holder.Ours {
+			return problem.Waiting(infrav1.ReasonWaitingForDetach,
+				"waiting for VM %s to let go of volume %s; if it is not one of the source's machines, take the volume out of it", holder.VM, m.Volume)
+		}
+	}
+	return nil
+}
+
+// withdraw takes the volume out of the VMs of the cluster that has lost it.
+func (p *pass) withdraw(ctx context.Context, m *move) error {
+	tenancy := &m.volume.Tenancy
+	if !inFlight(tenancy) {
+		return nil
+	}
+	plug, err := volumes.Plugger(p.infra.Connection, tenancy.Move.From)
+	if err != nil {
+		return err
+	}
+	var wait error
+	for _, holder := range p.holders[m.Volume] {
+		waitingFor, err := plug.Withdraw(ctx, p.infra, holder.VM, m.Volume)
+		switch {
+		case errors.Is(err, hotplug.ErrRefused):
+			return problem.Unwatched(infrav1.ReasonRejected, "%v", err)
+		case err != nil:
+			return err
+		case waitingFor != "":
+			wait = problem.Waiting(infrav1.ReasonWaitingForDetach,
+				"waiting for %s; if the VM's host is down, make sure that it stays off, and then delete its Node in the infra cluster", waitingFor)
+		}
+	}
+	return wait
+}

@@ -1,0 +1,79 @@
+package relocation
+
+import (
+	"context"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+const name = "relocation"
+
+// Setup adds the reconciler to a manager.
+func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err error) {
+	r := &reconciler{
+		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(),
+	}
+	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
+		return r.openRequests(ctx, cluster.GetNamespace(), cluster.GetName())
+	}
+	// A request that has ended reports a pause too, and so must hear of its end.
+	allOfCluster := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, cluster client.Object) []ctrl.Request {
+		return r.requests(ctx, cluster.GetNamespace(), func(request *infrav1.VolumeRelocation) bool { return names(request, cluster.GetName()) })
+	})
+	ofNamespace := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, obj client.Object) []ctrl.Request {
+		return r.requests(ctx, obj.GetNamespace(), open)
+	})
+	changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+		Named(name).
+		WithOptions(shared.Options).
+		For(&infrav1.VolumeRelocation{}).
+		// One request may wait for another to go away.
+		Watches(&infrav1.VolumeRelocation{}, ofNamespace, changed).
+		Watches(&infrav1.StorageBridge{}, ofNamespace, changed).
+		Watches(&clusterv1.Cluster{}, allOfCluster, changed).
+		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
+		WatchesRawSource(r.connector).
+		Build(r)
+	return err
+}
+
+// openRequests returns the requests that still have business with a cluster.
+func (r *reconciler) openRequests(ctx context.Context, namespace, cluster string) []ctrl.Request {
+	return r.requests(ctx, namespace, func(request *infrav1.VolumeRelocation) bool { return names(request, cluster) && open(request) })
+}
+
+func (r *reconciler) requests(ctx context.Context, namespace string, wanted func(*infrav1.VolumeRelocation) bool) (requests []ctrl.Request) {
+	var list infrav1.VolumeRelocationList
+	if err := r.client.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing VolumeRelocations", "namespace", namespace)
+	}
+	for i := range list.Items {
+		if request := &list.Items[i]; wanted(request) {
+			requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(request)})
+		}
+	}
+	return requests
+}
+
+func names(request *infrav1.VolumeRelocation, cluster string) bool {
+	return string(request.Spec.SourceCluster) == cluster || string(request.Spec.TargetCluster) == cluster
+}
+
+func open(request *infrav1.VolumeRelocation) bool {
+	if controllerutil.ContainsFinalizer(request, infrav1.RelocationFinalizer) {
+		return true
+	}
+	selection, _ := record.ReadSelection(request)
+	return selection == nil
+}

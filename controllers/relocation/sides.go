@@ -1,0 +1,167 @@
+package relocation
+
+import (
+	"cmp"
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// side is the source or the target.
+type side struct {
+	volumes.Owner
+	cluster *clusterv1.Cluster
+	// bridge is nil until one has deployed the cluster's driver.
+	bridge *infrav1.StorageBridge
+	// tenant is nil until a step has needed it.
+	tenant *tenant
+}
+
+func (s *side) object() *clusterv1.Cluster {
+	if s == nil {
+		return nil
+	}
+	return s.cluster
+}
+
+func (s *side) is(id string) bool { return s != nil && s.ClusterID == id }
+
+func (p *pass) findSides(ctx context.Context) (err error) {
+	if p.target, err = p.findSide(ctx, p.request.Spec.TargetCluster); err != nil {
+		return err
+	}
+	p.source, err = p.findSide(ctx, p.request.Spec.SourceCluster)
+	return err
+}
+
+func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, error) {
+	if name == "" {
+		return nil, nil
+	}
+	key, cluster := client.ObjectKey{Namespace: p.request.Namespace, Name: string(name)}, &clusterv1.Cluster{}
+	err := p.client.Get(ctx, key, cluster)
+	if apierrors.IsNotFound(err) {
+		err = p.uncached.Get(ctx, key, cluster) // A source that is gone is not asked whether it uses the volume.
+	}
+	if err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	var bridges infrav1.StorageBridgeList
+	if err := p.client.List(ctx, &bridges, client.InNamespace(key.Namespace)); err != nil {
+		return nil, err
+	}
+	s := &side{cluster: cluster, Owner: volumes.Owner{
+		ClusterID: cluster.Annotations[infrav1.ClusterID], ClusterName: key.Name, ClusterNamespace: key.Namespace,
+	}}
+	for i := range bridges.Items {
+		bridge := &bridges.Items[i]
+		if bridge.Spec.ClusterName == key.Name && bridge.Annotations[infrav1.ClusterID] == s.ClusterID && infraNamespace(bridge) != "" {
+			takeover := ptr.Deref(bridge.Spec.Takeover, infrav1.Takeover{})
+			s.bridge, s.LegacyLabels, s.Prefix = bridge, takeover.Labels, cmp.Or(takeover.VolumePrefix, "pvc")
+		}
+	}
+	return s, nil
+}
+
+func infraNamespace(obj metav1.Object) string {
+	return obj.GetAnnotations()[infrav1.InfraNamespaceAnnotation]
+}
+
+// owners returns the sides that can own a volume.
+func (p *pass) owners() (owners []volumes.Owner) {
+	for _, s := range []*side{p.source, p.target} {
+		if s != nil && s.ClusterID != "" {
+			owners = append(owners, s.Owner)
+		}
+	}
+	return owners
+}
+
+func (p *pass) targetCluster() record.Cluster {
+	return record.Cluster{Namespace: p.request.Namespace, Name: string(p.request.Spec.TargetCluster), ID: p.selection.Target}
+}
+
+// requireTarget says why the target can take no volume, if it cannot.
+func (p *pass) requireTarget() error {
+	name := p.request.Spec.TargetCluster
+	switch {
+	case p.selection != nil && !p.target.is(p.selection.Target), p.target != nil && p.target.cluster.DeletionTimestamp != nil:
+		return problem.Stalled(infrav1.ReasonWaitingForCluster, "the target, Cluster %s, is gone or being deleted; delete this request", name)
+	case p.target == nil:
+		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist in namespace %s", name, p.request.Namespace)
+	case p.target.bridge == nil:
+		return problem.Waiting(infrav1.ReasonWaitingForBridge, "waiting for a StorageBridge to deploy the CSI driver of Cluster %s; create one, or see its conditions", name)
+	}
+	return nil
+}
+
+// connect reaches the infra namespace as the target's bridge does. Without that, the source's serves to take holds off.
+func (p *pass) connect(ctx context.Context) error {
+	through := p.target
+	if err := p.requireTarget(); err != nil {
+		if through = p.source; p.selection == nil || through == nil || through.bridge == nil {
+			return err
+		}
+	}
+	target, err := infraOf(through.bridge)
+	if err != nil {
+		return err
+	}
+	if p.infra, err = p.connector.Connect(ctx, client.ObjectKeyFromObject(p.request), target); err != nil {
+		return err
+	}
+	if p.selection == nil {
+		return p.requireSharedInfra(ctx)
+	}
+	return identity.Pin(ctx, p.client, p.infra, p.request, nil)
+}
+
+func infraOf(bridge *infrav1.StorageBridge) (cloudprovider.Target, error) {
+	target := cloudprovider.Target{Namespace: infraNamespace(bridge), SecretRef: bridge.Spec.InfraClusterSecretRef}
+	account, err := record.ReadAccount(bridge)
+	if err != nil {
+		return target, problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err)
+	}
+	if target.SecretRef == nil && account != nil && account.Credential != "" {
+		target.SecretRef = &corev1.ObjectReference{Name: account.Credential}
+	}
+	return target, nil
+}
+
+// requireSharedInfra goes by the source's pin, so it needs neither its credential nor its infra cluster.
+func (p *pass) requireSharedInfra(ctx context.Context) error {
+	if p.source == nil {
+		return nil
+	}
+	found, err := p.infra.Identity(ctx)
+	if err != nil {
+		return err
+	}
+	pinned, _ := record.ReadInfra(p.source.cluster) // A pin that cannot be read is reported by those who keep it.
+	if bridge := p.source.bridge; bridge != nil {
+		own, _ := record.ReadInfra(bridge)
+		pinned = cmp.Or(own, pinned)
+	}
+	source, target := p.source.ClusterName, p.target.ClusterName
+	switch {
+	case pinned != nil && !pinned.Same(found):
+		return problem.Stalled(infrav1.ReasonDifferentInfra, "Cluster %s runs on the infra cluster at %s, and Cluster %s on another at %s; "+
+			"a relocation copies no data, so use a backup tool", source, pinned.Server, target, found.Server)
+	case p.source.bridge != nil && infraNamespace(p.source.bridge) != p.infra.Namespace():
+		return problem.Stalled(infrav1.ReasonDifferentInfra, "Cluster %s has its volumes in infra namespace %s, and Cluster %s in %s; "+
+			"a relocation copies no data, so use a backup tool", source, infraNamespace(p.source.bridge), target, p.infra.Namespace())
+	}
+	return nil
+}
