@@ -72,6 +72,8 @@ func (r *Report) Save(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", r.object.GetName(), err)
 	}
+	// The cache strips them, and their absence must not count as a change for the next Save.
+	stored.SetManagedFields(r.object.GetManagedFields())
 	r.saved = stored
 	r.object.SetResourceVersion(stored.GetResourceVersion())
 	r.object.SetGeneration(stored.GetGeneration())
