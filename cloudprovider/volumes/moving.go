@@ -1,14 +1,14 @@
 package volumes
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
+	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/hotplug"
 	"github.com/capi-berth/berth/internal/record"
@@ -34,36 +34,23 @@ func MovableOf(dv *cdiv1.DataVolume, known ...Owner) (*Movable, error) {
 	if dv == nil || dv.DeletionTimestamp != nil {
 		return nil, nil
 	}
-	recorded, err := record.ReadTenancy(dv)
-	if err != nil {
-		return nil, err
+	item := volumeItem(dv)
+	if item.Unreadable != nil {
+		return nil, item.Unreadable
 	}
-	m := &Movable{Object: dv}
-	if recorded != nil {
-		m.Tenancy = *recorded
+	m := &Movable{Object: dv, Tenancy: ptr.Deref(item.Tenancy, record.Tenancy{})}
+	// The labels outrank the record, as they do for the CSI controller.
+	if i := slices.IndexFunc(known, item.of); i >= 0 {
+		m.Tenancy.Cluster = known[i].Cluster()
+	} else if id := item.ClusterID(); id != m.Tenancy.Cluster.ID {
+		m.Tenancy.Cluster = record.Cluster{ID: id}
 	}
-	if m.Tenancy.Cluster = clusterOf(dv, m.Tenancy.Cluster, known); m.Tenancy.Cluster.ID == "" {
+	if m.Tenancy.Cluster.ID == "" {
 		return nil, nil
 	}
+	var err error
 	m.Volume, err = volumeOf(dv)
 	return m, err
-}
-
-// clusterOf lets the labels outrank the record, as they do for the CSI controller.
-func clusterOf(dv *cdiv1.DataVolume, recorded record.Cluster, known []Owner) record.Cluster {
-	for _, owner := range known {
-		if owner.OwnsVolume(dv) {
-			return owner.Cluster()
-		}
-	}
-	id := cmp.Or(dv.Labels[infrav1.ClusterID], recorded.ID)
-	switch {
-	case dv.Labels[infrav1.ClusterID] != "" && !(Owner{ClusterID: id}).OwnsVolume(dv):
-		return record.Cluster{}
-	case id != recorded.ID:
-		return record.Cluster{ID: id}
-	}
-	return recorded
 }
 
 // FetchAll asks the API server for every DataVolume of the namespace, for a choice that is made only once.

@@ -65,7 +65,10 @@ func (f *fixture) tenant(name string, server *testenv.Server) *tenant {
 		kubeconfig: &corev1.Secret{ObjectMeta: f.Meta(name + "-kubeconfig"), Data: map[string][]byte{"value": server.Kubeconfig}},
 	}
 	t.cluster.Annotations = map[string]string{infrav1.ClusterID: t.ClusterID}
-	t.bridge.Annotations = map[string]string{infrav1.ClusterID: t.ClusterID, infrav1.InfraNamespaceAnnotation: f.Namespace}
+	t.bridge.Annotations = map[string]string{infrav1.ClusterID: t.ClusterID, infrav1.InfraNamespaceAnnotation: f.Namespace, infrav1.CredentialAnnotation: ""}
+	system := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}}
+	f.Expect(controllertest.Read(f.Fixture, f.Management, system)()).NotTo(BeNil())
+	record.Infra{UID: string(system.UID)}.Write(t.bridge)
 	f.Management.Create(f.T, t.kubeconfig, t.cluster, t.bridge)
 	f.Edit(f.Management, t.cluster, func() { t.cluster.Status.Initialization.InfrastructureProvisioned = new(true) })
 	return t
@@ -136,7 +139,9 @@ func (f *fixture) provision(name string, changes ...func(*volume)) *volume {
 	return v
 }
 
-func retained(v *volume) { v.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain }
+func retained(v *volume) {
+	v.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+}
 
 // request creates a request from one tenant to the other for the named claims, unless it is changed to ask for more.
 func (f *fixture) request(name string, from, to *tenant, changes ...func(*infrav1.VolumeRelocationSpec)) *infrav1.VolumeRelocation {

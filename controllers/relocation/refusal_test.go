@@ -40,7 +40,7 @@ func TestClustersThatShareNoInfraNamespaceAreRefused(t *testing.T) {
 	r := f.request("move", f.blue, f.green)
 	f.Await(r, ready, infrav1.ReasonDifferentInfra, "infra namespace elsewhere")
 
-	f.Edit(f.Management, f.blue.cluster, func() { record.Infra{UID: "other", Server: "https://other.example"}.Write(f.blue.cluster) })
+	f.Edit(f.Management, bridge, func() { record.Infra{UID: "other", Server: "https://other.example"}.Write(bridge) })
 	f.Await(r, ready, infrav1.ReasonDifferentInfra, "https://other.example")
 	f.Expect(f.tenancy(data)).To(And(belongTo(f.blue), Not(beHeld())))
 }

@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"context"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -25,6 +22,7 @@ type side struct {
 	cluster *clusterv1.Cluster
 	// bridge is nil until one has deployed the cluster's driver.
 	bridge *infrav1.StorageBridge
+	infra  cloudprovider.Target
 	// tenant is nil until a step has needed it.
 	tenant *tenant
 }
@@ -47,16 +45,14 @@ func (p *pass) findSides(ctx context.Context) (err error) {
 }
 
 func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, error) {
-	if name == "" {
-		return nil, nil
+	key := client.ObjectKey{Namespace: p.request.Namespace, Name: string(name)}
+	cluster, err := controllers.FindCluster(ctx, p.client, key.Namespace, key.Name)
+	if cluster == nil && err == nil {
+		// A source that is gone is not asked whether it uses the volume, so the cache's word is not enough.
+		cluster, err = controllers.FindCluster(ctx, p.uncached, key.Namespace, key.Name)
 	}
-	key, cluster := client.ObjectKey{Namespace: p.request.Namespace, Name: string(name)}, &clusterv1.Cluster{}
-	err := p.client.Get(ctx, key, cluster)
-	if apierrors.IsNotFound(err) {
-		err = p.uncached.Get(ctx, key, cluster) // A source that is gone is not asked whether it uses the volume.
-	}
-	if err != nil {
-		return nil, client.IgnoreNotFound(err)
+	if cluster == nil || err != nil {
+		return nil, err
 	}
 	var bridges infrav1.StorageBridgeList
 	if err := p.client.List(ctx, &bridges, client.InNamespace(key.Namespace)); err != nil {
@@ -67,16 +63,11 @@ func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, e
 	}}
 	for i := range bridges.Items {
 		bridge := &bridges.Items[i]
-		if bridge.Spec.ClusterName == key.Name && bridge.Annotations[infrav1.ClusterID] == s.ClusterID && infraNamespace(bridge) != "" {
-			takeover := ptr.Deref(bridge.Spec.Takeover, infrav1.Takeover{})
-			s.bridge, s.LegacyLabels, s.Prefix = bridge, takeover.Labels, cmp.Or(takeover.VolumePrefix, "pvc")
+		if infra, pinned := controllers.VolumesTarget(bridge); pinned && volumes.OwnerOf(bridge).Cluster() == s.Cluster() {
+			s.Owner, s.bridge, s.infra = volumes.OwnerOf(bridge), bridge, infra
 		}
 	}
 	return s, nil
-}
-
-func infraNamespace(obj metav1.Object) string {
-	return obj.GetAnnotations()[infrav1.InfraNamespaceAnnotation]
 }
 
 // owners returns the sides that can own a volume.
@@ -108,36 +99,23 @@ func (p *pass) requireTarget() error {
 }
 
 // connect reaches the infra namespace as the target's bridge does. Without that, the source's serves to take holds off.
-func (p *pass) connect(ctx context.Context) error {
+func (p *pass) connect(ctx context.Context) (err error) {
 	through := p.target
 	if err := p.requireTarget(); err != nil {
 		if through = p.source; p.selection == nil || through == nil || through.bridge == nil {
 			return err
 		}
 	}
-	target, err := infraOf(through.bridge)
-	if err != nil {
+	if p.infra, err = p.connector.Connect(ctx, client.ObjectKeyFromObject(p.request), through.infra); err != nil {
 		return err
 	}
-	if p.infra, err = p.connector.Connect(ctx, client.ObjectKeyFromObject(p.request), target); err != nil {
+	if err := identity.Pin(ctx, p.client, p.infra, through.bridge.DeepCopy(), nil); err != nil {
 		return err
 	}
 	if p.selection == nil {
 		return p.requireSharedInfra(ctx)
 	}
 	return identity.Pin(ctx, p.client, p.infra, p.request, nil)
-}
-
-func infraOf(bridge *infrav1.StorageBridge) (cloudprovider.Target, error) {
-	target := cloudprovider.Target{Namespace: infraNamespace(bridge), SecretRef: bridge.Spec.InfraClusterSecretRef}
-	account, err := record.ReadAccount(bridge)
-	if err != nil {
-		return target, problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err)
-	}
-	if target.SecretRef == nil && account != nil && account.Credential != "" {
-		target.SecretRef = &corev1.ObjectReference{Name: account.Credential}
-	}
-	return target, nil
 }
 
 // requireSharedInfra goes by the source's pin, so it needs neither its credential nor its infra cluster.
@@ -159,9 +137,9 @@ func (p *pass) requireSharedInfra(ctx context.Context) error {
 	case pinned != nil && !pinned.Same(found):
 		return problem.Stalled(infrav1.ReasonDifferentInfra, "Cluster %s runs on the infra cluster at %s, and Cluster %s on another at %s; "+
 			"a relocation copies no data, so use a backup tool", source, pinned.Server, target, found.Server)
-	case p.source.bridge != nil && infraNamespace(p.source.bridge) != p.infra.Namespace():
+	case p.source.bridge != nil && p.source.infra.Namespace != p.infra.Namespace():
 		return problem.Stalled(infrav1.ReasonDifferentInfra, "Cluster %s has its volumes in infra namespace %s, and Cluster %s in %s; "+
-			"a relocation copies no data, so use a backup tool", source, infraNamespace(p.source.bridge), target, p.infra.Namespace())
+			"a relocation copies no data, so use a backup tool", source, p.source.infra.Namespace, target, p.infra.Namespace())
 	}
 	return nil
 }
