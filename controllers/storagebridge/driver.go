@@ -113,15 +113,18 @@ func (p *pass) syncController(ctx context.Context, wiring *deploy.Wiring, live *
 // deploymentTrouble judges by the status of live, which lags behind if the Deployment was just written.
 func deploymentTrouble(current metav1.Object, live *appsv1.Deployment) error {
 	name, status := current.GetNamespace()+"/"+current.GetName(), live.Status
-	if live.UID != current.GetUID() || status.ObservedGeneration < current.GetGeneration() {
+	if live.UID != current.GetUID() {
 		status = appsv1.DeploymentStatus{}
 	}
+	observed := status.ObservedGeneration >= current.GetGeneration()
 	for _, c := range status.Conditions {
-		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue || c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse {
+		failed := c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue || c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse
+		// Kubernetes does not count a generation as observed while it cannot create its ReplicaSet.
+		if failed && (observed || c.Reason == "ReplicaSetCreateError") {
 			return problem.Stalled(infrav1.ReasonRolloutFailed, "Deployment %s: %s; see its pods", name, strings.TrimSuffix(c.Message, "."))
 		}
 	}
-	if status.AvailableReplicas == 0 || status.UpdatedReplicas < status.Replicas {
+	if !observed || status.AvailableReplicas == 0 || status.UpdatedReplicas < status.Replicas {
 		return problem.Waiting(infrav1.ReasonRollingOut, "waiting for Deployment %s to run the current CSI controller; if it does not, see its pods", name)
 	}
 	return nil
