@@ -20,6 +20,13 @@ import (
 type Class struct {
 	Name string
 	classes.Reach
+	// Assumed says that the StorageBridge offers the class without knowing it.
+	Assumed bool
+}
+
+// vague is true where the class does not tell which workers can use a volume, so that only the infra PV does.
+func (c Class) vague() bool {
+	return c.Kind == infrav1.ReachNodeLocal || c.Kind == infrav1.ReachUnknown
 }
 
 // DefaultClass returns the class that CDI would choose. It is empty if there is none, or if classes may not be read.
@@ -55,11 +62,11 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 		}
 		return known, err
 	})
-	reach := known.Reach(class, overrides)
-	if reach.Kind == infrav1.ReachNodeLocal || reach.Kind == infrav1.ReachUnknown {
-		reach.Zones = keys.Class(class).Zones()
+	found := Class{Name: name, Reach: known.Reach(class, overrides)}
+	if found.vague() {
+		found.Zones = keys.Class(class).Zones()
 	}
-	return Class{Name: name, Reach: reach}, err
+	return found, err
 }
 
 // storageClass returns nil if classes may not be read, or if the name is empty.

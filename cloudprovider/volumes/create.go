@@ -47,12 +47,13 @@ func (s *Store) Create(ctx context.Context, spec Spec) (Volume, error) {
 		return volume, err
 	}
 
-	zones, err := s.provision(ctx, dv, spec)
+	zones, open, err := s.provision(ctx, dv, spec)
 	if err != nil {
 		return Volume{}, s.abandon(ctx, volume, err)
 	}
 	return s.amend(ctx, spec.ID, func(r *record.Volume) {
-		r.Provisional, r.Zones, r.Anywhere = false, zones, len(zones) == 0 && spec.Class.Kind == infrav1.ReachAnywhere
+		r.Provisional, r.Zones, r.Open = false, zones, open
+		r.Anywhere = len(zones) == 0 && spec.Class.Kind == infrav1.ReachAnywhere
 	})
 }
 
@@ -151,24 +152,32 @@ func (s *Store) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: s.conn.Namespace(), Name: name, Labels: s.Labels()}
 }
 
-// provision waits for the volume, and returns the zones in which the tenant may use it.
-func (s *Store) provision(ctx context.Context, dv *cdiv1.DataVolume, spec Spec) ([]string, error) {
+// provision waits for the volume, and returns the zones in which the tenant may use it, or leaves that open.
+func (s *Store) provision(ctx context.Context, dv *cdiv1.DataVolume, spec Spec) (zones []string, open bool, err error) {
 	claim, err := s.awaitClaim(ctx, dv)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	at, err := s.locate(ctx, claim, spec.Keys)
+	if err == nil && spec.Class.vague() {
+		open, err = s.leaveOpen(ctx, spec.Class, claim, at)
+	}
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if at.bound {
-		return tenantZones(spec.Class, at, spec.Demand)
+		zones, err = tenantZones(spec.Class, at, spec.Demand)
+		return zones, false, err
 	}
 	from, err := s.origin(ctx, spec.Source, spec.Keys)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	return from.promise(spec)
+	if open && len(from.zones) == 0 {
+		return nil, true, nil
+	}
+	zones, err = from.promise(spec)
+	return zones, false, err
 }
 
 // abandon deletes a volume that has failed for good, as the tenant never learns its ID and so would never delete it.

@@ -58,6 +58,8 @@ type whereabouts struct {
 	byHost bool
 	// everyZone says that no host is outside zones.
 	everyZone bool
+	// oneHost says that of several hosts for VMs, a single one reaches it.
+	oneHost bool
 }
 
 func (s *Store) locate(ctx context.Context, claim *corev1.PersistentVolumeClaim, keys topology.Keys) (whereabouts, error) {
@@ -80,6 +82,7 @@ func (s *Store) locate(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 			}
 		}
 		at := whereabouts{bound: true, known: true, zones: keys.Volume(pv).Zones(), everyZone: len(all) > 0 && reached.Equal(all)}
+		at.oneHost = onOneHost(pv, hosts)
 		if at.zones == nil {
 			at.zones, at.byHost = sets.List(reached), true
 		}

@@ -51,7 +51,9 @@ func (c Config) admit(ctx context.Context, backend Backend, named string) (strin
 // describe prefers the reach of a propagated class, as the manager may see more of the infra cluster than the controller.
 func (c Config) describe(ctx context.Context, backend Backend, name string) (volumes.Class, error) {
 	class, err := backend.Class(ctx, name, c.keys(), c.Overrides)
-	if known := c.propagated(name); known != nil && !known.Fallback {
+	if known := c.propagated(name); known != nil && known.Fallback {
+		class.Assumed = true
+	} else if known != nil {
 		class.Confined = class.Confined || class.Kind != infrav1.ReachZonal
 		class.Kind, class.Zones = known.Reach, known.Zones
 	}

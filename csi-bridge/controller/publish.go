@@ -24,7 +24,10 @@ func (s *service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	}
 	vm := vmOf(request.GetNodeId())
 	return &csi.ControllerPublishVolumeResponse{}, s.exclusively(ctx, attachmentKey(disk.Volume, vm), func() error {
-		return s.backend.Attach(ctx, vm, disk)
+		if err := s.backend.Attach(ctx, vm, disk); err != nil {
+			return err
+		}
+		return s.narrow(ctx, disk.Volume, vm)
 	})
 }
 

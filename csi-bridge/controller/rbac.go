@@ -36,6 +36,11 @@ func TenantRules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{allow("coordination.k8s.io", []string{"leases"}, "create"), hold}
 }
 
+// TenantClusterRules let the controller give a PersistentVolume the affinity that only its first attachment tells.
+func TenantClusterRules() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{allow("", []string{"persistentvolumes"}, "list", "patch"), allow("", []string{"nodes"}, "list")}
+}
+
 func allow(group string, resources []string, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: resources, Verbs: verbs}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -45,12 +46,16 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	tenantClient, err := corev1client.NewForConfig(tenant)
+	if err != nil {
+		return err
+	}
 	listener, err := driver.Listen(o.Endpoint)
 	if err != nil {
 		return err
 	}
 
-	svc := &service{backend: store, namespace: o.InfraNamespace, configFile: o.ConfigFile}
+	svc := &service{backend: store, tenant: tenantClient, namespace: o.InfraNamespace, configFile: o.ConfigFile}
 	metrics := newMetrics(lease.held)
 	server := driver.NewServer(klog.FromContext(ctx), metrics.observe, lease.guard, answerInTime)
 	csi.RegisterIdentityServer(server, identity{lease: lease})

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/hotplug"
@@ -29,6 +30,7 @@ type Backend interface {
 	Delete(ctx context.Context, id string) error
 
 	Attach(ctx context.Context, vm string, disk hotplug.Disk) error
+	LimitOf(ctx context.Context, id string, keys topology.Keys) (volumes.Limit, error)
 	Detach(ctx context.Context, id, vm string) error
 	Holders(ctx context.Context) (map[string][]hotplug.Holder, error)
 
@@ -42,6 +44,7 @@ type Backend interface {
 type service struct {
 	csi.UnimplementedControllerServer
 	backend    Backend
+	tenant     corev1client.CoreV1Interface
 	namespace  string
 	configFile string
 	locks      driver.Locks

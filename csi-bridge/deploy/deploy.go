@@ -59,7 +59,8 @@ func resources(container infrav1.Container) corev1.ResourceRequirements {
 
 // ControllerAccess returns the controller's account in the tenant, with its permissions.
 func (d Driver) ControllerAccess() []client.Object {
-	return account(metav1.ObjectMeta{Namespace: TenantNamespace, Name: ControllerName, Labels: d.Labels()}, controller.TenantRules(), sidecarRules())
+	meta := metav1.ObjectMeta{Namespace: TenantNamespace, Name: ControllerName, Labels: d.Labels()}
+	return account(meta, controller.TenantRules(), append(sidecarRules(), controller.TenantClusterRules()...))
 }
 
 // NodePlugin returns the tenant's CSIDriver, and the node plugin with its account.

@@ -17,6 +17,8 @@ type Volume struct {
 	Zones []string `json:"zones,omitempty"`
 	// Anywhere says that every host can reach the volume.
 	Anywhere bool `json:"anywhere,omitempty"`
+	// Open says that the tenant was given no limit because only the first attachment tells where the volume is.
+	Open bool `json:"open,omitempty"`
 	// Provisional says that the tenant has not been given the volume yet, so that it holds nothing of value.
 	Provisional bool `json:"provisional,omitempty"`
 	// Growing says that the claim has yet to grow to Size, which it cannot before it is bound.

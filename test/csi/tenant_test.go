@@ -57,7 +57,7 @@ func serial(t *testing.T, changes ...func(*tenant)) *tenant {
 	}
 	f.options.InfraNamespace = f.namespace
 	f.options.InfraKubeconfig = f.credential(f.namespace, controller.InfraRules(), f.clusterRules)
-	f.options.TenantKubeconfig = f.credential(own.Name, controller.TenantRules(), nil)
+	f.options.TenantKubeconfig = f.credential(own.Name, controller.TenantRules(), controller.TenantClusterRules())
 	f.configure(controller.Config{})
 	f.replica = f.start(f.options)
 	f.Eventually(f.leads).Should(BeTrue())

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -79,12 +80,35 @@ func TestATenantsOwnNodeLocalClassWorksWithOrWithoutZones(t *testing.T) {
 	f := parallel(t)
 	f.boot("in-a", inZone(hosts.ZoneA))
 	f.boot("in-b", inZone(hosts.ZoneB))
-	f.Expect(zonesOf(f.create(storage.NodeLocal, forWorkersIn(hosts.ZoneA)))).To(ConsistOf(hosts.ZoneA))
+	f.Expect(zonesOf(f.create(storage.NodeLocal, forWorkersIn(hosts.ZoneA)))).To(BeEmpty(), "an affinity could not be narrowed later")
 
 	volume := f.create(storage.NodeLocal, forWorkersIn(""))
 	f.Expect(f.publish(volume, "in-a")).To(Succeed())
 	f.Expect(f.unpublish(volume, "in-a")).To(Succeed())
 	f.Expect(f.publish(volume, "in-b")).To(failWith(codes.FailedPrecondition, "cannot reach"))
+}
+
+func TestAVolumeThatLandsOnAHostOfItsOwnChoiceIsRefused(t *testing.T) {
+	f := parallel(t)
+	f.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Provisioner: storage.TopoLVM})
+	f.Eventually(func() error { return f.tryCreate(claim(f.namespace, forWorkersIn(hosts.ZoneA))) }).Should(failWith(codes.InvalidArgument, "WaitForFirstConsumer"))
+	f.Expect(f.dataVolumes()).To(BeEmpty())
+}
+
+func TestAVolumeWhoseReachCannotBeSeenIsRefusedUntilTheOperatorTellsIt(t *testing.T) {
+	f := parallel(t, withoutClusterReads)
+	f.configure(controller.Config{Classes: []infrav1.PropagatedClass{
+		{InfraClass: storage.Replicated, Reach: infrav1.ReachUnknown, Fallback: true},
+		{InfraClass: storage.SingleWriter, Reach: infrav1.ReachUnknown, Fallback: true},
+	}})
+	for _, class := range []string{storage.NodeLocal, storage.MultiZoneImmediate, storage.SingleWriter} {
+		f.Expect(f.tryCreate(claim(class, forWorkersIn("")))).To(failWith(codes.FailedPrecondition, "spec.overrides"))
+	}
+	f.Expect(f.dataVolumes()).To(BeEmpty())
+	f.Expect(zonesOf(f.create(storage.Replicated, forWorkersIn("")))).To(BeEmpty(), "the assumed class serves, as many hosts can share its volumes")
+
+	f.configure(controller.Config{Overrides: []infrav1.ClassOverride{{InfraClass: storage.SingleWriter, Reach: infrav1.ReachAnywhere}}})
+	f.Expect(zonesOf(f.create(storage.SingleWriter, forWorkersIn("")))).To(BeEmpty())
 }
 
 func TestWithoutClusterWideReadsTheControllerGoesByItsConfigurationAndGuessesNoZone(t *testing.T) {
