@@ -72,7 +72,7 @@ func TestCallsAreCountedAndReadinessFollowsThePolicyFile(t *testing.T) {
 	f.Expect(fetch(controller.MetricsPath)).To(And(
 		ContainSubstring(`berth_csi_call_duration_seconds_count{code="OK",method="CreateVolume"} 1`),
 		ContainSubstring(`berth_csi_call_duration_seconds_count{code="InvalidArgument",method="CreateVolume"} 1`),
-		ContainSubstring("berth_csi_leader 1"),
+		ContainSubstring("\nberth_csi_leader 1\n"),
 	))
 
 	f.Expect(os.Remove(f.options.ConfigFile)).To(Succeed())
