@@ -32,7 +32,11 @@ type fixture struct {
 }
 
 func setup(t *testing.T, policy infrav1.EvacuationPolicy) *fixture {
-	f := &fixture{Fixture: env.Fixture(t)}
+	return setupIn(env.Fixture(t), policy)
+}
+
+func setupIn(namespace *controllertest.Fixture, policy infrav1.EvacuationPolicy) *fixture {
+	f, t := &fixture{Fixture: namespace}, namespace.T
 	f.infra, f.infraNamespace = f.Management, f.Namespace
 	f.Hosts(f.Management, "a", "b", "c")
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: ref(infrav1.ClusterKind, "c")}}

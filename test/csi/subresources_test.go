@@ -42,4 +42,5 @@ func TestSubresourceCallsMatchKubeVirtsClientOnTheWire(t *testing.T) {
 	expectAlike(ours.AddVolume(ctx, "worker", add), vms.AddVolume(ctx, "worker", add))
 	expectAlike(ours.RemoveVolume(ctx, "worker", "pvc-1"), vms.RemoveVolume(ctx, "worker", remove))
 	expectAlike(ours.RemoveInstanceVolume(ctx, "worker", "pvc-1"), vmis.RemoveVolume(ctx, "worker", remove))
+	expectAlike(ours.Restart(ctx, "worker"), vms.Restart(ctx, "worker", &kubevirtv1.RestartOptions{}))
 }
