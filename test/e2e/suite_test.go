@@ -40,7 +40,7 @@ var _ = BeforeSuite(func(ctx context.Context) {
 	management = theLab.Management.Client
 	external = sync.OnceValue(func() *lab.Infra { return must(theLab.StartInfra(theLab.Context(), "external")) })
 
-	if kubeadmLabels.MatchesLabelFilter(GinkgoLabelFilter()) {
+	if filter := GinkgoLabelFilter(); kubeadmLabels.MatchesLabelFilter(filter) || controlPlaneDrainLabels.MatchesLabelFilter(filter) {
 		createKubeadmClusters(ctx)
 	}
 })
