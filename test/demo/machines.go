@@ -45,6 +45,10 @@ func (d *demo) showMachines(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return printMachines(machines)
+}
+
+func printMachines(machines []lab.Machine) error {
 	rows := [][]string{{"MACHINE", "DISK CLASS", "HOST", "HOST ZONE", "NODE REGION", "NODE ZONE"}}
 	for _, m := range machines {
 		if m.VM == nil || m.Host == nil || m.Node == nil {

@@ -34,6 +34,8 @@ var steps = []step{
 	{"Each Node has the labels that its disks make certain", (*demo).showMachines},
 	{"The tenant has the infra classes that can follow a migrating VM", (*demo).showClasses},
 	{"Starting the tenant's CSI driver, and a Pod with a claim of the default class", (*demo).attachVolume},
+	{"Scaling a deployment of migratable workers from 0 to 2", (*demo).scale},
+	{"Attaching a claim to one of them, and running `kubectl drain` on its host", (*demo).drain},
 }
 
 var stay = step{"The lab is up until you press Ctrl-C", (*demo).stay}
