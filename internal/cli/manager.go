@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/cluster"
@@ -75,6 +76,8 @@ func runManager(ctx context.Context, flags *managerFlags) error {
 		return fmt.Errorf("finding the management cluster: %w", err)
 	}
 	management.QPS, management.Burst, management.UserAgent = flags.qps, flags.burst, "berth/"+version.String()
+	// The API server warns of CAPK's finalizer names on every write that adds one.
+	management.WarningHandlerWithContext = log.NewKubeAPIWarningLogger(log.KubeAPIWarningLoggerOptions{Deduplicate: true})
 
 	mgr, err := controllers.NewManager(ctx, management, config, setups...)
 	if err != nil {
