@@ -64,7 +64,7 @@ var _ = Describe("Machines that CAPK made", Label("adoption"), Ordered, func() {
 	BeforeAll(func(ctx context.Context) {
 		cluster = hostedCluster(ctx, lab.ClusterSpec{Name: "capk"})
 		Eventually(ctx, cluster.KubevirtCluster).Should(HaveField("Status.Ready", true))
-		Expect(theLab.Berth.Restart(ctx, "--controllers=storagebridge")).To(Succeed())
+		Expect(theLab.Berth.Restart(ctx, "--controllers=storagebridge,relocation")).To(Succeed())
 		DeferCleanup(func(ctx context.Context) error { return theLab.Berth.Restart(ctx) })
 		before["zonal"] = provisionAsCAPK(ctx, cluster, "zonal", on(storage.MultiZone))
 		before["diskless"] = provisionAsCAPK(ctx, cluster, "diskless", lab.Worker{})
