@@ -30,15 +30,13 @@ import (
 	"github.com/capi-berth/berth/test/lab/sim/hosts"
 )
 
-const (
-	clusterName    = "tenant"
-	clusterID      = "tenant-id"
-	infraNamespace = "default"
-)
+const infraNamespace = "default"
 
 // cluster is a tenant of two real nodes, bridged to a simulated infra cluster.
 type cluster struct {
+	name          string
 	supervisor    *controlplane.Supervisor
+	etcd          *controlplane.Etcd
 	infra, tenant *controlplane.APIServer
 	simulator     *sim.Simulator
 	image         string
@@ -52,7 +50,12 @@ type cluster struct {
 	mirrors    errgroup.Group
 }
 
-var shared cluster
+var (
+	shared  = cluster{name: "tenant"}
+	archive = testenv.Path("bin", "berth-image.tar")
+)
+
+func (c *cluster) id() string { return c.name + "-id" }
 
 // sharedCluster starts the cluster for the first test that needs it.
 func sharedCluster(t *testing.T) *cluster {
@@ -64,20 +67,18 @@ func sharedCluster(t *testing.T) *cluster {
 
 func (c *cluster) start() (err error) {
 	c.life, c.end = context.WithCancel(context.Background())
-	archive := testenv.Path("bin", "berth-image.tar")
 	if c.image, err = image.Reference(archive); err != nil {
 		return fmt.Errorf("run `make image` first: %w", err)
 	}
 	if c.supervisor, err = controlplane.NewSupervisor(); err != nil {
 		return err
 	}
-	etcd, err := c.supervisor.StartEtcd(c.life)
-	if err != nil {
+	if c.etcd, err = c.supervisor.StartEtcd(c.life); err != nil {
 		return err
 	}
 	var sides errgroup.Group
-	sides.Go(func() error { return c.startInfra(etcd) })
-	sides.Go(func() error { return c.startTenant(etcd, archive) })
+	sides.Go(c.startInfra)
+	sides.Go(func() error { return c.startTenant(map[string]**kubelet.Node{"zonal": &c.zonal, "zoneless": &c.zoneless}) })
 	if err := sides.Wait(); err != nil {
 		return err
 	}
@@ -90,9 +91,9 @@ func (c *cluster) start() (err error) {
 	return c.startBridge()
 }
 
-func (c *cluster) startControlPlane(etcd *controlplane.Etcd, name string, crds ...testenv.CRDs) (*controlplane.APIServer, error) {
+func (c *cluster) startControlPlane(name string, crds ...testenv.CRDs) (*controlplane.APIServer, error) {
 	// NodeRestriction decides whether kubelet may set the plugin's topology labels.
-	server, err := etcd.StartAPIServer(c.life, controlplane.Options{Name: name, Args: []string{"--enable-admission-plugins=NodeRestriction"}})
+	server, err := c.etcd.StartAPIServer(c.life, controlplane.Options{Name: name, Args: []string{"--enable-admission-plugins=NodeRestriction"}})
 	if err != nil {
 		return nil, err
 	}
@@ -106,25 +107,25 @@ func (c *cluster) startControlPlane(etcd *controlplane.Etcd, name string, crds .
 	return server, err
 }
 
-func (c *cluster) startInfra(etcd *controlplane.Etcd) (err error) {
-	if c.infra, err = c.startControlPlane(etcd, "infra", testenv.KubeVirt, testenv.Snapshots); err != nil {
+func (c *cluster) startInfra() (err error) {
+	if c.infra, err = c.startControlPlane("infra", testenv.KubeVirt, testenv.Snapshots); err != nil {
 		return err
 	}
 	c.simulator, err = sim.Start(c.life, c.infra.Config, sim.Options{Dir: c.supervisor.Path()})
 	return err
 }
 
-func (c *cluster) startTenant(etcd *controlplane.Etcd, archive string) (err error) {
-	if c.tenant, err = c.startControlPlane(etcd, "tenant"); err != nil {
+func (c *cluster) startTenant(names map[string]**kubelet.Node) (err error) {
+	if c.tenant, err = c.startControlPlane(c.name); err != nil {
 		return err
 	}
 	rendered := deploy.Driver{Bridge: &infrav1.StorageBridge{}, DefaultImage: c.image}
-	rendered.Bridge.Spec.ClusterName = clusterName
+	rendered.Bridge.Spec.ClusterName = c.name
 	if err := c.create(c.tenant, rendered.NodePlugin()...); err != nil {
 		return err
 	}
 	var nodes errgroup.Group
-	for name, node := range map[string]**kubelet.Node{"zonal": &c.zonal, "zoneless": &c.zoneless} {
+	for name, node := range names {
 		nodes.Go(func() (err error) {
 			*node, err = kubelet.Start(c.life, c.supervisor, kubelet.Options{Name: name, Server: c.tenant, Images: []string{archive}})
 			return err
@@ -157,7 +158,7 @@ func (c *cluster) runInVM(node *kubelet.Node, self record.Node) error {
 }
 
 func (c *cluster) createVM(name string) (kubelet.VM, error) {
-	labels := map[string]string{infrav1.ClusterID: clusterID, clusterv1.ClusterNameLabel: clusterName}
+	labels := map[string]string{infrav1.ClusterID: c.id(), clusterv1.ClusterNameLabel: c.name}
 	vm := &kubevirtv1.VirtualMachine{
 		ObjectMeta: metav1.ObjectMeta{Namespace: infraNamespace, Name: name, Labels: labels},
 		Spec: kubevirtv1.VirtualMachineSpec{
