@@ -55,7 +55,7 @@ test-csi: $(API_SERVER) $(CRDS) ## Test the CSI controller against the simulator
 	go -C test test ./csi/...
 
 .PHONY: test-e2e
-test-e2e: build $(LAB) ## Run the end-to-end specs, or those that LABEL=... selects
+test-e2e: build $(LAB) $(HELM) ## Run the end-to-end specs, or those that LABEL=... selects
 	go -C test/e2e test -timeout=1h -ginkgo.v -ginkgo.silence-skips -ginkgo.label-filter="$${LABEL:-}"
 
 .PHONY: test-demo
