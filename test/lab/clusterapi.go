@@ -11,10 +11,13 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/kustomize/api/krusty"
@@ -31,24 +34,33 @@ type provider struct {
 	folder     string // In the Cluster API module.
 	flags      []string
 	components resmap.ResMap
+	// label and repository are how clusterctl knows it.
+	label      string
+	repository repository
+}
+
+func clusterAPIModule(ctx context.Context) (dir, version string, err error) {
+	out, err := output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "list", "-m", "-f", "{{.Version}} {{.Dir}}", "sigs.k8s.io/cluster-api"))
+	version, dir, _ = strings.Cut(strings.TrimSpace(string(out)), " ")
+	return dir, version, err
 }
 
 // renderProviders renders the components that Cluster API releases, from its module.
 func renderProviders(ctx context.Context) ([]provider, error) {
-	module, err := output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api"))
+	module, _, err := clusterAPIModule(ctx)
 	if err != nil {
 		return nil, err
 	}
 	providers := []provider{
 		// Without ControlPlaneIsStable, which would look at a new control plane only every 15 seconds.
-		{program: "capi-core", folder: "core", flags: []string{
+		{program: "capi-core", folder: "core", label: "cluster-api", repository: repository{Name: "cluster-api", Type: "CoreProvider"}, flags: []string{
 			"--machineset-preflight-checks=KubeadmVersionSkew,KubernetesVersionSkew,ControlPlaneVersionSkew",
 		}},
-		{program: "capi-bootstrap", folder: "bootstrap/kubeadm"},
-		{program: "capi-controlplane", folder: "controlplane/kubeadm"},
+		{program: "capi-bootstrap", folder: "bootstrap/kubeadm", label: "bootstrap-kubeadm", repository: repository{Name: "kubeadm", Type: "BootstrapProvider"}},
+		{program: "capi-controlplane", folder: "controlplane/kubeadm", label: "control-plane-kubeadm", repository: repository{Name: "kubeadm", Type: "ControlPlaneProvider"}},
 	}
 	for i, p := range providers {
-		folder := filepath.Join(strings.TrimSpace(string(module)), p.folder, "config", "default")
+		folder := filepath.Join(module, p.folder, "config", "default")
 		if providers[i].components, err = krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), folder); err != nil {
 			return nil, fmt.Errorf("rendering %s: %w", folder, err)
 		}
@@ -56,10 +68,11 @@ func renderProviders(ctx context.Context) ([]provider, error) {
 	return providers, nil
 }
 
-// install creates a provider's CRDs and webhook configurations, and returns the manager that they point to.
+// install creates a provider's CRDs and webhook configurations, or takes over those that clusterctl made, and
+// returns the manager that they point to.
 func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p provider) (*Manager, error) {
 	manager, err := l.newManager(controlplane.Command{
-		Name: p.program,
+		Name: server.Name + "-" + p.program,
 		Path: controlplane.Tool(p.program),
 		Args: append([]string{
 			"--kubeconfig=" + server.Kubeconfig,
@@ -85,9 +98,10 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 		if err := json.Unmarshal(data, obj); err != nil {
 			return nil, err
 		}
-		manager.redirect(obj)
-		if err := create(ctx, server.Client, obj); err != nil {
-			return nil, err
+		// clusterctl move looks only at the CRDs that have this label, which clusterctl init gives them.
+		obj.SetLabels(labels.Merge(obj.GetLabels(), labels.Set{clusterctlv1.ClusterctlLabel: ""}))
+		if _, err := ctrl.CreateOrUpdate(ctx, server.Client, obj, func() error { manager.redirect(obj); return nil }); err != nil {
+			return nil, fmt.Errorf("installing %s: %w", obj.GetName(), err)
 		}
 		if crd, ok := obj.(*apiextensionsv1.CustomResourceDefinition); ok {
 			crds = append(crds, crd)

@@ -50,7 +50,8 @@ func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (inf
 	if _, err := server.StartScheduler(); err != nil {
 		return nil, err
 	}
-	if _, err := server.StartControllerManager(ctx); err != nil {
+	// No host ever fails by itself, so one that is silent on a busy machine must not lose its VMs.
+	if _, err := server.StartControllerManager(ctx, "--node-monitor-grace-period=1h"); err != nil {
 		return nil, err
 	}
 	options := l.options.Simulator

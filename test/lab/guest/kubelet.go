@@ -10,6 +10,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab/controlplane"
@@ -37,7 +39,7 @@ type kubelet struct {
 }
 
 func (k *kubelet) register(ctx context.Context, config *kubeadm) error {
-	version, err := k.tenant.clientset.Discovery().ServerVersion()
+	version, err := k.version(ctx)
 	if err != nil {
 		return err
 	}
@@ -62,7 +64,7 @@ func (k *kubelet) register(ctx context.Context, config *kubeadm) error {
 			Capacity:        capacity,
 			Allocatable:     capacity,
 			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: k.tenant.kubeletPort}},
-			NodeInfo:        corev1.NodeSystemInfo{KubeletVersion: version.GitVersion, OperatingSystem: "linux", Architecture: runtime.GOARCH},
+			NodeInfo:        corev1.NodeSystemInfo{KubeletVersion: version, OperatingSystem: "linux", Architecture: runtime.GOARCH},
 		},
 	}
 	if config.controlPlane {
@@ -70,6 +72,25 @@ func (k *kubelet) register(ctx context.Context, config *kubeadm) error {
 	}
 	k.describe(node)
 	return client.IgnoreAlreadyExists(k.tenant.Client.Create(ctx, node))
+}
+
+// version is that of the image which an operator would give a new machine: the one that kubeadm is configured for. Cluster API
+// takes a machine whose kubelet has another for one that is being upgraded. Without kubeadm, it is the API server's.
+func (k *kubelet) version(ctx context.Context) (string, error) {
+	stored, err := k.tenant.clientset.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, "kubeadm-config", metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		server, err := k.tenant.clientset.Discovery().ServerVersion()
+		if err != nil {
+			return "", err
+		}
+		return server.GitVersion, nil
+	}
+	if err != nil {
+		return "", err
+	}
+	var configuration document
+	err = yaml.Unmarshal([]byte(stored.Data["ClusterConfiguration"]), &configuration)
+	return configuration.KubernetesVersion, err
 }
 
 // describe writes the part of the status that follows the running VM.

@@ -46,6 +46,7 @@ type discovery struct {
 type document struct {
 	Kind                 string    `json:"kind"`
 	ClusterName          string    `json:"clusterName"`
+	KubernetesVersion    string    `json:"kubernetesVersion"`
 	ControlPlaneEndpoint string    `json:"controlPlaneEndpoint"`
 	ControlPlane         *struct{} `json:"controlPlane"`
 	Discovery            struct {
