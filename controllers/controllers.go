@@ -7,7 +7,6 @@ import (
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/labels"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/topology"
@@ -30,8 +29,9 @@ type Shared struct {
 	Infra   *cloudprovider.Pool
 	Tenants clustercache.ClusterCache
 	// Keys are the operator's own topology keys.
-	Keys    topology.Keys
-	Options controller.Options
+	Keys topology.Keys
+	// Concurrency is how many objects of one kind and cluster are reconciled at once.
+	Concurrency int
 	// Namespaces limits a cache of a reconciler's own as the manager's is limited. Nil means every namespace.
 	Namespaces map[string]cache.Config
 

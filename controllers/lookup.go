@@ -38,12 +38,12 @@ func FindCluster(ctx context.Context, c client.Reader, namespace, name string) (
 	return cloudprovider.OrNil(cluster, c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, cluster))
 }
 
-// Credential returns a machine's infra credential, or else its cluster's. Nil means the management cluster, so it waits
+// Credential returns an object's own infra credential, or else its cluster's. Nil means the management cluster, so it waits
 // until the cluster, which may be nil, is there to say.
-func Credential(ctx context.Context, c client.Reader, machine *infrav1.KubevirtMachineSpec, cluster *clusterv1.Cluster) (*corev1.ObjectReference, error) {
+func Credential(ctx context.Context, c client.Reader, own *corev1.ObjectReference, cluster *clusterv1.Cluster) (*corev1.ObjectReference, error) {
 	switch {
-	case machine.InfraClusterSecretRef != nil:
-		return machine.InfraClusterSecretRef, nil
+	case own != nil:
+		return own, nil
 	case cluster == nil:
 		return nil, problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to use this, which tells the infra cluster")
 	}

@@ -75,7 +75,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		Infra:       cloudprovider.NewPool(ctx, management, config.Policy),
 		Tenants:     tenants,
 		Keys:        config.Keys,
-		Options:     controller.Options{MaxConcurrentReconciles: config.Concurrency},
+		Concurrency: config.Concurrency,
 		Namespaces:  config.Manager.Cache.DefaultNamespaces,
 		watchFilter: config.WatchFilter,
 	}

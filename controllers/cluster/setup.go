@@ -20,15 +20,14 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 	r := &reconciler{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
 	r.inNamespace = handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(r.client, &infrav1.KubevirtClusterList{}))
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
-	c, err := ctrl.NewControllerManagedBy(mgr).
+	b := ctrl.NewControllerManagedBy(mgr).
 		Named("cluster").
-		WithOptions(shared.Options).
 		For(&infrav1.KubevirtCluster{}).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(infraClusterOf)).
 		Watches(&clusterv1.MachineDeployment{}, r.inNamespace, specChanged).
 		Watches(&infrav1.KubevirtMachineTemplate{}, r.inNamespace, specChanged).
-		WatchesRawSource(r.connector).
-		Build(r)
+		WatchesRawSource(r.connector)
+	c, err := shared.Build(b, r, controllers.OwnLane)
 	r.controlPlanes = external.ObjectTracker{Controller: c, Cache: mgr.GetCache(), Scheme: mgr.GetScheme(), PredicateLogger: new(mgr.GetLogger())}
 	return err
 }

@@ -38,12 +38,11 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	r := &reconciler{
 		Shared: shared, client: mgr.GetClient(), live: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(), surveyor: migrations.NewSurveyor(shared.Keys),
-		turns: keymutex.NewHashed(shared.Options.MaxConcurrentReconciles),
+		turns: keymutex.NewHashed(shared.Concurrency),
 	}
 	leavingNear := handler.EnqueueRequestsFromMapFunc(r.leavingNear)
-	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
-		WithOptions(shared.Options).
 		For(&infrav1.KubevirtMachine{}).
 		Watches(&infrav1.KubevirtMachine{}, leavingNear, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(&infrav1.KubevirtCluster{}, leavingNear).
@@ -53,8 +52,8 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		// An eviction that came during a pause has no record yet.
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.allOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.leavingNear)).
-		WatchesRawSource(r.connector).
-		Build(r)
+		WatchesRawSource(r.connector)
+	r.controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
 	return err
 }
 

@@ -35,12 +35,12 @@ func (p *pass) credential(ctx context.Context) (*corev1.ObjectReference, error) 
 	case p.cluster == nil:
 		return nil, problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist", p.owner.Spec.ClusterName)
 	}
-	return controllers.Credential(ctx, p.client, &p.machine.Spec, p.cluster)
+	return controllers.Credential(ctx, p.client, p.machine.Spec.InfraClusterSecretRef, p.cluster)
 }
 
 // clusterSharing returns the Cluster if the credential is the cluster's own. A machine may have another infra cluster.
 func (p *pass) clusterSharing(ctx context.Context, secretRef *corev1.ObjectReference) *clusterv1.Cluster {
-	clusters, err := controllers.Credential(ctx, p.client, &infrav1.KubevirtMachineSpec{}, p.cluster)
+	clusters, err := controllers.Credential(ctx, p.client, nil, p.cluster)
 	if err != nil || !ptr.Equal(clusters, secretRef) {
 		return nil
 	}

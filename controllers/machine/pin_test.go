@@ -19,11 +19,14 @@ func (f *fixture) editCredential(key string, value []byte) {
 }
 
 // sibling creates another machine in the cluster.
-func (f *fixture) sibling() *infrav1.KubevirtMachine {
-	owner := &clusterv1.Machine{ObjectMeta: f.Meta(f.Unique("sibling")), Spec: f.owner.Spec}
+func (f *fixture) sibling() *infrav1.KubevirtMachine { return f.addSibling("sibling") }
+
+func (f *fixture) addSibling(name string) *infrav1.KubevirtMachine {
+	owner := &clusterv1.Machine{ObjectMeta: f.Meta(f.Unique(name)), Spec: f.owner.Spec}
 	owner.Spec.InfrastructureRef.Name = owner.Name
 	f.Management.Create(f.T, owner)
 	machine := &infrav1.KubevirtMachine{ObjectMeta: f.Meta(owner.Name), Spec: controllertest.MachineSpec()}
+	machine.Labels = map[string]string{clusterv1.ClusterNameLabel: owner.Spec.ClusterName}
 	f.Own(owner, machine)
 	f.Management.Create(f.T, machine)
 	return machine

@@ -38,20 +38,20 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		client:    mgr.GetClient(),
 		live:      mgr.GetAPIReader(),
 		surveyor:  migrations.NewSurveyor(shared.Keys),
+		writes:    newWrites(),
 		recorder:  mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(),
 	}
-	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
-		WithOptions(shared.Options).
 		For(&infrav1.KubevirtMachine{}).
 		Owns(&ipamv1.IPAddressClaim{}).
 		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(machineOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfCluster), builder.WithPredicates(predicate.Funcs{UpdateFunc: clusterChanged})).
 		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfInfraCluster)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.machinesOfCluster)).
-		WatchesRawSource(r.connector).
-		Build(r)
+		WatchesRawSource(r.connector)
+	r.controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
 	return err
 }
 

@@ -80,15 +80,18 @@ func TestACrashAfterAnyWriteEndsWithOneOwnerAndABoundClaim(t *testing.T) {
 			stop()
 			t.Log("crashed after", c.made)
 
-			f.Expect(f.tenancy(data).Cluster == f.green.Cluster()).To(Equal(n >= 2), "only the handover changes the owner")
+			handedOver := f.tenancy(data).Cluster == f.green.Cluster()
+			f.Expect(handedOver).To(Equal(n >= 2), "only the handover changes the owner")
 			f.Expect(f.tenancy(data).Move != nil).To(Equal(n >= 1 && n < 10), "the volume is held from the hold to the release")
 			if n >= 3 {
 				pv, err := f.pvIn(f.green, data)()
 				f.Expect(err).NotTo(HaveOccurred())
-				f.Expect(pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain).To(Equal(n < 8))
+				retained := pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+				f.Expect(retained).To(Equal(n < 8))
 			}
 			f.Edit(f.Management, r, func() { r.Status = infrav1.VolumeRelocationStatus{} })
-			f.Expect(len(r.Finalizers) == 0).To(Equal(n == len(writes)-1), "the list names every write")
+			released := len(r.Finalizers) == 0
+			f.Expect(released).To(Equal(n == len(writes)-1), "the list names every write")
 
 			c.end()
 			f.start(nil)

@@ -157,7 +157,7 @@ func (p *pass) arrive(ctx context.Context, m *move) error {
 	// A deleted request finishes what it has handed over, unless that would take a person.
 	if p.deleted() && (stalled(err) || err != nil && p.requireTarget() != nil) {
 		p.abandon(m, err)
-		return nil
+		err = nil
 	}
 	return err
 }

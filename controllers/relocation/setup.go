@@ -34,17 +34,16 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err 
 		return r.requests(ctx, obj.GetNamespace(), open)
 	})
 	changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
-	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
-		WithOptions(shared.Options).
 		For(&infrav1.VolumeRelocation{}).
 		// One request may wait for another to go away.
 		Watches(&infrav1.VolumeRelocation{}, ofNamespace, changed).
 		Watches(&infrav1.StorageBridge{}, ofNamespace, changed).
 		Watches(&clusterv1.Cluster{}, allOfCluster, changed).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
-		WatchesRawSource(r.connector).
-		Build(r)
+		WatchesRawSource(r.connector)
+	r.controller, err = shared.Build(b, r, controllers.OwnLane)
 	return err
 }
 

@@ -47,14 +47,13 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
 		return r.requestsFor(ctx, client.ObjectKeyFromObject(cluster))
 	}
-	r.controller, err = ctrl.NewControllerManagedBy(mgr).
+	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
-		WithOptions(shared.Options).
 		For(&infrav1.StorageBridge{}).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
-		WatchesRawSource(r.connector).
-		Build(r)
+		WatchesRawSource(r.connector)
+	r.controller, err = shared.Build(b, r, controllers.OwnLane)
 	if err != nil {
 		return err
 	}

@@ -28,6 +28,7 @@ func (p *pass) syncClasses(ctx context.Context, t *tenant, found lookup) error {
 	if doubt := found.doubt(selection, existing.Items); doubt != nil {
 		return p.report.Fail(infrav1.ClassesPropagatedCondition, p.keepClasses(ctx, t, existing.Items, doubt))
 	}
+	p.selected = true
 	if err := errors.Join(p.writeClasses(ctx, t, selection, existing.Items), p.retireClasses(ctx, t, selection, existing.Items)); err != nil {
 		return p.report.Fail(infrav1.ClassesPropagatedCondition, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -29,11 +30,7 @@ var concernsDriver = predicate.NewPredicateFuncs(func(obj client.Object) bool {
 func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots snapshotPolicy) error {
 	nodesErr, controllerErr := p.syncNodes(ctx, t), p.syncPolicy(ctx, snapshots)
 	deployment := &appsv1.Deployment{}
-	err := p.readOwned(ctx, p.driver.Meta().Name, deployment)
-	if err == nil {
-		err = p.mayInstall(ctx, t, deployment)
-	}
-	if err != nil {
+	if err := p.mayInstall(ctx, t, deployment); err != nil {
 		return errors.Join(nodesErr, controllerErr, p.report.Fail(infrav1.ControllerReadyCondition, err), p.report.Fail(infrav1.NodePluginReadyCondition, err))
 	}
 
@@ -71,7 +68,8 @@ func (p *pass) syncPolicy(ctx context.Context, snapshots snapshotPolicy) error {
 		PropagatedOnly: spec.Enforcement == infrav1.EnforcementPropagated, Overrides: spec.Overrides, ZoneKeys: p.Keys.Zone, RegionKeys: p.Keys.Region,
 		Classes: stored.Classes, SnapshotClasses: stored.SnapshotClasses,
 	}
-	if len(status.Classes)+len(status.Withheld) > 0 {
+	// A status can be older than the policy, if its write was lost. Only a fallback may be replaced without a look-up.
+	if p.selected || len(status.Classes) > 0 && !slices.ContainsFunc(stored.Classes, func(c infrav1.PropagatedClass) bool { return !c.Fallback }) {
 		config.Classes = status.Classes
 	}
 	if snapshots.known {

@@ -176,9 +176,12 @@ func TestEnforcementReachesTheControllerWithoutARestart(t *testing.T) {
 	// A move during an outage must not lock the tenant out.
 	f.Edit(f.Management, f.infraCluster, func() { f.infraCluster.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Name: "gone"} })
 	f.await(propagated, infrav1.ReasonLookupFailed)
-	f.Edit(f.Management, f.bridge, func() { f.bridge.Status = infrav1.StorageBridgeStatus{} })
-	f.await(propagated, infrav1.ReasonLookupFailed)
-	f.Expect(f.policy()).To(enforced)
+	older := infrav1.StorageBridgeStatus{Classes: []infrav1.PropagatedClass{f.bridge.Status.Classes[0]}}
+	for _, status := range []infrav1.StorageBridgeStatus{older, {}} {
+		f.Edit(f.Management, f.bridge, func() { f.bridge.Status = status })
+		f.await(propagated, infrav1.ReasonLookupFailed)
+		f.Expect(f.policy()).To(enforced)
+	}
 }
 
 // total sums one of this process's counters or gauges.

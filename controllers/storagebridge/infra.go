@@ -5,8 +5,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/capi-berth/berth/controllers"
+
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -14,7 +15,6 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers/internal/identity"
-	"github.com/capi-berth/berth/internal/problem"
 )
 
 // connectInfra opens the namespace of the cluster's VMs. Once the driver has been deployed for one, no other will do: there
@@ -28,7 +28,7 @@ func (p *pass) connectInfra(ctx context.Context) (*cloudprovider.Infra, error) {
 	}
 	p.machines = machines.Items
 	p.target.Namespace = cmp.Or(p.bridge.Spec.InfraNamespace, p.bridge.Annotations[infrav1.InfraNamespaceAnnotation], p.machinesNamespace())
-	if p.target.SecretRef, err = p.credential(ctx); err != nil {
+	if p.target.SecretRef, err = controllers.Credential(ctx, p.client, p.bridge.Spec.InfraClusterSecretRef, p.cluster); err != nil {
 		return nil, err
 	}
 	infra, err := p.session.Connect(ctx, p.target)
@@ -73,24 +73,4 @@ func (p *pass) machinesNamespace() string {
 		return slices.Max(workers)
 	}
 	return slices.Max(append(others, ""))
-}
-
-// credential returns the bridge's own credential, or else the KubevirtCluster's, which is nil for the management cluster.
-func (p *pass) credential(ctx context.Context) (*corev1.ObjectReference, error) {
-	if own := p.bridge.Spec.InfraClusterSecretRef; own != nil {
-		return own, nil
-	}
-	ref := p.cluster.Spec.InfrastructureRef
-	if !ref.IsDefined() && p.cluster.Spec.Topology.IsDefined() {
-		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure, "waiting for Cluster %s to get its infrastructureRef", p.cluster.Name)
-	}
-	if ref.Kind != infrav1.ClusterKind {
-		return nil, nil
-	}
-	infraCluster := &infrav1.KubevirtCluster{}
-	err := p.client.Get(ctx, client.ObjectKey{Namespace: p.cluster.Namespace, Name: ref.Name}, infraCluster)
-	if apierrors.IsNotFound(err) {
-		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure, "waiting for KubevirtCluster %s to exist", ref.Name)
-	}
-	return infraCluster.Spec.InfraClusterSecretRef, err
 }

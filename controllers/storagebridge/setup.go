@@ -49,23 +49,22 @@ func (o *Options) Setup(ctx context.Context, mgr ctrl.Manager, shared controller
 		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(),
 	}
 	ofCluster := r.wake(func(obj client.Object) string { return obj.GetName() })
-	ofOwner := handler.EnqueueRequestsFromMapFunc(r.wake(func(obj client.Object) string { return controllers.ClusterName(obj) }))
+	ofOwner := r.wake(func(obj client.Object) string { return controllers.ClusterName(obj) })
 	// A change to one bridge can decide which of a cluster's bridges acts.
 	ofBridge := r.wake(func(obj client.Object) string { return obj.(*infrav1.StorageBridge).Spec.ClusterName })
 	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
-		WithOptions(shared.Options).
 		Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge)).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster), builder.WithPredicates(specOrMetadataChanged)).
-		Watches(&infrav1.KubevirtCluster{}, ofOwner).
-		Watches(&infrav1.KubevirtMachine{}, ofOwner, builder.WithPredicates(specOrMetadataChanged)).
+		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(ofOwner)).
+		Watches(&infrav1.KubevirtMachine{}, controllers.Batched(ofOwner), builder.WithPredicates(specOrMetadataChanged)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
 		WatchesRawSource(r.connector)
 	ofLabel := handler.EnqueueRequestsFromMapFunc(r.wake(func(obj client.Object) string { return obj.GetLabels()[infrav1.BridgeLabel] }))
 	for _, kind := range []client.Object{&appsv1.Deployment{}, &corev1.Secret{}, &corev1.ConfigMap{}} {
 		b = b.WatchesRawSource(source.Kind(owned, kind, ofLabel))
 	}
-	r.controller, err = b.Build(r)
+	r.controller, err = shared.Build(b, r, controllers.OwnLane)
 	return err
 }
 

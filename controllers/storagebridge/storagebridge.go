@@ -66,9 +66,8 @@ type pass struct {
 	infra    *cloudprovider.Infra
 	infraErr error
 	target   cloudprovider.Target
-
-	// due is the earliest time at which something must happen that no watch will report.
-	due time.Time
+	// selected says that the classes in the status come from this pass's look-up.
+	selected bool
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -96,11 +95,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if bridge.DeletionTimestamp != nil {
 		return p.report.Finish(ctx, p.delete(ctx))
 	}
-	result, err := p.report.Finish(ctx, p.sync(ctx))
-	if err == nil && result.IsZero() && !p.due.IsZero() {
-		result.RequeueAfter = max(time.Until(p.due), time.Millisecond)
-	}
-	return result, err
+	return p.report.Finish(ctx, p.sync(ctx))
 }
 
 // sync goes on while the Cluster is being deleted, as its workers cannot be drained without the driver.
@@ -133,8 +128,4 @@ func (p *pass) delete(ctx context.Context) error {
 }
 
 // wakeAt asks for another pass.
-func (p *pass) wakeAt(t time.Time) {
-	if p.due.IsZero() || t.Before(p.due) {
-		p.due = t
-	}
-}
+func (p *pass) wakeAt(t time.Time) { p.report.RevisitIn(max(time.Until(t), time.Millisecond)) }

@@ -19,7 +19,8 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 )
 
-// mayInstall holds the driver back while it could not start, or would do harm beside or after kubevirt-csi.
+// mayInstall holds the driver back while it could not start, or would do harm beside or after kubevirt-csi. It reads
+// the Deployment, unless the spec is at fault.
 func (p *pass) mayInstall(ctx context.Context, t *tenant, deployment *appsv1.Deployment) error {
 	if !p.driver.HasImages() {
 		return problem.Stalled(infrav1.ReasonImageNotSet, "the CSI driver has no image; start the manager with --csi-image, or set spec.driver.image")
@@ -31,6 +32,9 @@ func (p *pass) mayInstall(ctx context.Context, t *tenant, deployment *appsv1.Dep
 			first := slices.MinFunc(faults, func(a, b *field.Error) int { return strings.Compare(a.Error(), b.Error()) })
 			return problem.Stalled(infrav1.ReasonInvalidTakeover, "%v", first)
 		}
+	}
+	if err := p.readOwned(ctx, p.driver.Meta().Name, deployment); err != nil {
+		return err
 	}
 	csiDriver, err := t.read(ctx, &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: infrav1.CSIDriverName}})
 	if installed := deployment.UID != "" || err == nil && csiDriver.GetLabels()[infrav1.BridgeLabel] != ""; installed || err != nil {

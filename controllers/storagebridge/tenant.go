@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -42,14 +45,16 @@ func (t *tenant) watch(ctx context.Context, kind client.Object, predicates ...pr
 		return err
 	}
 	r, cluster := t.reconciler, t.cluster
+	wake, enqueue := func(ctx context.Context, _ client.Object) []ctrl.Request { return r.requestsFor(ctx, cluster) }, handler.EnqueueRequestsFromMapFunc
+	if _, many := kind.(*corev1.Node); many {
+		enqueue = controllers.Batched
+	}
 	return r.Tenants.Watch(ctx, cluster, clustercache.NewWatcher(clustercache.WatcherOptions{
-		Name:       fmt.Sprintf("%s-%s", name, gvk.Kind),
-		Watcher:    r.controller,
-		Kind:       kind,
-		Predicates: predicates,
-		EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []ctrl.Request {
-			return r.requestsFor(ctx, cluster)
-		}),
+		Name:         fmt.Sprintf("%s-%s", name, gvk.Kind),
+		Watcher:      r.controller,
+		Kind:         kind,
+		Predicates:   predicates,
+		EventHandler: enqueue(wake),
 	}))
 }
 

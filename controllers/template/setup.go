@@ -38,7 +38,6 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 		specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 		return b, ctrl.NewControllerManagedBy(mgr).
 			Named(name).
-			WithOptions(shared.Options).
 			For(kind).
 			Watches(other, neighbours, specChanged).
 			Watches(&clusterv1.Cluster{}, neighbours, specChanged).
@@ -46,17 +45,18 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 			WatchesRawSource(b.connector)
 	}
 	b, templates := begin("template", &infrav1.KubevirtMachineTemplate{}, &infrav1.KubevirtMachineTemplateList{}, &clusterv1.MachineDeployment{})
-	if err := templates.Complete(capacityReconciler{b}); err != nil {
+	if _, err := shared.Build(templates, capacityReconciler{b}, controllers.OwnLane); err != nil {
 		return err
 	}
 	b, deployments := begin("deployment", &clusterv1.MachineDeployment{}, &clusterv1.MachineDeploymentList{}, &infrav1.KubevirtMachineTemplate{})
-	return deployments.Complete(labelReconciler{b})
+	_, err := shared.Build(deployments, labelReconciler{b}, controllers.OwnLane)
+	return err
 }
 
 // connect opens the infra namespace that the template's machines would use in the cluster.
 func (b base) connect(ctx context.Context, user client.Object, template *infrav1.KubevirtMachineTemplate, cluster *clusterv1.Cluster) (*cloudprovider.Infra, error) {
 	spec := &template.Spec.Template.Spec
-	secretRef, err := controllers.Credential(ctx, b.client, spec, cluster)
+	secretRef, err := controllers.Credential(ctx, b.client, spec.InfraClusterSecretRef, cluster)
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func (f *managerFlags) register(fs *pflag.FlagSet) {
 	fs.StringSliceVar(&f.controllers, "controllers", f.reconcilerNames(), "The controllers to run")
 	fs.StringVar(&f.namespace, "namespace", "", "Reconcile only the objects of this namespace")
 	fs.StringVar(&f.config.WatchFilter, "watch-filter", "", "Reconcile only objects whose cluster.x-k8s.io/watch-filter label has this value")
-	fs.IntVar(&f.config.Concurrency, "concurrency", 50, "How many objects of a kind are reconciled at once")
+	fs.IntVar(&f.config.Concurrency, "concurrency", 50, "How many objects of one kind and cluster are reconciled at once")
 	manager.Cache.SyncPeriod = fs.Duration("sync-period", 10*time.Hour, "How often everything is reconciled although nothing changed")
 	fs.Float32Var(&f.qps, "kube-api-qps", 500, "Requests a second to each API server, for each kind")
 	fs.IntVar(&f.burst, "kube-api-burst", 1000, "Requests in a burst to each API server, for each kind")

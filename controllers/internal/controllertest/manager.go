@@ -25,6 +25,9 @@ import (
 	"github.com/capi-berth/berth/internal/testenv"
 )
 
+// Concurrency is the manager's --concurrency.
+const Concurrency = 10
+
 // Env is the clusters that a package's tests share.
 type Env struct {
 	// Management is also the local infra cluster.
@@ -62,7 +65,7 @@ func (e *Env) run(m *testing.M, setups []controllers.Setup) (err error) {
 	}
 	management := rest.CopyConfig(e.Management.Config)
 	management.Impersonate.UserName = "system:serviceaccount:berth-system:berth-manager"
-	config := controllers.Config{Concurrency: 10}
+	config := controllers.Config{Concurrency: Concurrency}
 	config.Policy.CredentialNamespaces = []string{"berth-system"}
 	config.Manager.Metrics.BindAddress = "0"
 	mgr, err := controllers.NewManager(ctx, management, config, setups...)
@@ -85,9 +88,6 @@ func installRBAC(ctx context.Context, c client.Client) error {
 		return err
 	}
 	for _, file := range files {
-		if filepath.Base(file) == "kustomization.yaml" {
-			continue
-		}
 		if err := createAll(ctx, c, file); err != nil {
 			return fmt.Errorf("%s: %w", file, err)
 		}
