@@ -35,8 +35,9 @@ type Connection struct {
 	namespace string
 	requests  *http.Client
 	client    client.Client
-	// narrow limits what is mirrored.
+	// narrow limits which objects are mirrored, and slim how much of each.
 	narrow func(*kind, *metav1.ListOptions)
+	slim   func(client.Object)
 
 	// lifetime ends the mirrors, which start long after Open has returned.
 	lifetime context.Context
@@ -55,6 +56,7 @@ func Open(ctx context.Context, config *rest.Config, namespace string) (*Connecti
 		namespace: namespace,
 		requests:  &http.Client{Transport: transport, Timeout: requestTimeout},
 		narrow:    func(*kind, *metav1.ListOptions) {},
+		slim:      func(client.Object) {},
 		lifetime:  ctx,
 		mirrors:   map[*kind]*mirror{},
 	}
@@ -118,7 +120,7 @@ func (c *Connection) mirror(k *kind) *mirror {
 	// A client of its own, because a watch outlasts the request timeout.
 	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), &http.Client{Transport: m})
 	utilruntime.Must(err) // Open made a client from the same configuration.
-	m.start(c.lifetime, cache.NewFilteredListWatchFromClient(rc, k.resource.Resource, c.namespaceOf(k),
+	m.start(c.lifetime, c.slim, cache.NewFilteredListWatchFromClient(rc, k.resource.Resource, c.namespaceOf(k),
 		func(options *metav1.ListOptions) {
 			options.FieldSelector = k.fields
 			c.narrow(k, options)

@@ -91,12 +91,12 @@ var (
 	failureKind = known(kind{object: &corev1.Event{}, namespaced: true, fields: "reason=ProvisioningFailed"})
 )
 
-// VMs reads VirtualMachines. Through a Connector, the mirror holds only those with a cluster name label.
+// VMs reads VirtualMachines. Through a Connector, the mirror holds only those with a cluster name label, and what slim leaves of them.
 func (i *Infra) VMs() View[*kubevirtv1.VirtualMachine] {
 	return View[*kubevirtv1.VirtualMachine]{i, vmKind}
 }
 
-// VMIs reads VirtualMachineInstances. Through a Connector, the mirror holds only those with a cluster name label.
+// VMIs reads VirtualMachineInstances, whose mirror is limited as that of VMs is.
 func (i *Infra) VMIs() View[*kubevirtv1.VirtualMachineInstance] {
 	return View[*kubevirtv1.VirtualMachineInstance]{i, vmiKind}
 }

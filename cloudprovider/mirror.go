@@ -45,11 +45,14 @@ func newMirror(k *kind, where string, transport http.RoundTripper) *mirror {
 }
 
 // start fills the mirror from a source whose requests go through RoundTrip.
-func (m *mirror) start(ctx context.Context, source *cache.ListWatch) {
+func (m *mirror) start(ctx context.Context, slim func(client.Object), source *cache.ListWatch) {
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: m.observed(source),
 		ObjectType:    m.kind.object,
-		Transform:     m.kind.transform,
+		Transform: func(item any) (any, error) {
+			slim(item.(client.Object))
+			return m.kind.transform(item)
+		},
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc:    func(obj any) { m.changed(obj) },
 			UpdateFunc: m.updated,

@@ -53,7 +53,7 @@ func (p *Pool) acquire(key poolKey, config *rest.Config) (*Connection, error) {
 			stop()
 			return nil, err
 		}
-		conn.narrow = onlyMachines
+		conn.narrow, conn.slim = onlyMachines, slim
 		if key.secret != "" {
 			conn.narrow = onlyNamed(key.secret)
 		}

@@ -26,6 +26,12 @@ func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kube
 	if err != nil {
 		return nil, err
 	}
+	// KubeVirt would give the VM any VMI of its name, and the mirror holds only machines'.
+	if _, err := infra.VMIs().Confirm(ctx, vm.Name); err == nil {
+		return existing(ctx, infra, b.Owner)
+	} else if !apierrors.IsNotFound(err) {
+		return nil, err
+	}
 	for _, template := range vm.Spec.DataVolumeTemplates {
 		if err := requireFree(ctx, infra.DataVolumes(), "DataVolume", template.Name); err != nil {
 			return nil, err
@@ -37,10 +43,22 @@ func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kube
 	if err := putSecret(ctx, infra, b.Owner, secret); err != nil {
 		return nil, err
 	}
-	if err := infra.Client().Create(ctx, whole); err != nil {
+	if err := infra.Client().Create(ctx, whole); apierrors.IsAlreadyExists(err) {
+		return existing(ctx, infra, b.Owner)
+	} else if err != nil {
 		return nil, cloudprovider.Refusal(err, infrav1.ReasonVMCreateFailed, "VirtualMachine "+vm.Name)
 	}
+	vm.CreationTimestamp = whole.GetCreationTimestamp()
 	return vm, nil
+}
+
+// existing returns the VM of an earlier attempt, or else says what has the name.
+func existing(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (*kubevirtv1.VirtualMachine, error) {
+	state, err := Observe(ctx, infra, owner)
+	if err != nil || state.VM != nil {
+		return state.VM, err
+	}
+	return nil, state.InTheWay(client.ObjectKey{Namespace: infra.Namespace(), Name: owner.Name})
 }
 
 // requireFree guards a disk's name. KubeVirt would boot from an existing disk of that name, and delete it with the VM.

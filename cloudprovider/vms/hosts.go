@@ -15,20 +15,19 @@ import (
 // Hosts are the Nodes of an infra cluster that can run VMs. None means that they are not known.
 type Hosts []*corev1.Node
 
+// KubeVirt labels the Nodes that it runs on. The value follows a heartbeat, and a missed one must not withdraw a zone.
+var runsVMs, _ = labels.Parse(kubevirtv1.NodeSchedulable)
+
 // ReadHosts returns no hosts if the credential may not read them.
 func ReadHosts(ctx context.Context, infra *cloudprovider.Infra) (Hosts, error) {
-	nodes, err := infra.Hosts().List(ctx, labels.Everything())
+	hosts, err := infra.Hosts().List(ctx, runsVMs)
+	if err == nil && len(hosts) == 0 {
+		hosts, err = infra.Hosts().List(ctx, labels.Everything())
+	}
 	if cloudprovider.IsUnreadable(err) {
 		return nil, nil
 	}
-	// KubeVirt labels the Nodes that it runs on. The value follows a heartbeat, and a missed one must not withdraw a zone.
-	hosts := slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool {
-		return !labels.Set(node.Labels).Has(kubevirtv1.NodeSchedulable)
-	})
-	if len(hosts) == 0 {
-		return nodes, err
-	}
-	return hosts, nil
+	return hosts, err
 }
 
 // Exclude is true if hosts are known, and none has the labels that a VMI of this spec asks for.

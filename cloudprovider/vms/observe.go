@@ -3,6 +3,9 @@ package vms
 import (
 	"context"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/problem"
+
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -34,10 +37,24 @@ func Observe(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (Stat
 		return State{}, err
 	}
 
+	return owner.judge(vm, vmi), nil
+}
+
+// Glance is Observe without a request, so a nil VM may only be one that the mirror lacks.
+func Glance(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (State, error) {
+	vm, err := cloudprovider.OrNil(infra.VMs().Get(ctx, owner.Name))
+	if err != nil {
+		return State{}, err
+	}
+	vmi, err := cloudprovider.OrNil(infra.VMIs().Get(ctx, owner.Name))
+	return owner.judge(vm, vmi), err
+}
+
+func (o Owner) judge(vm *kubevirtv1.VirtualMachine, vmi *kubevirtv1.VirtualMachineInstance) State {
 	var state State
 	own := func(obj client.Object) bool {
-		state.Taken = state.Taken || !owner.Owns(obj)
-		return owner.Owns(obj)
+		state.Taken = state.Taken || !o.Owns(obj)
+		return o.Owns(obj)
 	}
 	if vm != nil && own(vm) {
 		state.VM = vm
@@ -45,7 +62,15 @@ func Observe(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (Stat
 	if vmi != nil && own(vmi) {
 		state.VMI = vmi
 	}
-	return state, nil
+	return state
+}
+
+// InTheWay explains why no VM can be made under a name that is in use.
+func (s State) InTheWay(name client.ObjectKey) error {
+	if s.VMI != nil && !s.Taken {
+		return problem.Waiting(infrav1.ReasonNameTaken, "waiting for the old VirtualMachineInstance %s to go", name)
+	}
+	return problem.Unwatched(infrav1.ReasonNameTaken, "VM %s belongs to someone else; remove it, or replace this machine", name)
 }
 
 // Host returns the name of the Node that runs the VM, if any.

@@ -62,7 +62,7 @@ func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, *corev1
 		Spec: *spec,
 	}
 	vm.Spec.Template.ObjectMeta.Labels = labels.Merge(vm.Spec.Template.ObjectMeta.Labels, own)
-	if vm.Spec.RunStrategy == nil && vm.Spec.Running == nil { //nolint:staticcheck // Old templates still say running.
+	if vm.Spec.RunStrategy == nil && vm.Spec.Running == nil { // Old templates still say running.
 		vm.Spec.RunStrategy = new(kubevirtv1.RunStrategyAlways)
 	}
 	b.nameDataVolumes(&vm.Spec)

@@ -28,10 +28,8 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 	case p.machine.Spec.ProviderID != "":
 		return nil, problem.Stalled(infrav1.ReasonVMDeleted,
 			"VirtualMachine %s was deleted and is not rebuilt; delete Machine %s to replace it", name, p.owner.Name)
-	case state.Taken:
-		return nil, problem.Unwatched(infrav1.ReasonNameTaken, "VM %s belongs to someone else; remove it, or replace this machine", name)
-	case state.VMI != nil:
-		return nil, problem.Waiting(infrav1.ReasonNameTaken, "waiting for the old VirtualMachineInstance %s to go", name)
+	case state.Taken, state.VMI != nil:
+		return nil, state.InTheWay(name)
 	case !p.owner.DeletionTimestamp.IsZero():
 		return nil, problem.Waiting(infrav1.ReasonWaitingForMachine, "Machine %s is being deleted", p.owner.Name)
 	case !ptr.Deref(p.cluster.Status.Initialization.InfrastructureProvisioned, false):

@@ -102,3 +102,33 @@ func TestAClusterThatLosesItsIDGetsTheSameOneBack(t *testing.T) {
 	f.Eventually(controllertest.Read(f.Fixture, f.Management, f.cluster)).Should(
 		HaveField("Annotations", HaveKeyWithValue(infrav1.ClusterID, f.vm.Labels[infrav1.ClusterID])))
 }
+
+func TestANodeThatClusterAPINeverLearntOfGoesWithItsMachine(t *testing.T) {
+	for name, test := range map[string]struct {
+		providerID, nodeRef string
+		stays               bool
+	}{
+		"unclaimed":                      {},
+		"left for Cluster API to delete": {nodeRef: "known", stays: true},
+		"another provider's":             {providerID: "other://x", stays: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t)
+			f.create()
+			f.awaitVM()
+			f.Edit(f.Management, f.cluster, func() { f.cluster.Status.Initialization.ControlPlaneInitialized = new(true) })
+			if test.nodeRef != "" {
+				f.Edit(f.Management, f.owner, func() { f.owner.Status.NodeRef.Name = test.nodeRef })
+			}
+			f.Edit(f.infra, f.vm, func() { f.vm.Finalizers = []string{"example.com/stopping"} })
+			f.Delete(f.Management, f.machine)
+			f.await(clusterv1.ReadyCondition, clusterv1.DeletingReason)
+
+			f.node.Spec.ProviderID = test.providerID
+			f.Remote.Create(t, f.node)
+			f.Edit(f.infra, f.vm, func() { f.vm.Finalizers = nil })
+			f.AwaitGone(f.Management, f.machine)
+			f.Expect(f.Exists(f.Remote, f.node)).To(Equal(test.stays))
+		})
+	}
+}

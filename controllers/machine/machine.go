@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/events"
@@ -38,6 +39,7 @@ type reconciler struct {
 	connector  *cloudprovider.Connector
 	surveyor   *migrations.Surveyor
 	controller controller.Controller
+	writes     writes
 }
 
 // pass is one reconcile of one machine.
@@ -49,6 +51,8 @@ type pass struct {
 	owner   *clusterv1.Machine
 	cluster *clusterv1.Cluster
 	infra   *cloudprovider.Infra
+	// stepBegan is when the machine was made, and then when its VM was.
+	stepBegan time.Time
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -57,7 +61,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	p := &pass{reconciler: r, machine: machine, report: report.Begin(r.client, r.recorder, machine)}
+	if r.writes.outdate(machine) {
+		return ctrl.Result{}, nil
+	}
+	p := &pass{reconciler: r, machine: machine, report: report.Begin(r.client, r.recorder, machine), stepBegan: machine.CreationTimestamp.Time}
+	defer func() { r.writes.note(machine, p.report.Replaced()...) }()
 	if err := p.findOwners(ctx); err != nil {
 		return ctrl.Result{}, err
 	}
@@ -73,6 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	// Health checks act on Ready, so it follows the VM alone: an unreachable cluster must not get machines replaced.
 	p.report.Summarize(infrav1.VMProvisionedCondition)
+	p.holdRoutine()
 	return p.report.Finish(ctx, err)
 }
 
@@ -105,7 +114,7 @@ func (p *pass) sync(ctx context.Context) error {
 			return p.report.Fail(infrav1.VMProvisionedCondition, err)
 		}
 	}
-	p.machine.Spec.ProviderID = "kubevirt://" + p.machine.Name
+	p.machine.Spec.ProviderID, p.stepBegan = "kubevirt://"+p.machine.Name, state.VM.CreationTimestamp.Time
 
 	vmErr := errors.Join(p.reportVM(ctx, state), p.reportMigration(ctx, state))
 	placement, err := p.reportPlacement(ctx, state)
@@ -118,6 +127,9 @@ func (p *pass) sync(ctx context.Context) error {
 func (p *pass) observe(ctx context.Context, secretRef *corev1.ObjectReference, owner vms.Owner) (vms.State, error) {
 	if err := p.connect(ctx, secretRef); err != nil {
 		return vms.State{}, err
+	}
+	if p.machine.Spec.ProviderID == "" {
+		return vms.Glance(ctx, p.infra, owner) // The attempt to create the VM confirms a miss.
 	}
 	return vms.Observe(ctx, p.infra, owner)
 }
@@ -152,6 +164,9 @@ func (p *pass) delete(ctx context.Context) error {
 	}
 	if err == nil {
 		err = p.releaseAddresses(ctx)
+	}
+	if err == nil {
+		err = p.removeUnclaimedNode(ctx)
 	}
 	if err != nil {
 		return p.report.Fail(infrav1.VMProvisionedCondition, err)

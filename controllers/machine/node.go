@@ -36,6 +36,8 @@ func (p *pass) syncNode(ctx context.Context, placement *record.Placement) error 
 			return nil // A tenant that does not answer has not lost the Node.
 		}
 		err = problem.Waiting(infrav1.ReasonWaitingForTenant, "waiting for the API server of Cluster %s to answer", p.cluster.Name)
+	case problem.As(err) != nil && problem.As(err).Reason == infrav1.ReasonWaitingForNode && p.expectsNodeSoon():
+		return nil
 	case problem.As(err) == nil && p.machine.Status.NodeUpdated:
 		return err
 	}
@@ -67,11 +69,14 @@ func (p *pass) patchNode(ctx context.Context, placement *record.Placement) error
 	before := node.DeepCopy()
 	node.Spec.ProviderID = p.machine.Spec.ProviderID
 	describe(node, p.infra.Namespace()+"/"+p.machine.Name, placement)
-	if equality.Semantic.DeepEqual(before, node) {
+	if equality.Semantic.DeepEqual(before, node) || p.writes.outdate(node) {
 		return nil
 	}
 	if err := tenant.Patch(ctx, node, client.MergeFrom(before)); err != nil {
 		return fmt.Errorf("patching Node %s: %w", node.Name, err)
+	}
+	if node.ResourceVersion != before.ResourceVersion {
+		p.writes.note(node, before.ResourceVersion)
 	}
 	return nil
 }

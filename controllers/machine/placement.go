@@ -56,6 +56,9 @@ func (p *pass) leaveWithdrawnZone(ctx context.Context, request topology.Request)
 		// The zone is not the only obstacle, so a new machine would fare no better.
 		return problem.Transient(err)
 	}
+	if state, err := vms.Observe(ctx, p.infra, vms.OwnerOf(p.machine)); err != nil || state.VM != nil {
+		return err
+	}
 	p.recorder.Eventf(p.owner, nil, corev1.EventTypeNormal, "ZoneWithdrawn", "Delete",
 		"Deleting this Machine before it gets a VM: its template does not fit zone %s, which is no longer offered", zone)
 	return client.IgnoreNotFound(p.client.Delete(ctx, p.owner, client.Preconditions{UID: &p.owner.UID}))

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -25,6 +27,9 @@ import (
 	"github.com/capi-berth/berth/controllers/webhooks"
 	"github.com/capi-berth/berth/internal/version"
 )
+
+// gcPercent keeps the heap near what the caches hold. The manager mostly waits, so it can spare the time.
+const gcPercent = 35
 
 // reconcilers are the choices of --controllers.
 func (f *managerFlags) reconcilers() map[string]controllers.Setup {
@@ -57,6 +62,9 @@ func runManager(ctx context.Context, flags *managerFlags) error {
 		return exitError{2, err}
 	}
 	ctrl.SetLogger(klog.Background())
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 
 	setups, err := flags.chosenReconcilers()
 	if err != nil {

@@ -34,7 +34,7 @@ func bridged(namespace, name, clusterID string, tenancy record.Tenancy) metav1.O
 func TestVolumes(t *testing.T) {
 	server, err := testenv.Start(testenv.Berth, testenv.ClusterAPI, testenv.KubeVirt, testenv.Snapshots)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
-	defer server.Stop()
+	t.Cleanup(func() { NewWithT(t).Expect(server.Stop()).To(Succeed()) })
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	NewWithT(t).Expect(os.WriteFile(kubeconfig, server.Kubeconfig, 0o600)).To(Succeed())
 	team, home := server.Namespace(t), server.Namespace(t)

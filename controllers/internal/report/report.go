@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,7 +25,7 @@ import (
 // conflictDelay lets the cache catch up with the write that won.
 const conflictDelay = 100 * time.Millisecond
 
-// Object is one of Berth's kinds.
+// Object is one of Berth's kinds, which all have a Spec and a Status.
 type Object interface {
 	client.Object
 	GetConditions() []metav1.Condition
@@ -44,6 +45,10 @@ type Report struct {
 	afterSave []func()
 	// revisit is when the object must be reconciled again though nothing changes, or zero.
 	revisit time.Duration
+	// held keeps the status from being stored.
+	held bool
+	// replaced are the resource versions that this reconcile's writes have left behind.
+	replaced []string
 }
 
 // Begin starts a report. The caller then changes the object in place.
@@ -61,7 +66,7 @@ func (r *Report) AfterSave(f func()) { r.afterSave = append(r.afterSave, f) }
 // Save writes the changes to metadata and spec now, for a step that must not happen unless they are stored. It fails
 // with a conflict if the object was read stale, so that no decision rests on an old copy.
 func (r *Report) Save(ctx context.Context) error {
-	changes, err := r.changes()
+	changes, err := r.changes(false)
 	if err != nil {
 		return err
 	}
@@ -87,12 +92,22 @@ func (r *Report) RevisitIn(delay time.Duration) {
 	}
 }
 
+// HoldFirstStatus leaves an object without a status for some more time, unless a condition warns.
+func (r *Report) HoldFirstStatus(left time.Duration) {
+	if r.held = left > 0 && len(r.saved.GetConditions()) == 0 && r.warnings.Len() == 0; r.held {
+		r.RevisitIn(left)
+	}
+}
+
+// Replaced returns the resource versions that a cache may still show, although this reconcile has written a later one.
+func (r *Report) Replaced() []string { return r.replaced }
+
 // Finish saves everything and turns the reconcile's error into its result. A wait or stall is no error: its condition
 // explains it, and a watch ends it.
 func (r *Report) Finish(ctx context.Context, reconcileErr error) (ctrl.Result, error) {
 	err := r.Save(ctx)
 	released := r.object.GetDeletionTimestamp() != nil && len(r.object.GetFinalizers()) == 0
-	if err == nil && !released {
+	if err == nil && !released && !r.held {
 		err = r.saveStatus(ctx)
 	}
 	err = errors.Join(problem.Transient(reconcileErr), client.IgnoreNotFound(err))
@@ -112,7 +127,7 @@ func (r *Report) saveStatus(ctx context.Context) error {
 			c.ObservedGeneration = r.object.GetGeneration()
 		}
 	}
-	changes, err := r.changes()
+	changes, err := r.changes(true)
 	if err != nil || changes.Status == nil {
 		return err
 	}
@@ -136,8 +151,16 @@ type sections struct {
 	Status   json.RawMessage            `json:"status,omitempty"`
 }
 
-func (r *Report) changes() (sections, error) {
+// changes returns the patch from the saved object to the present one. Most passes change nothing, which costs least to see.
+func (r *Report) changes(ofStatus bool) (sections, error) {
 	var changes sections
+	before, after := reflect.ValueOf(r.saved).Elem(), reflect.ValueOf(r.object).Elem()
+	same := func(field string) bool {
+		return reflect.DeepEqual(before.FieldByName(field).Addr().Interface(), after.FieldByName(field).Addr().Interface())
+	}
+	if ofStatus && same("Status") || !ofStatus && same("ObjectMeta") && same("Spec") {
+		return changes, nil
+	}
 	patch, err := client.MergeFrom(r.saved).Data(r.object)
 	if err != nil {
 		return changes, err
@@ -156,5 +179,11 @@ func (r *Report) send(changes sections, write func(client.Object, client.Patch) 
 		return nil, err
 	}
 	stored := r.saved.DeepCopyObject().(Object)
-	return stored, write(stored, client.RawPatch(types.MergePatchType, patch))
+	if err := write(stored, client.RawPatch(types.MergePatchType, patch)); err != nil {
+		return nil, err
+	}
+	if read := r.saved.GetResourceVersion(); read != stored.GetResourceVersion() {
+		r.replaced = append(r.replaced, read)
+	}
+	return stored, nil
 }
