@@ -37,7 +37,13 @@ func (s *Store) Attach(ctx context.Context, vm string, disk hotplug.Disk) error 
 	case !possible(vm):
 		return fmt.Errorf("%w: %q", hotplug.ErrNoVM, vm)
 	case disk.Shared && !volume.Shared:
-		return fmt.Errorf("%w: volume %s was made for one node at a time", ErrInvalid, volume.ID)
+		return s.diagnose(ctx, volume.ID, fmt.Errorf("%w: volume %s was made for one node at a time", ErrInvalid, volume.ID))
+	}
+	if volumeItem(dv).NeverUsed() {
+		// Rare, as the manager records a PersistentVolume long before a pod is scheduled.
+		if _, err := s.amend(ctx, volume.ID, func(r *record.Volume) { r.Untouched = false }); err != nil {
+			return err
+		}
 	}
 	disk.MayBeWritable = dv.Labels[infrav1.ClusterID] == ""
 
@@ -120,6 +126,10 @@ func requireReach(ctx context.Context, infra *cloudprovider.Infra, volume Volume
 // diagnose adds the provisioner's words to a timeout, since a late-binding volume is provisioned only now.
 func (s *Store) diagnose(ctx context.Context, id string, cause error) error {
 	if !errors.Is(cause, context.DeadlineExceeded) {
+		// The watch may have been behind a handover, and a refusal would tell of what is now another cluster's.
+		if _, err := s.fetch(ctx, id); errors.Is(err, ErrNotFound) {
+			return err
+		}
 		return cause
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), diagnosisTime)

@@ -53,7 +53,7 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 		known := classes.Infra{Keys: keys}
 		if profile, err := infra.StorageProfiles().Get(ctx, name); err == nil {
 			known.Profiles = append(known.Profiles, *profile)
-		} else if !unreadable(err) && !apierrors.IsNotFound(err) {
+		} else if !cloudprovider.IsUnreadable(err) && !apierrors.IsNotFound(err) {
 			return known, err
 		}
 		hosts, err := readHosts(ctx, infra)
@@ -93,7 +93,7 @@ func readHosts(ctx context.Context, infra *cloudprovider.Infra) ([]*corev1.Node,
 
 // optional turns a read that is not allowed into an empty answer.
 func optional[T any](value T, err error) (none T, _ error) {
-	if unreadable(err) {
+	if cloudprovider.IsUnreadable(err) {
 		return none, nil
 	}
 	return value, err

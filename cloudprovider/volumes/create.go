@@ -105,7 +105,7 @@ func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error
 	}
 
 	dv := s.render(spec, from)
-	record.Volume{Size: size, Provisional: true}.Write(dv)
+	record.Volume{Size: size, Provisional: true, Untouched: true}.Write(dv)
 	return dv, refusal(s.conn.Client().Create(ctx, dv))
 }
 

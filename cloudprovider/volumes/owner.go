@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
@@ -104,10 +106,18 @@ var uidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
 // objectName keeps the sidecars' usual names, as kubevirt-csi did. It replaces any other, so that a tenant cannot take a
 // name that a neighbour's boot disk is going to need.
 func (o Owner) objectName(prefix, name string) string {
-	if uid, ok := strings.CutPrefix(name, prefix+"-"); ok && uidPattern.MatchString(uid) {
+	if _, usual := uidIn(prefix, name); usual {
 		return name
 	}
 	return prefix + "-" + digest(o.ClusterID+"/"+name, len("00000000-0000-0000-0000-000000000000"))
+}
+
+// ClaimOf returns the UID of the tenant's claim that a volume was made for, if its ID tells.
+func (o Owner) ClaimOf(id string) (types.UID, bool) { return uidIn(o.Prefix, id) }
+
+func uidIn(prefix, name string) (types.UID, bool) {
+	uid, ok := strings.CutPrefix(name, prefix+"-")
+	return types.UID(uid), ok && uidPattern.MatchString(uid)
 }
 
 func digest(text string, length int) string {

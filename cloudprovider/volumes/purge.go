@@ -95,7 +95,7 @@ func (p Purge) reasonToKeep(survey *Survey, item *Item) record.Kept {
 // keep also stamps what kubevirt-csi made, which a later cluster with the same labels could otherwise reach.
 func (p Purge) keep(ctx context.Context, conn *cloudprovider.Connection, item *Item, why record.Kept) error {
 	if item.Unreadable != nil {
-		return nil
+		return nil //nolint:nilerr // It stays, and a record that cannot be read must not be overwritten.
 	}
 	tenancy := ptr.Deref(item.Tenancy, record.Tenancy{})
 	tenancy.Kept = why

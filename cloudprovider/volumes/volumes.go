@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
@@ -188,11 +187,6 @@ func lookUp[T client.Object](ctx context.Context, s *Store, id string, into T) (
 		return none, client.IgnoreNotFound(err)
 	}
 	return into, nil
-}
-
-// unreadable is true where an optional read is denied or its kind is not served, rather than having failed.
-func unreadable(err error) bool {
-	return apierrors.IsForbidden(err) || errors.Is(err, cloudprovider.ErrKindNotInstalled)
 }
 
 // await calls check until it names nothing to wait for. A wait that outlasts the context says what it was for.

@@ -36,7 +36,7 @@ func (p *pass) awaitCluster(ctx context.Context) error {
 		return problem.Waiting(infrav1.ReasonWaitingForClusterDeletion, "waiting for the namespace's deletion to reach Cluster %s", p.cluster.Name)
 	}
 	if left := time.Until(p.bridge.DeletionTimestamp.Add(clusterGrace)); left > 0 {
-		p.again = left
+		p.report.RevisitIn(left)
 		return problem.Waiting(infrav1.ReasonWaitingForClusterDeletion,
 			"waiting %s in case Cluster %s is deleted too; if it is not, every volume stays", clusterGrace, p.cluster.Name)
 	}

@@ -32,6 +32,9 @@ func (p *pass) follow(ctx context.Context) error {
 				note(t, seen.of(item))
 			})
 		}
+		if err == nil {
+			err = p.sweep(ctx, items, seen)
+		}
 	}
 	for _, item := range items {
 		if err == nil && item.Unreadable != nil {

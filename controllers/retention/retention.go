@@ -7,7 +7,6 @@ package retention
 
 import (
 	"context"
-	"time"
 
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -48,8 +47,6 @@ type pass struct {
 	owner   volumes.Owner
 	report  *report.Report
 	infra   *cloudprovider.Infra
-	// again asks for another pass after this time.
-	again time.Duration
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -65,11 +62,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if p.report.Paused(p.cluster) {
 		return p.report.Finish(ctx, nil)
 	}
-	result, err := p.report.Finish(ctx, p.run(ctx))
-	if err == nil && result.IsZero() {
-		result.RequeueAfter = p.again
-	}
-	return result, err
+	return p.report.Finish(ctx, p.run(ctx))
 }
 
 // begin returns no pass for a bridge that has no volumes yet, or that is not this manager's.

@@ -37,7 +37,10 @@ type sighting struct {
 }
 
 // view is what one read of the tenant showed, by the IDs of volumes and of snapshots. Its objects may be shared with the cache.
-type view struct{ volumes, snapshots map[string]sighting }
+type view struct {
+	volumes, snapshots map[string]sighting
+	claims             map[types.UID]*corev1.PersistentVolumeClaim
+}
 
 func (v *view) of(item *volumes.Item) sighting {
 	if item.Snapshot {
@@ -71,14 +74,14 @@ func look(ctx context.Context, tenant client.Reader, items []*volumes.Item, seen
 	if err := read(&corev1.PersistentVolume{}, &pvs); err != nil {
 		return nil, err
 	}
-	return &view{volumes: sightVolumes(pvs.Items, claims.Items), snapshots: sightSnapshots(contents.Items)}, nil
+	byUID := make(map[types.UID]*corev1.PersistentVolumeClaim, len(claims.Items))
+	for i := range claims.Items {
+		byUID[claims.Items[i].UID] = &claims.Items[i]
+	}
+	return &view{volumes: sightVolumes(pvs.Items, byUID), snapshots: sightSnapshots(contents.Items), claims: byUID}, nil
 }
 
-func sightVolumes(pvs []corev1.PersistentVolume, claims []corev1.PersistentVolumeClaim) map[string]sighting {
-	byUID := make(map[types.UID]*corev1.PersistentVolumeClaim, len(claims))
-	for i := range claims {
-		byUID[claims[i].UID] = &claims[i]
-	}
+func sightVolumes(pvs []corev1.PersistentVolume, byUID map[types.UID]*corev1.PersistentVolumeClaim) map[string]sighting {
 	all := map[string]sighting{}
 	for i := range pvs {
 		pv := &pvs[i]

@@ -2,6 +2,7 @@ package record
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -152,7 +153,15 @@ func distinct(modes []corev1.PersistentVolumeAccessMode) (once []corev1.Persiste
 
 // ReadTenancy returns the record of a DataVolume or a snapshot, or nil if it has none yet.
 func ReadTenancy(obj metav1.Object) (*Tenancy, error) {
-	return read[Tenancy](obj, infrav1.TenancyAnnotation, tenancyVersion)
+	t, err := read[Tenancy](obj, infrav1.TenancyAnnotation, tenancyVersion)
+	if t == nil {
+		return nil, err
+	}
+	// An offset can push a time beyond the years that can be written back.
+	if _, err := t.ConfirmedFor.UTC().MarshalText(); err != nil {
+		return nil, fmt.Errorf("annotation %s of %s: confirmedFor: %w", infrav1.TenancyAnnotation, obj.GetName(), err)
+	}
+	return t, nil
 }
 
 // Write stores the record on a DataVolume or a snapshot.
