@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -43,7 +44,7 @@ type lease struct {
 	calls sync.WaitGroup
 }
 
-func newLease(tenant *rest.Config, namespace string) (*lease, error) {
+func newLease(tenant *rest.Config, namespace, holder string) (*lease, error) {
 	tenant = rest.CopyConfig(tenant)
 	tenant.Timeout = renewDeadline / 2 // So that one hung request does not cost the lease.
 	client, err := coordinationv1.NewForConfig(tenant)
@@ -54,7 +55,7 @@ func newLease(tenant *rest.Config, namespace string) (*lease, error) {
 	return &lease{lock: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: LeaseName},
 		Client:     client,
-		LockConfig: resourcelock.ResourceLockConfig{Identity: pod + "_" + string(uuid.NewUUID())},
+		LockConfig: resourcelock.ResourceLockConfig{Identity: cmp.Or(holder, pod+"_"+string(uuid.NewUUID()))},
 	}}, err
 }
 
@@ -86,7 +87,9 @@ func (l *lease) begin(term context.Context) {
 
 // release spares the next copy the wait for expiry. The elector's own release would come before the calls have ended.
 func (l *lease) release(ctx context.Context) {
-	l.begin(nil)
+	l.mu.Lock()
+	l.term = nil
+	l.mu.Unlock()
 	l.calls.Wait()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*retryPeriod)
 	defer cancel()

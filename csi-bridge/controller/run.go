@@ -42,7 +42,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	lease, err := newLease(tenant, o.LeaseNamespace)
+	lease, err := newLease(tenant, o.LeaseNamespace, o.LeaseHolder)
 	if err != nil {
 		return err
 	}

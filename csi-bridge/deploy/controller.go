@@ -115,12 +115,14 @@ func (d Driver) controllerContainer(wiring Wiring) corev1.Container {
 		VolumePrefix:     d.Bridge.Spec.Takeover.OrDefault().VolumePrefix,
 		TenantKubeconfig: path.Join(tenantMount.MountPath, KubeconfigKey),
 		LeaseNamespace:   TenantNamespace,
+		LeaseHolder:      "$(POD_NAME)",
 	}
 	probe := func(path string) *corev1.Probe {
 		return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("http")}}, TimeoutSeconds: 5}
 	}
 	settings := d.Bridge.Spec.Driver.Controller
 	c := container("controller", d.image(settings), settings, append([]string{"csi", "controller"}, options.Args()...))
+	c.Env = []corev1.EnvVar{fromField("POD_NAME", "metadata.name")}
 	c.VolumeMounts = append(c.VolumeMounts, configMount, infraMount)
 	c.Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: httpPort, Protocol: corev1.ProtocolTCP}}
 	c.LivenessProbe, c.ReadinessProbe = probe(controller.HealthPath), probe(controller.ReadyPath)
@@ -136,6 +138,8 @@ func (d Driver) sidecars() []corev1.Container {
 			"--kubeconfig=" + path.Join(tenantMount.MountPath, KubeconfigKey),
 			// A hot-plug may have to sit out a live migration.
 			"--timeout=3m",
+			// By default a pod could wait five minutes for a volume after an outage has ended.
+			"--retry-interval-max=30s",
 			// The default of 5 a second would queue a burst of claims behind their own Events.
 			"--kube-api-qps=50", "--kube-api-burst=100",
 		}, args...))

@@ -57,6 +57,10 @@ func resources(container infrav1.Container) corev1.ResourceRequirements {
 	}}
 }
 
+func fromField(name, path string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: path}}}
+}
+
 // ControllerAccess returns the controller's account in the tenant, with its permissions.
 func (d Driver) ControllerAccess() []client.Object {
 	meta := metav1.ObjectMeta{Namespace: TenantNamespace, Name: ControllerName, Labels: d.Labels()}

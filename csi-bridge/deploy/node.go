@@ -87,9 +87,7 @@ func nodeContainer(options NodeOptions) corev1.Container {
 			"--kubelet-dir=" + options.KubeletDir,
 			"--ready-file=" + nodeReadyFile,
 		},
-		Env: []corev1.EnvVar{{Name: "NODE_NAME", ValueFrom: &corev1.EnvVarSource{
-			FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "spec.nodeName"},
-		}}},
+		Env:       []corev1.EnvVar{fromField("NODE_NAME", "spec.nodeName")},
 		Resources: options.Resources,
 		ReadinessProbe: &corev1.Probe{
 			ProbeHandler:   corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"test", "-f", nodeReadyFile}}},

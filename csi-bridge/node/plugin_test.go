@@ -113,7 +113,7 @@ func waitsForItsRecord(r *running) {
 	r.tenant.Create(r.t, other)
 	r.node.Annotations = map[string]string{infrav1.NodeAnnotation: "garbled"}
 	r.Expect(r.tenant.Client.Update(r.t.Context(), r.node)).To(Succeed())
-	r.Consistently(r.socket(), time.Second).ShouldNot(BeAnExistingFile())
+	r.Consistently(r.socket, time.Second).ShouldNot(BeAnExistingFile())
 
 	r.decide(record.Node{VM: "infra/vm"})
 	r.Eventually(r.nodeInfo).Should(And(
@@ -136,7 +136,7 @@ func followsItsRecord(r *running) {
 
 func isReadyWhileRegistered(r *running) {
 	r.decide(record.Node{VM: "infra/vm"})
-	r.Eventually(r.socket()).Should(BeAnExistingFile())
+	r.Eventually(r.socket).Should(BeAnExistingFile())
 	r.Expect(r.ReadyFile).NotTo(BeAnExistingFile())
 	r.notify(&registerv1.RegistrationStatus{PluginRegistered: true})
 	r.Expect(r.ReadyFile).To(BeARegularFile())
