@@ -113,3 +113,16 @@ spec:
                 - name: root
                   containerDisk:
                     image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"
+---
+# Replaces a worker that has lost its Node, or that can neither migrate nor restart when its host is drained.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-workers"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchExpressions:
+      - {key: cluster.x-k8s.io/deployment-name, operator: Exists}
+  checks:
+    nodeStartupTimeoutSeconds: 0

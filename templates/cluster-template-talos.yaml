@@ -166,3 +166,16 @@ spec:
                 - name: root
                   dataVolume:
                     name: root
+---
+# Replaces a worker that has lost its Node, or that can neither migrate nor restart when its host is drained.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-workers"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchExpressions:
+      - {key: cluster.x-k8s.io/deployment-name, operator: Exists}
+  checks:
+    nodeStartupTimeoutSeconds: 0

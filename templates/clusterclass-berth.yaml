@@ -15,6 +15,9 @@ spec:
   workers:
     machineDeployments:
       - class: worker
+        # Replaces a worker that has lost its Node, or that can neither migrate nor restart when its host is drained.
+        healthCheck:
+          checks: {nodeStartupTimeoutSeconds: 0}
         bootstrap:
           templateRef: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, name: berth}
         infrastructure:
