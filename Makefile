@@ -5,6 +5,8 @@ SHELL := bash
 
 # One setting for every build and test, so that they all share the build cache.
 export CGO_ENABLED := 0
+# Trades memory for time in the compiler and the linter.
+export GOGC ?= 300
 
 # Before the first tag, a version that clusterctl and Helm accept and that still names the commit.
 VERSION ?= $(or $(shell git describe --tags --match 'v*' --dirty 2>/dev/null),v0.1.0-dev$(addprefix .g,$(shell git describe --always --dirty 2>/dev/null)))
@@ -39,28 +41,58 @@ verify: verify-generated $(GOLANGCI_LINT) ## Lint, vet, and look for stale gener
 verify-generated: $(TOOLS)/bin/controller-gen
 	@hack/unchanged-by.sh $(MAKE) --no-print-directory generate
 
+# The suites spend much of their time waiting, so some run at once, the longest first. Each e2e shard has a lab of its own.
+TEST_JOBS ?= 3
+E2E_SHARDS := install machines volumes storage rest soak
+shard.install := install || remote-only || adoption
+shard.machines := topology || classes || control-plane
+shard.volumes := retain || relocation
+shard.storage := csi || scaling
+shard.soak := soak
+shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.soak))
+# make verify runs go vet.
+GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m
+IS_ROOT := $(filter 0,$(shell id -u))
+
 .PHONY: test
-test: test-unit test-lab test-csi test-e2e test-demo test-node-if-root ## Run every test
+test: tools bin/demo bin/e2e $(if $(IS_ROOT),image $(NODE_TOOLS)) ## Run every test
+	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going \
+		$(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(IS_ROOT),test-node) test-unit test-demo test-csi test-lab
+	@$(if $(IS_ROOT),,echo "test-node was NOT run: it needs root")
 
 .PHONY: test-unit
 test-unit: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter) ## Run the tests of the main module, the quick loop
-	go test ./...
+	go $(GO_TEST) -parallel=8 ./...
 
 .PHONY: test-lab
-test-lab: $(API_SERVER) $(CRDS) ## Test the parts of the lab
-	go -C test test -p 1 ./lab/...
+test-lab: build $(API_SERVER) $(CRDS) ## Test the parts of the lab, and what the benchmark counts
+	go -C test $(GO_TEST) -count=1 -p=1 -parallel=8 ./lab/... ./bench
 
 .PHONY: test-csi
 test-csi: $(API_SERVER) $(CRDS) ## Test the CSI controller against the simulator, csi-sanity included
-	go -C test test ./csi/...
+	go -C test $(GO_TEST) ./csi/...
+
+E2E := cd test/e2e && ../../bin/e2e -test.v -test.timeout=0 -ginkgo.timeout=6h -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
 
 .PHONY: test-e2e
-test-e2e: build $(LAB) $(HELM) ## Run the end-to-end specs, or those that LABEL=... selects
-	go -C test/e2e test -timeout=1h -ginkgo.v -ginkgo.silence-skips -ginkgo.label-filter="$${LABEL:-}"
+test-e2e: bin/e2e ## Run the end-to-end specs, or those that LABEL=... selects
+	$(E2E) -ginkgo.label-filter="$${LABEL:-}" $(ARGS)
+
+test-e2e-%: bin/e2e
+	$(E2E) -ginkgo.label-filter='$(shard.$*)'
+
+.PHONY: bin/e2e
+bin/e2e: build $(LAB) $(HELM)
+	go -C test $(GO_TEST) -c -o ../$@ ./e2e
 
 .PHONY: test-demo
 test-demo: bin/demo ## Run the demo, check what it prints, and interrupt it
-	go -C test/demo test -timeout=30m
+	go -C test/demo $(GO_TEST)
+
+.PHONY: bench
+bench: build $(LAB) ## Measure speed, requests and memory; ARGS=--help lists the options
+	go -C test build -ldflags '-s -w' -o ../bin/bench ./bench
+	bin/bench $(ARGS)
 
 .PHONY: demo
 demo: bin/demo ## Show the main job in a local lab

@@ -21,8 +21,4 @@ image: build $(DEBIAN_LAYER) ## Build the image named IMAGE into bin/berth-image
 
 .PHONY: test-node
 test-node: image $(NODE_TOOLS) ## Test the node plugin on loop devices and real kubelets; needs root
-	go -C test/node test -ldflags '-s -w' -timeout=30m -v
-
-.PHONY: test-node-if-root
-test-node-if-root:
-	@if [ "$$(id -u)" = 0 ]; then $(MAKE) --no-print-directory test-node; else echo "test-node was NOT run: it needs root"; fi
+	go -C test/node $(GO_TEST) -v

@@ -2,7 +2,7 @@
 
 TOOLS := $(CURDIR)/.tools
 KUBERNETES_VERSION := 1.34.3
-GOLANGCI_LINT_VERSION := v2.12.2
+GOLANGCI_LINT_VERSION := 2.12.2
 HELM_VERSION := 4.2.0
 
 package.controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
@@ -23,7 +23,7 @@ API_SERVER := $(KUBERNETES) $(TOOLS)/bin/etcd
 CRDS := $(TOOLS)/crds.done
 LAB := $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/,capi-core capi-bootstrap capi-controlplane clusterctl \
 	csi-provisioner csi-attacher csi-resizer csi-snapshotter snapshot-controller)
-GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 HELM := $(TOOLS)/bin/helm
 
 .PHONY: tools
@@ -42,15 +42,15 @@ $(CRDS): $(TOOLS)/bin/controller-gen hack/third-party-crds.sh
 	hack/third-party-crds.sh $(TOOLS)
 	@touch $@
 
-# Outside both modules, so that the linter's dependencies do not move theirs.
+# These two are outside both modules, so that their dependencies do not move ours. Building takes minutes, so conda-forge goes first.
 $(GOLANGCI_LINT):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	hack/conda-install.sh $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION) golangci-lint=$(GOLANGCI_LINT_VERSION) || \
+		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 
 $(HELM): $(TOOLS)/helm-$(HELM_VERSION)/bin/helm
 	@mkdir -p $(@D)
 	ln -sf ../helm-$(HELM_VERSION)/bin/helm $@
 
-# Likewise. Building it takes minutes, so conda-forge goes first.
 $(TOOLS)/helm-$(HELM_VERSION)/bin/helm:
 	hack/conda-install.sh $(TOOLS)/helm-$(HELM_VERSION) kubernetes-helm=$(HELM_VERSION) || \
 		GOBIN=$(@D) go install helm.sh/helm/v4/cmd/helm@v$(HELM_VERSION)

@@ -138,7 +138,8 @@ func TestAZonalClassBindsLateUnlessTheInfraClassPicksTheZone(t *testing.T) {
 		class("picks", zonal, in(zoneKey, "a", "b")), class("spans", remote, in(zoneKey, "a", "b")),
 	}}, nil)
 	for name, bindsLate := range map[string]bool{"anywhere": false, "one": true, "late": true, "picks": false, "spans": true} {
-		NewWithT(t).Expect(s.Class(name).VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer).To(Equal(bindsLate), name)
+		late := s.Class(name).VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+		NewWithT(t).Expect(late).To(Equal(bindsLate), name)
 	}
 }
 

@@ -4,8 +4,11 @@ package testenv
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -47,6 +50,9 @@ type Server struct {
 	env *envtest.Environment
 }
 
+// running counts the servers that an interrupt has yet to stop.
+var running sync.WaitGroup
+
 // Start starts a server. That takes seconds, so a package shares one from TestMain and gives each test a Namespace.
 func Start(crds ...CRDs) (*Server, error) {
 	bin := Path(".tools", "bin")
@@ -72,7 +78,18 @@ func Start(crds ...CRDs) (*Server, error) {
 	for _, set := range crds {
 		env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, Path(string(set)))
 	}
+	// envtest's processes have their own groups, so Ctrl-C would leave them running.
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
 	config, err := env.Start()
+	running.Add(1)
+	go func() {
+		<-interrupted
+		_ = env.Stop() // It may have stopped already.
+		running.Done()
+		running.Wait()
+		os.Exit(1)
+	}()
 	if err != nil {
 		_ = env.Stop() // Whatever did start must not outlive the failure.
 		return nil, fmt.Errorf("starting an API server: %w", err)

@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"context"
+	"encoding/json"
+	"os"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -76,6 +78,18 @@ var _ = Describe("Machines that CAPK made", Label("adoption"), Ordered, func() {
 		tenant := must(cluster.Tenant(ctx)).Client
 		Eventually(ctx, lookUp(tenant, node)).Should(Succeed())
 		Expect(kubevirtMachine(cluster, "zonal")(ctx)).To(And(HaveField("Status.Conditions", BeEmpty()), HaveField("Annotations", Not(HaveKey(infrav1.ClusterID)))))
+	})
+
+	It("lose no stored field to Berth's CRDs", func(ctx context.Context) {
+		for _, stored := range documents(must(os.ReadFile("testdata/capk.yaml"))) {
+			read := stored.DeepCopy()
+			create(ctx, management, read)
+			Expect(json.Marshal(read.Object["spec"])).To(MatchJSON(must(json.Marshal(stored.Object["spec"]))), stored.GetKind())
+			if read.Object["status"] = stored.Object["status"]; stored.Object["status"] != nil {
+				Expect(management.Status().Update(ctx, read)).To(Succeed())
+				Expect(json.Marshal(read.Object["status"])).To(MatchJSON(must(json.Marshal(stored.Object["status"]))), stored.GetKind())
+			}
+		}
 	})
 
 	It("are adopted without a restart, with only the labels that their disks guarantee", func(ctx context.Context) {

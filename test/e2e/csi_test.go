@@ -95,7 +95,7 @@ var _ = Describe("The CSI bridge with the real sidecars", Label("csi"), Ordered,
 
 		By("taking a snapshot")
 		inscribe(source, "before the snapshot")
-		snapshot := snapshotOfClaim("snapshot", "source")
+		snapshot := lab.Snapshot("snapshot", "source")
 		user.add(ctx, snapshot)
 		Eventually(ctx, reread(user, snapshot)).Should(HaveField("Status", HaveValue(HaveField("ReadyToUse", HaveValue(BeTrue())))))
 		inscribe(source, "after the snapshot")

@@ -24,6 +24,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab"
+	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
 var _ = Describe("A release", Label("install"), func() {
@@ -66,6 +67,13 @@ var _ = Describe("A release", Label("install"), func() {
 			Expect(objectsOf[rbacv1.ClusterRole](components)).To(ContainElement(And(HaveField("Name", role.Name), HaveField("Rules", role.Rules))))
 		}
 		Expect(objectsOf[corev1.Secret](components)).To(BeEmpty())
+	})
+
+	It("has a kustomization with every CRD and role in config/", func(ctx context.Context) {
+		rendered := documents(must(exec.CommandContext(ctx, controlplane.Tool("kubectl"), "kustomize", testenv.Path("config")).Output()))
+		for _, file := range slices.Concat(must(filepath.Glob(testenv.Path("config", "crd", "*"))), must(filepath.Glob(testenv.Path("config", "rbac", "*")))) {
+			Expect(rendered).To(ContainElements(documents(must(os.ReadFile(file)))), file)
+		}
 	})
 
 	expectMode := func(manifest []byte, remoteOnly bool) {

@@ -95,8 +95,8 @@ func ofRelocation(request admission.Request) bool {
 }
 
 // killBetweenWrites gives each run of the manager one write, and sends it SIGKILL at the next, until done. It returns the
-// writes that were cut off.
-func (g *writeGate) killBetweenWrites(ctx context.Context, done func() bool) (interrupted []string) {
+// writes that went through, each by another run.
+func (g *writeGate) killBetweenWrites(ctx context.Context, done func() bool) (made []string) {
 	GinkgoHelper()
 	defer close(g.open)
 	timeout := time.After(2 * lab.Patience)
@@ -105,16 +105,16 @@ func (g *writeGate) killBetweenWrites(ctx context.Context, done func() bool) (in
 		case write := <-g.writes:
 			if admitted = !admitted; admitted {
 				write.admit <- true
+				made = append(made, write.what)
 				continue
 			}
 			theLab.Berth.Kill()
 			write.admit <- false
-			interrupted = append(interrupted, write.what)
 			Expect(theLab.Berth.Start(ctx)).To(Succeed())
 		case <-time.After(lab.PollInterval):
 		case <-timeout:
-			Fail("the relocation has not ended, after kills at " + strings.Join(interrupted, ", "))
+			Fail("the relocation has not ended, after " + strings.Join(made, ", "))
 		}
 	}
-	return interrupted
+	return made
 }

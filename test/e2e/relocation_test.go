@@ -203,16 +203,16 @@ var _ = Describe("A VolumeRelocation", Label("relocation"), Ordered, ContinueOnF
 			HaveField("Claim", BeNil()), And(HaveField("DataVolume", And(Not(BeNil()), beOwnedBy(ctx, green))), WithTransform(inscriptionOf, Equal("raced")))))
 	})
 
-	It("ends with one owner and the same bytes if the manager is killed before each of its writes", func(ctx context.Context) {
+	It("ends with one owner and the same bytes if the manager is killed after each of its writes", func(ctx context.Context) {
 		volume := provisioned(ctx, "killed", "")
 		request := relocationOf("killed", blue, green, infrav1.ModeFailover)
 		gate := newWriteGate(ctx, green)
 		create(ctx, management, request)
-		interrupted := gate.killBetweenWrites(ctx, func() bool {
+		made := gate.killBetweenWrites(ctx, func() bool {
 			Expect(reread(management, volume.DataVolume)(ctx)).To(Or(beOwnedBy(ctx, blue), beOwnedBy(ctx, green)))
 			return conditions.IsTrue(must(reread(management, request)(ctx)), clusterv1.ReadyCondition)
 		})
-		Expect(interrupted).To(ContainElements(
+		Expect(made).To(ContainElements(
 			"UPDATE DataVolume", "UPDATE DataVolume", "UPDATE VirtualMachine", "CREATE PersistentVolume", "CREATE PersistentVolumeClaim",
 			"UPDATE PersistentVolumeClaim", "UPDATE PersistentVolume", "UPDATE VolumeRelocation", "UPDATE DataVolume", "UPDATE VolumeRelocation"))
 		Expect(expectServed(ctx, green, "killed").PV.Spec.PersistentVolumeReclaimPolicy).To(Equal(corev1.PersistentVolumeReclaimDelete))

@@ -60,7 +60,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 	BeforeAll(func(ctx context.Context) {
 		local = hostedCluster(ctx, lab.ClusterSpec{Name: "once-local"})
 		Expect(local.AddMachine(ctx, "old", lab.Worker{})).To(Succeed())
-		credential = lab.Credential{Infra: external(), Namespace: "remote-vms", Secret: client.ObjectKey{Namespace: "remote", Name: "infra"}}
+		credential = lab.Credential{Infra: external(), Namespace: "only-remote-vms", Secret: client.ObjectKey{Namespace: "remote", Name: "infra"}}
 		Expect(management.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "remote"}})).To(Succeed())
 		issueCredential(ctx, credential)
 		remote = hostedCluster(ctx, lab.ClusterSpec{Name: "remote", Credential: &credential})
@@ -79,6 +79,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 	It("serves a cluster through the credential that `berth credentials` prints", func(ctx context.Context) {
 		Expect(remote.AddMachine(ctx, "first", on(storage.ZoneA))).To(Succeed())
 		expectPlacement(must(remote.AwaitMachine(ctx, "first")), hosts.Region, hosts.ZoneA)
+		Expect(remote.StartDriver(ctx)).To(Succeed())
 		Eventually(ctx, classesOf(remote)).Should(HaveKey(storage.ZoneA))
 		Eventually(ctx, remote.Bridge).Should(haveCondition(infrav1.CredentialsReadyCondition, metav1.ConditionTrue, infrav1.ReasonIssued))
 	})

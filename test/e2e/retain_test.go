@@ -127,10 +127,10 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 
 	It("deletes only a cluster's Delete volumes and snapshots with it", func(ctx context.Context) {
 		doomed, snapshotted = must(shop.AddVolume(ctx, "doomed", "", "")), must(shop.AddVolume(ctx, "snapshotted", "", ""))
-		shop.add(ctx, snapshotOfClaim("doomed", "doomed"), snapshotOfClaim("retained", "snapshotted"))
+		shop.add(ctx, lab.Snapshot("doomed", "doomed"), lab.Snapshot("retained", "snapshotted"))
 		content := &snapshotv1.VolumeSnapshotContent{}
 		for _, name := range []string{"doomed", "retained"} {
-			snapshot := reread(shop, snapshotOfClaim(name, ""))
+			snapshot := reread(shop, lab.Snapshot(name, ""))
 			Eventually(ctx, snapshot).Should(HaveField("Status", HaveValue(HaveField("ReadyToUse", HaveValue(BeTrue())))))
 			content.Name = *must(snapshot(ctx)).Status.BoundVolumeSnapshotContentName
 		}

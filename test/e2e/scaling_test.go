@@ -3,6 +3,8 @@ package e2e_test
 import (
 	"context"
 
+	storagev1 "k8s.io/api/storage/v1"
+
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -27,15 +29,15 @@ func deploymentOf(cluster *lab.Cluster, name string) *clusterv1.MachineDeploymen
 	return &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Name: name}}
 }
 
-func editDeployment(ctx context.Context, cluster *lab.Cluster, name string, change func(*clusterv1.MachineDeployment)) {
+func editPool(ctx context.Context, cluster *lab.Cluster, change func(*clusterv1.MachineDeployment)) {
 	GinkgoHelper()
-	edit(ctx, management, must(reread(management, deploymentOf(cluster, name))(ctx)), change)
+	edit(ctx, management, must(reread(management, deploymentOf(cluster, "pool"))(ctx)), change)
 }
 
-func scale(ctx context.Context, cluster *lab.Cluster, name string, replicas int32) []lab.Machine {
+func scale(ctx context.Context, cluster *lab.Cluster, replicas int32) []lab.Machine {
 	GinkgoHelper()
-	editDeployment(ctx, cluster, name, func(d *clusterv1.MachineDeployment) { d.Spec.Replicas = &replicas })
-	return must(cluster.AwaitMachines(ctx, int(replicas), lab.InDeployment(name)))
+	editPool(ctx, cluster, func(d *clusterv1.MachineDeployment) { d.Spec.Replicas = &replicas })
+	return must(cluster.AwaitMachines(ctx, int(replicas), lab.InDeployment("pool")))
 }
 
 // expectNoMachinesLeft looks at whole kinds, so that it also finds what no machine knew of.
@@ -49,13 +51,16 @@ func expectNoMachinesLeft(ctx context.Context, cluster *lab.Cluster) {
 	}
 	inInfra := client.InNamespace(cluster.InfraNamespace)
 	for _, list := range []client.ObjectList{
-		&kubevirtv1.VirtualMachineList{}, &kubevirtv1.VirtualMachineInstanceList{}, &cdiv1.DataVolumeList{}, &corev1.PersistentVolumeClaimList{}, &corev1.PodList{},
+		&kubevirtv1.VirtualMachineList{}, &kubevirtv1.VirtualMachineInstanceList{}, &cdiv1.DataVolumeList{}, &corev1.PersistentVolumeClaimList{},
 	} {
 		expectNone(cluster.Infra.Client, list, inInfra)
 	}
+	expectNone(cluster.Infra.Client, &corev1.PodList{}, inInfra, client.HasLabels{kubevirtv1.AppLabel})
 	expectNone(cluster.Infra.Client, &corev1.SecretList{}, inInfra, client.HasLabels{infrav1.MachineNameLabel})
 	expectNone(management, &infrav1.KubevirtMachineList{}, client.InNamespace(cluster.Namespace))
-	expectNone(must(cluster.Tenant(ctx)).Client, &corev1.NodeList{})
+	for _, list := range []client.ObjectList{&corev1.NodeList{}, &storagev1.VolumeAttachmentList{}} {
+		expectNone(must(cluster.Tenant(ctx)).Client, list)
+	}
 }
 
 var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
@@ -67,7 +72,7 @@ var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
 	})
 
 	It("tells cluster-autoscaler its capacity and zone while it has no machine", func(ctx context.Context) {
-		editDeployment(ctx, cluster, "pool", func(d *clusterv1.MachineDeployment) {
+		editPool(ctx, cluster, func(d *clusterv1.MachineDeployment) {
 			metav1.SetMetaDataAnnotation(&d.ObjectMeta, autoscalerLabels, "team=data")
 		})
 		Eventually(ctx, reread(management, deploymentOf(cluster, "pool"))).Should(HaveField("Annotations",
@@ -77,16 +82,16 @@ var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
 	})
 
 	It("goes from 0 to 30 and back, and leaves nothing behind", func(ctx context.Context) {
-		for _, m := range scale(ctx, cluster, "pool", 30) {
+		for _, m := range scale(ctx, cluster, 30) {
 			expectPlacement(m, hosts.Region, hosts.ZoneA)
 		}
-		scale(ctx, cluster, "pool", 0)
+		scale(ctx, cluster, 0)
 		expectNoMachinesLeft(ctx, cluster)
 	})
 
 	It("puts its machines on different hosts", func(ctx context.Context) {
 		// The ballast makes the other host the fuller one, which the scheduler would avoid but for the preference.
-		first := scale(ctx, cluster, "pool", 1)[0]
+		first := scale(ctx, cluster, 1)[0]
 		other := hosts.Name(hosts.ZoneA, 1)
 		if other == first.Host.Name {
 			other = hosts.Name(hosts.ZoneA, 2)
@@ -97,24 +102,33 @@ var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
 		create(ctx, management, vm)
 		Eventually(ctx, reread(management, vm)).Should(HaveField("Status.Ready", true))
 
-		machines := scale(ctx, cluster, "pool", 2)
+		machines := scale(ctx, cluster, 2)
 		Expect(machines[0].Host.Name).NotTo(Equal(machines[1].Host.Name))
 	})
 
-	It("rolls over to a class in another zone, and leaves nothing behind", func(ctx context.Context) {
-		old := scale(ctx, cluster, "pool", 2)
+	It("rolls over to a class in another zone, and leaves nothing behind but the tenant's volume", func(ctx context.Context) {
+		old := scale(ctx, cluster, 2)
+		Expect(cluster.StartDriver(ctx)).To(Succeed())
+		user, volume := storageUserOf(ctx, cluster), must(cluster.AddVolume(ctx, "data", "", ""))
+		inscribe(volume, "outlives its workers")
 		Expect(cluster.AddTemplate(ctx, "pool-b", on(storage.ZoneB))).To(Succeed())
-		editDeployment(ctx, cluster, "pool", func(d *clusterv1.MachineDeployment) { d.Spec.Template.Spec.InfrastructureRef.Name = "pool-b" })
+		editPool(ctx, cluster, func(d *clusterv1.MachineDeployment) { d.Spec.Template.Spec.InfrastructureRef.Name = "pool-b" })
 
 		for _, m := range old {
 			Eventually(ctx, lookUp(management, m.Machine)).Should(beNotFound())
 			expectNothingLeft(ctx, cluster, m)
 		}
-		for _, m := range scale(ctx, cluster, "pool", 2) {
+		for _, m := range scale(ctx, cluster, 2) {
 			expectPlacement(m, hosts.Region, hosts.ZoneB)
 		}
 		Expect(reread(management, deploymentOf(cluster, "pool"))(ctx)).To(HaveField("Annotations", HaveKeyWithValue(autoscalerLabels, HaveSuffix(hosts.ZoneB))))
-		scale(ctx, cluster, "pool", 0)
+
+		user.replacePod(ctx, "data", "")
+		volume = must(cluster.AwaitVolume(ctx, "data"))
+		Expect(inscriptionOf(volume)).To(Equal("outlives its workers"))
+		user.remove(ctx, volume.Pod, volume.Claim)
+		user.expectGone(ctx, volume)
+		scale(ctx, cluster, 0)
 		expectNoMachinesLeft(ctx, cluster)
 	})
 })
@@ -139,7 +153,7 @@ var _ = Describe("A MachineDeployment on external infra", Label("scaling"), Orde
 	})
 
 	It("shows a stopped VM, and recovers with it", func(ctx context.Context) {
-		m := scale(ctx, cluster, "pool", 2)[0]
+		m := scale(ctx, cluster, 2)[0]
 		vms := external().KubeVirt.KubevirtV1().VirtualMachines(cluster.InfraNamespace)
 		Expect(vms.Stop(ctx, m.VM.Name, &kubevirtv1.StopOptions{})).To(Succeed())
 		Eventually(ctx, reread(management, m.Machine)).Should(
@@ -151,7 +165,7 @@ var _ = Describe("A MachineDeployment on external infra", Label("scaling"), Orde
 	})
 
 	It("has a MachineHealthCheck replace a machine whose VM is lost", func(ctx context.Context) {
-		lost := scale(ctx, cluster, "pool", 2)[0]
+		lost := scale(ctx, cluster, 2)[0]
 		check := &clusterv1.MachineHealthCheck{ObjectMeta: deploymentOf(cluster, "pool").ObjectMeta}
 		check.Spec.ClusterName, check.Spec.Selector.MatchLabels = cluster.Name, map[string]string{"checked": "true"}
 		check.Spec.Checks.UnhealthyMachineConditions = []clusterv1.UnhealthyMachineCondition{
@@ -163,11 +177,11 @@ var _ = Describe("A MachineDeployment on external infra", Label("scaling"), Orde
 
 		Expect(external().KubeVirt.KubevirtV1().VirtualMachines(cluster.InfraNamespace).Delete(ctx, lost.VM.Name, metav1.DeleteOptions{})).To(Succeed())
 		Eventually(ctx, lookUp(management, lost.Machine)).Should(beNotFound())
-		Expect(scale(ctx, cluster, "pool", 2)).NotTo(ContainElement(HaveField("Name", lost.Name)))
+		Expect(scale(ctx, cluster, 2)).NotTo(ContainElement(HaveField("Name", lost.Name)))
 	})
 
 	It("scales to zero, and leaves nothing behind", func(ctx context.Context) {
-		scale(ctx, cluster, "pool", 0)
+		scale(ctx, cluster, 0)
 		expectNoMachinesLeft(ctx, cluster)
 	})
 })

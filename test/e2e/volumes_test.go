@@ -1,12 +1,8 @@
 package e2e_test
 
 import (
-	"bytes"
 	"context"
-	"io"
-	"os"
 
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
@@ -110,12 +106,6 @@ func ownClass(name, infraClass string) *storagev1.StorageClass {
 	}
 }
 
-func snapshotOfClaim(name, claim string) *snapshotv1.VolumeSnapshot {
-	snapshot := &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}}
-	snapshot.Spec.Source.PersistentVolumeClaimName = &claim
-	return snapshot
-}
-
 // affinityOf returns the values of a label that a PersistentVolume is limited to.
 func affinityOf(pv *corev1.PersistentVolume, key string) (values []string) {
 	if pv.Spec.NodeAffinity == nil {
@@ -131,22 +121,12 @@ func affinityOf(pv *corev1.PersistentVolume, key string) (values []string) {
 	return values
 }
 
-// inscriptionLength is how much of a volume's start inscribe fills.
-const inscriptionLength = 64
-
-// inscribe writes to a volume as its guest would.
 func inscribe(volume lab.Volume, text string) {
 	GinkgoHelper()
-	file := must(os.OpenFile(volume.File, os.O_WRONLY, 0))
-	defer file.Close()
-	block := make([]byte, inscriptionLength)
-	copy(block, text)
-	Expect(file.Write(block)).To(Equal(inscriptionLength))
+	Expect(volume.Inscribe(text)).To(Succeed())
 }
 
 func inscriptionOf(volume lab.Volume) string {
 	GinkgoHelper()
-	file := must(os.Open(volume.File))
-	defer file.Close()
-	return string(bytes.TrimRight(must(io.ReadAll(io.LimitReader(file, inscriptionLength))), "\x00"))
+	return must(volume.Inscription())
 }

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 
@@ -20,27 +21,14 @@ const berthNamespace = "berth-system"
 func Binary() string { return testenv.Path("bin", "berth") }
 
 // startBerth runs the manager as the ServiceAccount in config/rbac, with no other permission.
-func (l *Lab) startBerth(ctx context.Context, server *controlplane.APIServer) (*Manager, error) {
+func (l *Lab) startBerth(ctx context.Context, server *controlplane.APIServer) (*controlplane.Manager, error) {
 	if _, err := os.Stat(Binary()); err != nil {
 		return nil, fmt.Errorf("run `make build` first: %w", err)
 	}
 	if err := applyShippedRBAC(ctx, server.Client); err != nil {
 		return nil, err
 	}
-	config, err := server.ServiceAccount(ctx, berthNamespace, "berth-manager")
-	if err != nil {
-		return nil, err
-	}
-	kubeconfig, err := server.WriteKubeconfig("berth", config)
-	if err != nil {
-		return nil, err
-	}
-	manager, err := l.newManager(controlplane.Command{
-		Name: "berth",
-		Path: Binary(),
-		Args: append([]string{"manager"}, l.options.BerthArgs...),
-		Env:  []string{"KUBECONFIG=" + kubeconfig},
-	})
+	manager, err := l.NewBerth(ctx, server, server.Address, controlplane.Command{Name: "berth"})
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +38,22 @@ func (l *Lab) startBerth(ctx context.Context, server *controlplane.APIServer) (*
 	return manager, installWebhooks(ctx, server.Client, manager)
 }
 
-func installWebhooks(ctx context.Context, c client.Client, manager *Manager) error {
+// NewBerth returns a copy of the manager that reaches the server at an address, and does not start it.
+func (l *Lab) NewBerth(ctx context.Context, server *controlplane.APIServer, at netip.AddrPort, command controlplane.Command) (*controlplane.Manager, error) {
+	config, err := server.ServiceAccount(ctx, berthNamespace, "berth-manager")
+	if err != nil {
+		return nil, err
+	}
+	config.Host = "https://" + at.String()
+	kubeconfig, err := server.WriteKubeconfig(command.Name, config)
+	if err != nil {
+		return nil, err
+	}
+	command.Path, command.Args, command.Env = Binary(), append([]string{"manager"}, command.Args...), []string{"KUBECONFIG=" + kubeconfig}
+	return l.NewManager(command, l.options.Warn)
+}
+
+func installWebhooks(ctx context.Context, c client.Client, manager *controlplane.Manager) error {
 	data, err := os.ReadFile(testenv.Path("config", "webhook", "manifests.yaml"))
 	if err != nil {
 		return err
@@ -59,8 +62,8 @@ func installWebhooks(ctx context.Context, c client.Client, manager *Manager) err
 	if err := yaml.Unmarshal(data, configuration); err != nil {
 		return err
 	}
-	manager.redirect(configuration)
-	return create(ctx, c, configuration)
+	redirect(configuration, manager)
+	return Create(ctx, c, configuration)
 }
 
 func applyShippedRBAC(ctx context.Context, c client.Client) error {
@@ -72,9 +75,6 @@ func applyShippedRBAC(ctx context.Context, c client.Client) error {
 		return err
 	}
 	for _, file := range files {
-		if filepath.Base(file) == "kustomization.yaml" {
-			continue
-		}
 		manifest, err := os.ReadFile(file)
 		if err != nil {
 			return err

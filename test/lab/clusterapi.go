@@ -70,8 +70,8 @@ func renderProviders(ctx context.Context) ([]provider, error) {
 
 // install creates a provider's CRDs and webhook configurations, or takes over those that clusterctl made, and
 // returns the manager that they point to.
-func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p provider) (*Manager, error) {
-	manager, err := l.newManager(controlplane.Command{
+func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p provider) (*controlplane.Manager, error) {
+	manager, err := l.NewManager(controlplane.Command{
 		Name: server.Name + "-" + p.program,
 		Path: controlplane.Tool(p.program),
 		Args: append([]string{
@@ -81,7 +81,7 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 			"--clustercache-client-burst=400",
 			"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
 		}, p.flags...),
-	})
+	}, l.options.Warn)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 		}
 		// clusterctl move looks only at the CRDs that have this label, which clusterctl init gives them.
 		obj.SetLabels(labels.Merge(obj.GetLabels(), labels.Set{clusterctlv1.ClusterctlLabel: ""}))
-		if _, err := ctrl.CreateOrUpdate(ctx, server.Client, obj, func() error { manager.redirect(obj); return nil }); err != nil {
+		if _, err := ctrl.CreateOrUpdate(ctx, server.Client, obj, func() error { redirect(obj, manager); return nil }); err != nil {
 			return nil, fmt.Errorf("installing %s: %w", obj.GetName(), err)
 		}
 		if crd, ok := obj.(*apiextensionsv1.CustomResourceDefinition); ok {
@@ -123,17 +123,17 @@ func installed(kind string) client.Object {
 	return nil
 }
 
-// redirect points an object's webhooks at this process instead of a Service.
-func (m *Manager) redirect(obj client.Object) {
-	url := func(path *string) *string { return new("https://" + m.webhook.String() + *path) }
+// redirect points an object's webhooks at a manager's process instead of a Service.
+func redirect(obj client.Object, m *controlplane.Manager) {
+	url := func(path *string) *string { return new("https://" + m.Webhook.String() + *path) }
 	admission := func(config *admissionv1.WebhookClientConfig) {
-		*config = admissionv1.WebhookClientConfig{URL: url(config.Service.Path), CABundle: m.lab.webhookCA.Cert}
+		*config = admissionv1.WebhookClientConfig{URL: url(config.Service.Path), CABundle: m.Authority.Cert}
 	}
 	switch obj := obj.(type) {
 	case *apiextensionsv1.CustomResourceDefinition:
 		if conversion := obj.Spec.Conversion; conversion != nil && conversion.Webhook != nil {
 			config := conversion.Webhook.ClientConfig
-			*config = apiextensionsv1.WebhookClientConfig{URL: url(config.Service.Path), CABundle: m.lab.webhookCA.Cert}
+			*config = apiextensionsv1.WebhookClientConfig{URL: url(config.Service.Path), CABundle: m.Authority.Cert}
 		}
 	case *admissionv1.MutatingWebhookConfiguration:
 		for i := range obj.Webhooks {

@@ -47,7 +47,7 @@ func (l *Lab) AddCredential(ctx context.Context, credential Credential, permissi
 	}
 	namespaced, clusterWide := metav1.ObjectMeta{Namespace: name, Name: name}, metav1.ObjectMeta{Name: name}
 	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: name, Name: name}}
-	err := create(ctx, infra.Client,
+	err := Create(ctx, infra.Client,
 		&corev1.ServiceAccount{ObjectMeta: namespaced},
 		&rbacv1.Role{ObjectMeta: namespaced, Rules: permissions.Namespaced},
 		&rbacv1.RoleBinding{ObjectMeta: namespaced, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: name}},
@@ -65,7 +65,7 @@ func (l *Lab) AddCredential(ctx context.Context, credential Credential, permissi
 	if err != nil {
 		return err
 	}
-	return create(ctx, l.Management.Client, &corev1.Secret{
+	return Create(ctx, l.Management.Client, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: credential.Secret.Namespace, Name: credential.Secret.Name},
 		Data:       map[string][]byte{"kubeconfig": kubeconfig},
 	})

@@ -23,12 +23,13 @@ func runsDriver(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == DriverImage })
 }
 
-func (l *Lab) driverKubelet(server *controlplane.APIServer) *podrunner.Kubelet {
+// DriverRunner runs the Pods of StorageBridges.
+func DriverRunner(supervisor *controlplane.Supervisor, server *controlplane.APIServer) podrunner.Runner {
 	programs := map[string]string{DriverImage: Binary()}
 	for _, sidecar := range []string{"csi-provisioner", "csi-attacher", "csi-resizer", "csi-snapshotter"} {
 		programs["registry.k8s.io/sig-storage/"+sidecar] = controlplane.Tool(sidecar)
 	}
-	return &podrunner.Kubelet{Runner: podrunner.Runner{Supervisor: l.Supervisor, Server: server, Programs: programs}, Selects: runsDriver}
+	return podrunner.Runner{Supervisor: supervisor, Server: server, Programs: programs}
 }
 
 // StartDriver makes the StorageBridge deploy the CSI driver, and does not wait.

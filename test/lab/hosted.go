@@ -34,7 +34,7 @@ func (l *Lab) CreateHostedCluster(ctx context.Context, spec ClusterSpec) (*Clust
 		return nil, err
 	}
 	controlPlane := c.hostedControlPlane()
-	return c, create(ctx, l.Management.Client,
+	return c, Create(ctx, l.Management.Client,
 		c.secret(secret.ClusterCA, map[string][]byte{secret.TLSCrtDataName: tenant.Authority.Cert, secret.TLSKeyDataName: tenant.Authority.Key}),
 		c.secret(secret.Kubeconfig, map[string][]byte{secret.KubeconfigDataName: kubeconfig}),
 		controlPlane,

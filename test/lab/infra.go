@@ -43,7 +43,7 @@ func (l *Lab) StartInfra(ctx context.Context, name string) (*Infra, error) {
 }
 
 func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (infra *Infra, err error) {
-	infra = &Infra{APIServer: server, drivers: l.driverKubelet(server)}
+	infra = &Infra{APIServer: server, drivers: &podrunner.Kubelet{Runner: DriverRunner(l.Supervisor, server), Selects: runsDriver}}
 	if infra.KubeVirt, err = kubevirt.NewForConfig(server.Config); err != nil {
 		return nil, err
 	}
@@ -80,5 +80,5 @@ func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (inf
 			l.end(fmt.Errorf("running the CSI controllers of %s failed: %w", server.Name, err))
 		}
 	})
-	return infra, create(ctx, server.Client, storage.CephClass(AllZones, storagev1.VolumeBindingWaitForFirstConsumer, hosts.Zones()...))
+	return infra, Create(ctx, server.Client, storage.CephClass(AllZones, storagev1.VolumeBindingWaitForFirstConsumer, hosts.Zones()...))
 }

@@ -79,7 +79,7 @@ func (s *Site) Stop() {
 
 // RunDriver runs a StorageBridge's Deployment, and does not wait.
 func (s *Site) RunDriver(ctx context.Context, deployment appsv1.Deployment) (*podrunner.Pod, error) {
-	return s.lab.driverKubelet(s.APIServer).Runner.Start(ctx, deployment.Namespace, deployment.Name, deployment.Spec.Template)
+	return DriverRunner(s.lab.Supervisor, s.APIServer).Start(ctx, deployment.Namespace, deployment.Name, deployment.Spec.Template)
 }
 
 // Installed is the manager of an installed Berth, running as its Deployment says.
@@ -128,12 +128,16 @@ func (s *Site) issueCertificate(ctx context.Context, namespace string) error {
 	}
 	hosts, _, _ := unstructured.NestedStringSlice(certificate.Object, "spec", "dnsNames")
 	secret, _, _ := unstructured.NestedString(certificate.Object, "spec", "secretName")
-	pair, err := s.lab.webhookCA.Serving(hosts...)
+	issuer, err := controlplane.NewAuthority(name)
+	if err != nil {
+		return err
+	}
+	pair, err := issuer.Serving(hosts...)
 	if err != nil {
 		return err
 	}
 	for i := range configuration.Webhooks {
-		configuration.Webhooks[i].ClientConfig.CABundle = s.lab.webhookCA.Cert
+		configuration.Webhooks[i].ClientConfig.CABundle = issuer.Cert
 	}
 	return errors.Join(s.Client.Update(ctx, configuration), client.IgnoreAlreadyExists(s.Client.Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: secret},

@@ -28,8 +28,6 @@ const KeepLogsVariable = "LAB_LOGS"
 
 // Options configure a lab. The zero value is the demo's.
 type Options struct {
-	// BerthArgs are added to those of `berth manager`.
-	BerthArgs []string
 	// Simulator applies to every infra cluster.
 	Simulator sim.Options
 	// Warn hears of what does not stop the lab but should be known. By default that goes to standard error.
@@ -47,10 +45,9 @@ type Lab struct {
 	// Kubeadm is a client of the management cluster for the kubeadm providers' kinds, which Berth's scheme lacks.
 	Kubeadm client.Client
 	// Berth is `berth manager`.
-	Berth *Manager
+	Berth *controlplane.Manager
 
 	options    Options
-	webhookCA  controlplane.Authority
 	life       context.Context
 	end        context.CancelCauseFunc
 	background sync.WaitGroup
@@ -84,9 +81,6 @@ func (l *Lab) start(ctx context.Context) (err error) {
 	if err := l.captureLogs(); err != nil {
 		return err
 	}
-	if l.webhookCA, err = controlplane.NewAuthority("webhooks"); err != nil {
-		return err
-	}
 	if l.Etcd, err = l.StartEtcd(ctx); err != nil {
 		return err
 	}
@@ -109,7 +103,7 @@ func (l *Lab) start(ctx context.Context) (err error) {
 }
 
 // startManagementServer returns a server that has every CRD, and the Cluster API managers to be started on it.
-func (l *Lab) startManagementServer(ctx context.Context) (*controlplane.APIServer, []*Manager, error) {
+func (l *Lab) startManagementServer(ctx context.Context) (*controlplane.APIServer, []*controlplane.Manager, error) {
 	var (
 		server   *controlplane.APIServer
 		rendered []provider
@@ -125,7 +119,7 @@ func (l *Lab) startManagementServer(ctx context.Context) (*controlplane.APIServe
 	if err := group.Wait(); err != nil {
 		return nil, nil, err
 	}
-	managers := make([]*Manager, len(rendered))
+	managers := make([]*controlplane.Manager, len(rendered))
 	for i, p := range rendered {
 		group.Go(func() (err error) { managers[i], err = l.install(ctx, server, p); return err })
 	}

@@ -33,7 +33,8 @@ func Apply(ctx context.Context, c client.Client, manifest []byte) error {
 	}
 }
 
-func create(ctx context.Context, c client.Client, objects ...client.Object) error {
+// Create creates objects in order.
+func Create(ctx context.Context, c client.Client, objects ...client.Object) error {
 	for _, obj := range objects {
 		if err := c.Create(ctx, obj); err != nil {
 			return fmt.Errorf("creating %T %s: %w", obj, obj.GetName(), err)

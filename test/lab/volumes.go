@@ -4,7 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"slices"
+	"strings"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -39,6 +44,13 @@ func Pod(name, node string) *corev1.Pod {
 	return pod
 }
 
+// Snapshot returns a tenant's snapshot of a claim.
+func Snapshot(name, claim string) *snapshotv1.VolumeSnapshot {
+	snapshot := &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}}
+	snapshot.Spec.Source.PersistentVolumeClaimName = &claim
+	return snapshot
+}
+
 // Volume is a tenant's claim with everything that stands behind it. What does not exist is nil.
 type Volume struct {
 	Claim *corev1.PersistentVolumeClaim
@@ -53,13 +65,39 @@ type Volume struct {
 	File string
 }
 
+// inscriptionLength is how much of a volume's start Inscribe fills.
+const inscriptionLength = 64
+
+// Inscribe writes to a volume as its guest would.
+func (v Volume) Inscribe(text string) error {
+	file, err := os.OpenFile(v.File, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	block := make([]byte, inscriptionLength)
+	copy(block, text)
+	_, err = file.Write(block)
+	return errors.Join(err, file.Close())
+}
+
+// Inscription reads what Inscribe wrote.
+func (v Volume) Inscription() (string, error) {
+	file, err := os.Open(v.File)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	block, err := io.ReadAll(io.LimitReader(file, inscriptionLength))
+	return strings.TrimRight(string(block), "\x00"), err
+}
+
 // AddVolume creates a Claim and its Pod, and waits until the volume is attached. It needs StartDriver.
 func (c *Cluster) AddVolume(ctx context.Context, name, class, node string) (Volume, error) {
 	tenant, err := c.Tenant(ctx)
 	if err != nil {
 		return Volume{}, err
 	}
-	if err := create(ctx, tenant.Client, Claim(name, class), Pod(name, node)); err != nil {
+	if err := Create(ctx, tenant.Client, Claim(name, class), Pod(name, node)); err != nil {
 		return Volume{}, err
 	}
 	return c.AwaitVolume(ctx, name)

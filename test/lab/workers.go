@@ -31,14 +31,14 @@ type Worker struct {
 
 // AddMachine creates one Machine, and does not wait. Its KubevirtMachine, VM and Node get the same name.
 func (c *Cluster) AddMachine(ctx context.Context, name string, worker Worker) error {
-	spec, err := worker.spec()
+	spec, err := worker.Spec()
 	if err != nil {
 		return err
 	}
-	if err := create(ctx, c.lab.Kubeadm, &bootstrapv1.KubeadmConfig{ObjectMeta: c.meta(name), Spec: kubeadmSpec()}); err != nil {
+	if err := Create(ctx, c.lab.Kubeadm, &bootstrapv1.KubeadmConfig{ObjectMeta: c.meta(name), Spec: kubeadmSpec()}); err != nil {
 		return err
 	}
-	return create(ctx, c.lab.Management.Client,
+	return Create(ctx, c.lab.Management.Client,
 		&infrav1.KubevirtMachine{ObjectMeta: c.meta(name), Spec: spec},
 		&clusterv1.Machine{ObjectMeta: c.meta(name), Spec: c.machineSpec(name, "", worker)},
 	)
@@ -47,10 +47,10 @@ func (c *Cluster) AddMachine(ctx context.Context, name string, worker Worker) er
 // AddTemplate creates a KubevirtMachineTemplate, to roll a deployment or the control plane over to.
 func (c *Cluster) AddTemplate(ctx context.Context, name string, worker Worker) (err error) {
 	template := &infrav1.KubevirtMachineTemplate{ObjectMeta: c.meta(name)}
-	if template.Spec.Template.Spec, err = worker.spec(); err != nil {
+	if template.Spec.Template.Spec, err = worker.Spec(); err != nil {
 		return err
 	}
-	return create(ctx, c.lab.Management.Client, template)
+	return Create(ctx, c.lab.Management.Client, template)
 }
 
 // AddDeployment creates a MachineDeployment and its templates under one name, and does not wait.
@@ -60,10 +60,10 @@ func (c *Cluster) AddDeployment(ctx context.Context, name string, replicas int32
 	}
 	bootstrap := &bootstrapv1.KubeadmConfigTemplate{ObjectMeta: c.meta(name)}
 	bootstrap.Spec.Template.Spec = kubeadmSpec()
-	if err := create(ctx, c.lab.Kubeadm, bootstrap); err != nil {
+	if err := Create(ctx, c.lab.Kubeadm, bootstrap); err != nil {
 		return err
 	}
-	return create(ctx, c.lab.Management.Client, &clusterv1.MachineDeployment{
+	return Create(ctx, c.lab.Management.Client, &clusterv1.MachineDeployment{
 		ObjectMeta: c.meta(name),
 		Spec: clusterv1.MachineDeploymentSpec{
 			ClusterName: c.Name,
@@ -94,7 +94,8 @@ func (c *Cluster) machineSpec(name, suffix string, worker Worker) clusterv1.Mach
 	}
 }
 
-func (w Worker) spec() (spec infrav1.KubevirtMachineSpec, err error) {
+// Spec returns the spec of the worker's KubevirtMachine.
+func (w Worker) Spec() (spec infrav1.KubevirtMachineSpec, err error) {
 	spec.VirtualMachineTemplate.Spec.Raw, err = json.Marshal(w.VirtualMachine())
 	if w.Machine != nil {
 		w.Machine(&spec)

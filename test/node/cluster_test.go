@@ -78,7 +78,9 @@ func (c *cluster) start() (err error) {
 	}
 	var sides errgroup.Group
 	sides.Go(c.startInfra)
-	sides.Go(func() error { return c.startTenant(map[string]**kubelet.Node{"zonal": &c.zonal, "zoneless": &c.zoneless}) })
+	sides.Go(func() error {
+		return c.startTenant(map[string]**kubelet.Node{"zonal": &c.zonal, "zoneless": &c.zoneless})
+	})
 	if err := sides.Wait(); err != nil {
 		return err
 	}
@@ -152,7 +154,7 @@ func (c *cluster) runInVM(node *kubelet.Node, self record.Node) error {
 	c.mirrors.Go(func() error { return node.Disks.Mirror(c.life, vm) })
 	obj := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
 	patch := client.MergeFrom(obj.DeepCopy())
-	self.VM = vm.ObjectKey.String()
+	self.VM = vm.String()
 	self.Write(obj)
 	return c.tenant.Client.Patch(c.life, obj, patch)
 }

@@ -80,7 +80,7 @@ func useGuestDisks(t *testing.T) {
 		m.Expect(v.usage(pod)[0].GetTotal()).To(BeNumerically("<", diskSize))
 
 		fmt.Println("grow", disk.serial)
-		m.Expect(v.expand(pod, 3*diskSize)).To(Succeed())
+		m.Expect(v.expand(pod)).To(Succeed())
 		m.Expect(v.usage(pod)[0].GetTotal()).To(BeNumerically(">", 2*diskSize))
 		m.Expect(read(pod)).To(Equal("kept"))
 	}

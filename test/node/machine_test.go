@@ -155,7 +155,9 @@ func (v *testVolume) release(target string) {
 	v.m.Expect(v.disk.Mounted()).To(BeFalse())
 }
 
-func (v *testVolume) expand(target string, size int64) error {
+// expand asks for three times the usual size.
+func (v *testVolume) expand(target string) error {
+	const size = 3 * diskSize
 	_, err := v.m.NodeExpandVolume(v.m.ctx, &csi.NodeExpandVolumeRequest{
 		VolumeId: v.Serial, VolumePath: target, StagingTargetPath: v.staging, VolumeCapability: v.capability,
 		CapacityRange: &csi.CapacityRange{RequiredBytes: size},

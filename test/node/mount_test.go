@@ -105,7 +105,7 @@ func TestExpansionSucceedsOnlyOnceTheDiskHasGrown(t *testing.T) {
 			v, pod := m.blank(fsType).plug(), m.path("pod")
 			m.Expect(v.stage()).To(Succeed())
 			m.Expect(v.publish(pod, true)).To(Succeed())
-			m.Expect(v.expand(pod, 3*diskSize)).To(failWith(codes.Unavailable, "ExpandDisks"))
+			m.Expect(v.expand(pod)).To(failWith(codes.Unavailable, "ExpandDisks"))
 			m.Expect(os.ReadFile(m.path("sys/block/sda/device/rescan"))).To(BeEquivalentTo("1"))
 			if fsType == "ext4" {
 				skipUnlessExt4GrowsOnline(t)
@@ -113,7 +113,7 @@ func TestExpansionSucceedsOnlyOnceTheDiskHasGrown(t *testing.T) {
 
 			m.Expect(os.Truncate(v.File, 3*diskSize)).To(Succeed())
 			m.Expect(v.disk.Resize()).To(Succeed())
-			m.Expect(v.expand(pod, 3*diskSize)).To(Succeed())
+			m.Expect(v.expand(pod)).To(Succeed())
 			m.Expect(v.usage(pod)[0].GetTotal()).To(BeNumerically(">", 2*diskSize))
 		})
 	}

@@ -25,7 +25,7 @@ func TestCSISanityOfTheNodeAndIdentityServices(t *testing.T) {
 	c := sharedCluster(t)
 	vm, err := c.createVM("sanity")
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
-	m := newMachineIn(t, record.Node{VM: vm.ObjectKey.String()}, time.Minute)
+	m := newMachineIn(t, record.Node{VM: vm.String()}, time.Minute)
 
 	config := sanity.NewTestConfig()
 	config.Address, config.ControllerAddress = c.supervisor.Path("node.sock"), c.controllerSocket()

@@ -44,7 +44,7 @@ func TestAVolumeThatKubevirtCSIMountedIsMeasuredGrownAndReleased(t *testing.T) {
 
 	m.Expect(os.Truncate(v.File, 3*diskSize)).To(Succeed())
 	m.Expect(v.disk.Resize()).To(Succeed())
-	m.Expect(v.expand(old, 3*diskSize)).To(Succeed())
+	m.Expect(v.expand(old)).To(Succeed())
 	m.Expect(v.usage(old)[0].GetTotal()).To(BeNumerically(">", 2*diskSize))
 	v.release(old)
 }

@@ -13,7 +13,17 @@ import (
 // Loopback is where everything listens unless it is told otherwise.
 var Loopback = netip.MustParseAddr("127.0.0.1")
 
-var handedOut sync.Map
+// reservations keeps its sockets from being collected.
+var reservations sync.Map
+
+// reserve claims a port for this process's life, against other labs too. It holds while the port's child is down.
+func reserve(port uint16) error {
+	claim, err := net.Listen("unix", fmt.Sprint("@berth-lab-port-", port))
+	if err == nil {
+		reservations.Store(port, claim)
+	}
+	return err
+}
 
 // FreeAddress returns an unused port on ip, for a child to listen on.
 func FreeAddress(ip netip.Addr) (netip.AddrPort, error) {
@@ -22,7 +32,7 @@ func FreeAddress(ip netip.Addr) (netip.AddrPort, error) {
 	var err error
 	for range 100 {
 		address := netip.AddrPortFrom(ip, uint16(first+rand.N(count)))
-		if _, taken := handedOut.LoadOrStore(address.Port(), true); taken {
+		if err = reserve(address.Port()); err != nil {
 			continue
 		}
 		var listener net.Listener

@@ -52,6 +52,7 @@ func (a *APIServer) startComponent(name string, args []string) (*Process, error)
 			"--kube-api-qps=500",
 			"--kube-api-burst=1000",
 		}, args...),
+		Env: thrifty,
 	})
 }
 

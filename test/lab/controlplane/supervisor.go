@@ -15,6 +15,9 @@ import (
 // Tool returns the path of a program that `make tools` provides.
 func Tool(name string) string { return testenv.Path(".tools", "bin", name) }
 
+// thrifty is the environment of Kubernetes' own programs. A lab runs short of cores long before it does of memory.
+var thrifty = []string{"GOGC=180"}
+
 // Supervisor owns a private folder and the processes that work in it.
 type Supervisor struct {
 	dir     string

@@ -28,6 +28,9 @@ const (
 	controlPlaneRole = "node-role.kubernetes.io/control-plane"
 	// heartbeat is kubelet's own interval. The controller manager allows 50 seconds of silence.
 	heartbeat = 10 * time.Second
+	// statusReport is kubelet's nodeStatusReportFrequency, at a tenth of its default. After an attach has failed, the controller
+	// manager takes the volume for mounted until the next report.
+	statusReport = 30 * time.Second
 )
 
 // kubelet keeps one Node and its Pods.
@@ -118,6 +121,8 @@ func setCondition(node *corev1.Node, kind corev1.NodeConditionType, status corev
 		node.Status.Conditions = append(node.Status.Conditions, condition)
 	case node.Status.Conditions[i].Status != status:
 		node.Status.Conditions[i] = condition
+	case now.Sub(node.Status.Conditions[i].LastHeartbeatTime.Time) >= statusReport:
+		node.Status.Conditions[i].LastHeartbeatTime = now
 	}
 }
 
@@ -137,6 +142,7 @@ func (k *kubelet) run(ctx context.Context) {
 			return
 		case <-beat.C:
 			err = k.renewLease(ctx)
+			k.poke()
 		case <-k.wake:
 			// Like the real one, it does not register again after its Node was deleted.
 			if found := snapshot[*corev1.Node](nodes); len(found) == 1 {

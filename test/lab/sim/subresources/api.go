@@ -38,11 +38,7 @@ type action func(ctx context.Context, key client.ObjectKey, body io.Reader) erro
 
 // Install serves the API on mux, and tells the API server to find it at address.
 func (a *API) Install(ctx context.Context, mux *http.ServeMux, address netip.AddrPort, caBundle []byte) error {
-	discovery := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: GroupVersion}
-	for _, route := range []struct {
-		resource, verb string
-		act            action
-	}{
+	return Serve(ctx, a.Client, mux, []Route{
 		{"virtualmachines", "addvolume", volumeAction(a, addRequest, a.changeVM)},
 		{"virtualmachines", "removevolume", volumeAction(a, removeRequest, a.changeVM)},
 		{"virtualmachineinstances", "addvolume", volumeAction(a, addRequest, a.changeVMI)},
@@ -50,14 +46,26 @@ func (a *API) Install(ctx context.Context, mux *http.ServeMux, address netip.Add
 		{"virtualmachines", "start", a.powerAction(start)},
 		{"virtualmachines", "stop", a.powerAction(stop)},
 		{"virtualmachines", "restart", a.powerAction(restart)},
-	} {
-		mux.Handle(fmt.Sprintf("PUT /apis/%s/namespaces/{namespace}/%s/{name}/%s", GroupVersion, route.resource, route.verb), route.act)
-		discovery.APIResources = append(discovery.APIResources, metav1.APIResource{Name: route.resource + "/" + route.verb, Namespaced: true})
+	}, address, caBundle)
+}
+
+// Route is one subresource.
+type Route struct {
+	Resource, Verb string
+	Act            action
+}
+
+// Serve is Install for any routes.
+func Serve(ctx context.Context, c client.Client, mux *http.ServeMux, routes []Route, address netip.AddrPort, caBundle []byte) error {
+	discovery := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: GroupVersion}
+	for _, route := range routes {
+		mux.Handle(fmt.Sprintf("PUT /apis/%s/namespaces/{namespace}/%s/{name}/%s", GroupVersion, route.Resource, route.Verb), route.Act)
+		discovery.APIResources = append(discovery.APIResources, metav1.APIResource{Name: route.Resource + "/" + route.Verb, Namespaced: true})
 	}
 	mux.HandleFunc("GET /apis/"+GroupVersion, func(w http.ResponseWriter, _ *http.Request) { respond(w, http.StatusOK, discovery) })
 
 	// An ExternalName is the only kind of Service that may point at loopback.
-	return loop.Create(ctx, a.Client, &corev1.Service{
+	return loop.Create(ctx, c, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: virt.Namespace, Name: Service},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: address.Addr().String()},
 	}, apiService(address.Port(), caBundle))
