@@ -56,18 +56,26 @@ func Guaranteed(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.
 	// Without DataVolume templates the disks are read as they are, not as their classes would make them today.
 	disks := kubevirtv1.VirtualMachineSpec{Template: &kubevirtv1.VirtualMachineInstanceTemplateSpec{}}
 	if vm.Spec.Template != nil {
-		disks.Template.Spec.Volumes = slices.DeleteFunc(slices.Clone(vm.Spec.Template.Spec.Volumes), func(v kubevirtv1.Volume) bool {
-			return v.DataVolume != nil && v.DataVolume.Hotpluggable || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.Hotpluggable
-		})
+		disks.Template.Spec.Volumes = lasting(vm.Spec.Template.Spec.Volumes)
 	}
-	var machine infrav1.KubevirtMachineSpec
-	var err error
-	if machine.VirtualMachineTemplate.Spec.Raw, err = json.Marshal(disks); err != nil {
-		return record.Placement{}, err
-	}
-	decision, err := topology.Decide(ctx, Inventory(infra), topology.Request{Machine: &machine, Keys: keys})
+	decision, err := decideFor(ctx, infra, disks, keys)
 	decision.Adopted = true
 	return decision.Placement, err
+}
+
+// lasting leaves out the hot-plugged volumes.
+func lasting(volumes []kubevirtv1.Volume) []kubevirtv1.Volume {
+	return slices.DeleteFunc(slices.Clone(volumes), func(v kubevirtv1.Volume) bool {
+		return v.DataVolume != nil && v.DataVolume.Hotpluggable || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.Hotpluggable
+	})
+}
+
+func decideFor(ctx context.Context, infra *cloudprovider.Infra, spec kubevirtv1.VirtualMachineSpec, keys topology.Keys) (_ topology.Decision, err error) {
+	var machine infrav1.KubevirtMachineSpec
+	if machine.VirtualMachineTemplate.Spec.Raw, err = json.Marshal(spec); err != nil {
+		return topology.Decision{}, err
+	}
+	return topology.Decide(ctx, Inventory(infra), topology.Request{Machine: &machine, Keys: keys})
 }
 
 // Label records a placement on an adopted VM.

@@ -2,8 +2,6 @@ package vms
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -36,15 +34,8 @@ func Locate(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.Virt
 		return record.Placement{}, nil
 	}
 	template := &kubevirtv1.VirtualMachineInstanceTemplateSpec{Spec: *vm.Spec.Template.Spec.DeepCopy()}
-	template.Spec.Volumes = slices.DeleteFunc(template.Spec.Volumes, func(v kubevirtv1.Volume) bool {
-		return v.DataVolume != nil && v.DataVolume.Hotpluggable || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.Hotpluggable
-	})
-	machine := &infrav1.KubevirtMachineSpec{}
-	var err error
-	if machine.VirtualMachineTemplate.Spec.Raw, err = json.Marshal(kubevirtv1.VirtualMachineSpec{Template: template}); err != nil {
-		return record.Placement{}, err
-	}
-	decision, err := topology.Decide(ctx, Inventory(infra), topology.Request{Machine: machine, Keys: keys})
+	template.Spec.Volumes = lasting(template.Spec.Volumes)
+	decision, err := decideFor(ctx, infra, kubevirtv1.VirtualMachineSpec{Template: template}, keys)
 	if err != nil && (problem.As(err) == nil || cloudprovider.IsUnavailable(err)) {
 		return record.Placement{}, err
 	}

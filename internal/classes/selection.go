@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 
+	"github.com/capi-berth/berth/internal/topology"
+
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
@@ -46,14 +48,14 @@ func Select(spec infrav1.StorageBridgeSpec, infra Infra, tenant []storagev1.Stor
 	}
 	var s Selection
 	var candidates []infrav1.PropagatedClass
-	for _, class := range slices.SortedFunc(slices.Values(infra.Classes), defaultFirst) {
-		reach := infra.Reach(&class, spec.Overrides)
+	for _, class := range defaultFirst(infra.Classes) {
+		reach := infra.Reach(class, spec.Overrides)
 		if reason, message := objection(spec, class.Name, reach, infra.HostsUnread); reason != "" {
 			s.Withheld = append(s.Withheld, infrav1.WithheldClass{InfraClass: class.Name, Reason: reason, Message: message})
 			continue
 		}
-		candidate := describe(spec, &class, reach)
-		candidate.BlocksMigration = infra.BlocksMigration(&class)
+		candidate := describe(spec, class, reach)
+		candidate.BlocksMigration = infra.BlocksMigration(class)
 		candidates = append(candidates, candidate)
 	}
 	return s.fit(spec, candidates, tenant)
@@ -97,23 +99,22 @@ func Repeat(spec infrav1.StorageBridgeSpec, earlier infrav1.StorageBridgeStatus,
 	return Selection{Withheld: slices.Clone(earlier.Withheld)}.fit(spec, append(first, rest...), tenant)
 }
 
-// defaultFirst orders infra classes by their claim to be the default, as CDI does, and then by name.
-func defaultFirst(a, b storagev1.StorageClass) int {
-	rank := func(class *storagev1.StorageClass) int {
-		switch virt := class.Annotations[virtDefaultMark] == "true"; {
-		case virt && IsDefault(class):
-			return 0
-		case virt:
+// defaultFirst orders classes as CDI would choose among them, and those that are no default by name.
+func defaultFirst(all []storagev1.StorageClass) []*storagev1.StorageClass {
+	sorted := make([]*storagev1.StorageClass, len(all))
+	for i := range all {
+		sorted[i] = &all[i]
+	}
+	slices.SortFunc(sorted, func(a, b *storagev1.StorageClass) int {
+		switch topology.DefaultClass([]*storagev1.StorageClass{a, b}) {
+		case a:
+			return -1
+		case b:
 			return 1
-		case IsDefault(class):
-			return 2
 		}
-		return 3
-	}
-	if rank(&a) == rank(&b) && rank(&a) < 3 {
-		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	}
-	return cmp.Or(cmp.Compare(rank(&a), rank(&b)), cmp.Compare(a.Name, b.Name))
+		return cmp.Compare(a.Name, b.Name)
+	})
+	return sorted
 }
 
 // objection returns why a class is withheld, if it is.

@@ -25,7 +25,6 @@ const (
 const (
 	defaultMark     = "storageclass.kubernetes.io/is-default-class"
 	betaDefaultMark = "storageclass.beta.kubernetes.io/is-default-class"
-	virtDefaultMark = "storageclass.kubevirt.io/is-default-virt-class"
 )
 
 // IsDefault reports whether a class carries Kubernetes' default mark.
