@@ -11,6 +11,8 @@ const (
 	VolumeAnnotation = "berth.cluster.x-k8s.io/volume"
 	// TenancyAnnotation records what a tenant made of a volume or a snapshot: its claim, policy and metadata.
 	TenancyAnnotation = "berth.cluster.x-k8s.io/tenancy"
+	// UnusedAnnotation marks a new DataVolume until a VM gets it or a PersistentVolume is seen for it, whichever comes first.
+	UnusedAnnotation = "berth.cluster.x-k8s.io/unused"
 	// PlacementAnnotation holds a VM's topology decision.
 	PlacementAnnotation = "berth.cluster.x-k8s.io/placement"
 	// AddressesAnnotation holds the static addresses that a VM was configured with.

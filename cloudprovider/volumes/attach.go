@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -39,11 +41,8 @@ func (s *Store) Attach(ctx context.Context, vm string, disk hotplug.Disk) error 
 	case disk.Shared && !volume.Shared:
 		return s.diagnose(ctx, volume.ID, fmt.Errorf("%w: volume %s was made for one node at a time", ErrInvalid, volume.ID))
 	}
-	if volumeItem(dv).NeverUsed() {
-		// Rare, as the manager records a PersistentVolume long before a pod is scheduled.
-		if _, err := s.amend(ctx, volume.ID, func(r *record.Volume) { r.Untouched = false }); err != nil {
-			return err
-		}
+	if err := s.markUsed(ctx, dv); err != nil {
+		return err
 	}
 	disk.MayBeWritable = dv.Labels[infrav1.ClusterID] == ""
 
@@ -60,6 +59,17 @@ func (s *Store) Attach(ctx context.Context, vm string, disk hotplug.Disk) error 
 		return s.finishGrowing(ctx, volume)
 	}
 	return err
+}
+
+// markUsed rarely has anything to do, as the manager sees a PersistentVolume before a pod is scheduled.
+func (s *Store) markUsed(ctx context.Context, dv *cdiv1.DataVolume) error {
+	if !metav1.HasAnnotation(dv.ObjectMeta, infrav1.UnusedAnnotation) {
+		return nil
+	}
+	used := dv.DeepCopy()
+	delete(used.Annotations, infrav1.UnusedAnnotation)
+	// Without a lock: the mark is never put back, and its absence only keeps a volume.
+	return client.IgnoreNotFound(s.conn.Client().Patch(ctx, used, client.MergeFrom(dv)))
 }
 
 // watched is fetch without a request, for where a stale "ours" does no harm.

@@ -105,7 +105,7 @@ func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error
 	}
 
 	dv := s.render(spec, from)
-	record.Volume{Size: size, Provisional: true, Untouched: true}.Write(dv)
+	record.Volume{Size: size, Provisional: true}.Write(dv)
 	return dv, refusal(s.conn.Client().Create(ctx, dv))
 }
 
@@ -135,7 +135,7 @@ func (s *Store) render(spec Spec, from origin) *cdiv1.DataVolume {
 		storage.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
 	}
 	dv := &cdiv1.DataVolume{ObjectMeta: s.meta(spec.ID), Spec: cdiv1.DataVolumeSpec{Storage: storage}}
-	dv.Annotations = map[string]string{keepDataVolume: "false"}
+	dv.Annotations = map[string]string{keepDataVolume: "false", infrav1.UnusedAnnotation: "true"}
 	switch {
 	case spec.Source.Volume != "":
 		// CDI's own clone waits until the source is unused. The storage driver's does not.

@@ -9,7 +9,6 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -65,8 +64,7 @@ func (i *Item) Source() string { return cmp.Or(i.needs.Volume, i.needs.Snapshot)
 
 // NeverUsed is true of a volume that no VM has had, and that no PersistentVolume was seen for.
 func (i *Item) NeverUsed() bool {
-	t := ptr.Deref(i.Tenancy, record.Tenancy{})
-	return i.Made.Untouched && i.Unreadable == nil && t.Policy == "" && t.Move == nil
+	return i.GetAnnotations()[infrav1.UnusedAnnotation] != "" && i.Unreadable == nil
 }
 
 // ClusterID returns the ID of the cluster that the item is bridged to, or "". What kubevirt-csi made has one only in its

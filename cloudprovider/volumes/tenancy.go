@@ -41,7 +41,10 @@ func rewrite[T client.Object](ctx context.Context, conn *cloudprovider.Connectio
 	obj := read.DeepCopyObject().(T)
 	obj.SetLabels(maps.Clone(labels))
 	tenancy.Write(obj)
-	if maps.Equal(labels, read.GetLabels()) && obj.GetAnnotations()[infrav1.TenancyAnnotation] == read.GetAnnotations()[infrav1.TenancyAnnotation] {
+	if tenancy.Policy != "" || tenancy.Move != nil || tenancy.Kept != "" {
+		delete(obj.GetAnnotations(), infrav1.UnusedAnnotation)
+	}
+	if maps.Equal(labels, read.GetLabels()) && maps.Equal(obj.GetAnnotations(), read.GetAnnotations()) {
 		return obj, nil
 	}
 	if err := conn.Client().Patch(ctx, obj, client.MergeFromWithOptions(read, client.MergeFromWithOptimisticLock{})); err != nil {

@@ -1,7 +1,10 @@
 package retention_test
 
 import (
+	"maps"
 	"testing"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -14,31 +17,28 @@ import (
 
 func TestAVolumeWhoseClaimWentWhileTheProvisionerWasDownIsNotLeaked(t *testing.T) {
 	f := setup(t)
-	madeFor := func(claim types.UID, made record.Volume) func(*cdiv1.DataVolume) {
-		return func(dv *cdiv1.DataVolume) {
-			dv.Name = "pvc-" + string(claim)
-			made.Write(dv)
-		}
+	madeFor := func(claim types.UID, marks map[string]string) func(*cdiv1.DataVolume) {
+		return func(dv *cdiv1.DataVolume) { dv.Name, dv.Annotations = "pvc-"+string(claim), maps.Clone(marks) }
 	}
-	untouched := record.Volume{Untouched: true}
-	seen := f.volume("seen", retain, madeFor(uuid.NewUUID(), untouched))
+	unused := map[string]string{infrav1.UnusedAnnotation: "true"}
+	seen := f.volume("seen", retain, madeFor(uuid.NewUUID(), unused))
 	pending := &corev1.PersistentVolumeClaim{ObjectMeta: seen.claim.ObjectMeta, Spec: seen.claim.Spec}
 	pending.Name, pending.ResourceVersion = "pending", ""
 	f.remote.Create(t, pending)
 	f.remove(f.remote, seen.claim)
 	f.remove(f.remote, seen.pv)
-	listed := f.dataVolume("", madeFor(uuid.NewUUID(), untouched))
+	listed := f.dataVolume("", madeFor(uuid.NewUUID(), unused))
 	f.vm("holder", "", volume{DataVolume: listed})
 	kept := map[string]*cdiv1.DataVolume{
-		"its claim still waits for it":         f.dataVolume("", madeFor(pending.UID, untouched)),
-		"it was attached while nobody watched": f.dataVolume("", madeFor(uuid.NewUUID(), record.Volume{})),
-		"it is not named after a claim":        f.dataVolume("", madeFor("by-hand", untouched)),
+		"its claim still waits for it":         f.dataVolume("", madeFor(pending.UID, unused)),
+		"it was attached while nobody watched": f.dataVolume("", madeFor(uuid.NewUUID(), nil)),
+		"it is not named after a claim":        f.dataVolume("", madeFor("by-hand", unused)),
 		"the tenant once had it":               seen.DataVolume,
 		"a VM lists it":                        listed,
 	}
 
-	unfinished := f.dataVolume("", madeFor(uuid.NewUUID(), record.Volume{Untouched: true, Provisional: true}))
-	finished := f.dataVolume("", madeFor(uuid.NewUUID(), untouched))
+	unfinished := f.dataVolume("", madeFor(uuid.NewUUID(), unused), func(dv *cdiv1.DataVolume) { record.Volume{Provisional: true}.Write(dv) })
+	finished := f.dataVolume("", madeFor(uuid.NewUUID(), unused))
 	f.AwaitGone(f.remote, unfinished)
 	f.AwaitGone(f.remote, finished)
 	for why, dv := range kept {

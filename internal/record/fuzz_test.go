@@ -32,7 +32,7 @@ func expectSteady[T interface{ Write(metav1.Object) }](g *WithT, key, text strin
 func FuzzVolumeRecords(f *testing.F) {
 	for _, seed := range []string{
 		``, `null`, `[]`, `{"version":2}`, `{"version":1,"size":1e99}`, `{"VERSION":1,"size":-1,"zones":[""]}`,
-		`{"version":1,"size":1073741824,"zones":["a"],"provisional":true,"untouched":true}`,
+		`{"version":1,"size":1073741824,"zones":["a"],"provisional":true}`,
 		`{"version":1,"cluster":{"id":"x"},"policy":"Retain","volume":{"nodeAffinity":{"required":{}}},"claim":{"labels":{"a":"\ud800"}},"move":{}}`,
 		`{"version":1,"confirmedFor":"2026-01-02T03:04:05+23:00"}`, `{"version":1,"confirmedFor":"0000-01-01T00:00:00+01:00"}`,
 	} {

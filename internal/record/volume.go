@@ -21,9 +21,6 @@ type Volume struct {
 	Open bool `json:"open,omitempty"`
 	// Provisional says that the tenant has not been given the volume yet, so that it holds nothing of value.
 	Provisional bool `json:"provisional,omitempty"`
-	// Untouched says that no VM had the volume before the manager recorded its PersistentVolume. So until that is recorded,
-	// nothing has been written to it.
-	Untouched bool `json:"untouched,omitempty"`
 	// Growing says that the claim has yet to grow to Size, which it cannot before it is bound.
 	Growing bool `json:"growing,omitempty"`
 }

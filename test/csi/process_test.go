@@ -79,3 +79,12 @@ func TestCallsAreCountedAndReadinessFollowsThePolicyFile(t *testing.T) {
 	f.Expect(fetch(controller.ReadyPath)).To(And(HavePrefix("503"), ContainSubstring("configuration")))
 	f.Expect(fetch(controller.HealthPath)).To(HavePrefix("200"))
 }
+
+func TestARestartedContainerNeedNotWaitForItsOwnLease(t *testing.T) {
+	f := parallel(t, func(f *tenant) { f.options.LeaseHolder = "pod" })
+	f.stop()
+	// As a crash would have left it, but for the duration.
+	lease := &coordinationv1.Lease{}
+	f.edit(controller.LeaseName, lease, func() { lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new("pod"), new(int32(3600)) })
+	f.Eventually(f.start(f.options).leads).Should(BeTrue())
+}

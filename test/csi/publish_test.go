@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"testing"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	. "github.com/onsi/gomega"
 	"google.golang.org/grpc/codes"
@@ -184,4 +186,13 @@ func TestAVolumeThatWasDeletedByHandStillLeavesItsVM(t *testing.T) {
 	f.Expect(cluster.Client.Delete(f.ctx, &cdiv1.DataVolume{ObjectMeta: f.meta(volume.VolumeId)})).To(Succeed())
 	f.Expect(f.unpublish(volume, "worker")).To(Succeed())
 	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
+}
+
+func TestAVolumeCountsAsUnusedOnlyUntilItIsFirstAttached(t *testing.T) {
+	f := parallel(t)
+	f.boot("worker")
+	volume := f.create("")
+	f.Expect(get(f, volume.VolumeId, &cdiv1.DataVolume{}).Annotations).To(HaveKey(infrav1.UnusedAnnotation))
+	f.Expect(f.publish(volume, "worker")).To(Succeed())
+	f.Expect(get(f, volume.VolumeId, &cdiv1.DataVolume{}).Annotations).NotTo(HaveKey(infrav1.UnusedAnnotation))
 }
