@@ -21,7 +21,8 @@ type snapshot struct {
 }
 
 func (s *Soak) addSnapshot(ctx context.Context) (string, error) {
-	c := pick(s, those(s.claims, func(c *claim) bool { return c.written() && c.request == nil }))
+	// One at a time: of two that finish together, snapshot-controller may leave its finalizer on the claim.
+	c := pick(s, those(s.claims, func(c *claim) bool { return c.written() && s.free(c) }))
 	if c == nil || len(s.snapshots) >= mostSnapshots {
 		return "", nil
 	}

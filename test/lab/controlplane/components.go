@@ -32,12 +32,13 @@ func (a *APIServer) StartScheduler(args ...string) (*Process, error) {
 	return a.startComponent("scheduler", args)
 }
 
-// StartSnapshotController starts snapshot-controller, which needs the snapshot CRDs.
+// StartSnapshotController starts snapshot-controller, which needs the snapshot CRDs. By default it would mend a lost
+// write only after minutes.
 func (a *APIServer) StartSnapshotController() (*Process, error) {
 	return a.supervisor.Start(Command{
 		Name: a.Name + "-snapshot-controller",
 		Path: Tool("snapshot-controller"),
-		Args: []string{"--kubeconfig=" + a.Kubeconfig, "--kube-api-qps=500", "--kube-api-burst=1000"},
+		Args: []string{"--kubeconfig=" + a.Kubeconfig, "--kube-api-qps=500", "--kube-api-burst=1000", "--resync-period=30s", "--retry-interval-max=30s"},
 	})
 }
 
