@@ -25,7 +25,7 @@ func (i *Infra) Identity(ctx context.Context) (record.Infra, error) {
 	if block, _ := pem.Decode(i.config.CAData); block != nil {
 		identity.Authority = fmt.Sprintf("%x", sha256.Sum256(block.Bytes))
 	}
-	system, err := View[*corev1.Namespace]{i, systemNamespaceKind}.Get(ctx, metav1.NamespaceSystem)
+	system, err := View[*corev1.Namespace]{i, systemNamespaceKind}.Peek(ctx, metav1.NamespaceSystem)
 	if apierrors.IsForbidden(err) {
 		return identity, nil
 	}

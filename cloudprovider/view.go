@@ -31,6 +31,15 @@ type View[T client.Object] struct {
 
 // Get returns a copy of the mirrored object, and subscribes to it whether it exists or not.
 func (v View[T]) Get(ctx context.Context, name string) (T, error) {
+	obj, err := v.Peek(ctx, name)
+	if err != nil {
+		return obj, err
+	}
+	return obj.DeepCopyObject().(T), nil
+}
+
+// Peek is Get for a caller that changes nothing: the object is shared with the mirror.
+func (v View[T]) Peek(ctx context.Context, name string) (T, error) {
 	var none T
 	m := v.infra.mirror(v.kind)
 	m.readers.addName(v.infra.reader, name)
@@ -44,7 +53,7 @@ func (v View[T]) Get(ctx context.Context, name string) (T, error) {
 	if !found {
 		return none, apierrors.NewNotFound(v.kind.resource.GroupResource(), name)
 	}
-	return item.(T).DeepCopyObject().(T), nil
+	return item.(T), nil
 }
 
 // List returns the mirrored objects that match, by name, and subscribes to the selector. They are shared with the

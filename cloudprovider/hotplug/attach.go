@@ -35,7 +35,7 @@ func (a *attachment) decide(ctx context.Context, infra *cloudprovider.Infra) (st
 	if err != nil {
 		return step{}, err
 	}
-	at := m.presences()[a.disk.Volume]
+	at := m.presenceOf(a.disk.Volume)
 	switch {
 	case at.builtIn():
 		return step{}, fmt.Errorf("%w: VM %s boots with %s", ErrInUse, a.vm, a.disk.Volume)
@@ -59,7 +59,10 @@ func (a *attachment) decide(ctx context.Context, infra *cloudprovider.Infra) (st
 }
 
 func (a *attachment) target(ctx context.Context, infra *cloudprovider.Infra) (machine, error) {
-	m, err := read(ctx, a.vm, infra.VMs().Confirm, infra.VMIs().Get)
+	m, err := watched(ctx, infra, a.vm)
+	if err == nil && m.vm == nil {
+		m, err = read(ctx, a.vm, infra.VMs().Fetch, infra.VMIs().Peek)
+	}
 	if err == nil && (m.vm == nil || !a.ours(m) || m.vm.DeletionTimestamp != nil) {
 		err = fmt.Errorf("%w: %s/%s", ErrNoVM, infra.Namespace(), a.vm)
 	}
@@ -124,7 +127,7 @@ func (a *attachment) confirm(ctx context.Context, infra *cloudprovider.Infra) er
 	if err != nil {
 		return err
 	}
-	if at := m.presences()[a.disk.Volume]; !at.wanted() || !at.ready() {
+	if at := m.presenceOf(a.disk.Volume); !at.wanted() || !at.ready() {
 		return retryable{fmt.Errorf("%s is leaving VM %s", a.disk.Volume, a.vm)}
 	}
 	a.setUnseen(a.disk.Volume, a.vm, false)

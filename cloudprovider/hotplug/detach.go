@@ -61,7 +61,7 @@ func (d *detachment) decide(ctx context.Context, infra *cloudprovider.Infra) (st
 }
 
 func (d *detachment) next(m machine) (step, error) {
-	at := m.presences()[d.volume]
+	at := m.presenceOf(d.volume)
 	switch {
 	case !d.holds(m):
 		return step{}, nil
@@ -81,7 +81,7 @@ func (d *detachment) next(m machine) (step, error) {
 }
 
 func (d *detachment) holds(m machine) bool {
-	at := m.presences()[d.volume]
+	at := m.presenceOf(d.volume)
 	return d.ours(m) && at.listed() && !at.builtIn()
 }
 

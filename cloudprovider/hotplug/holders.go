@@ -72,7 +72,7 @@ func (p *Plugger) requireFree(ctx context.Context, volume string, excused func(n
 			}
 		}
 		for name, m := range machines {
-			if excused(name, m) || !m.presences()[volume].listed() {
+			if excused(name, m) || !m.presenceOf(volume).listed() {
 				continue
 			}
 			if !p.ours(m) {

@@ -17,7 +17,7 @@ type machine struct {
 }
 
 func watched(ctx context.Context, infra *cloudprovider.Infra, name string) (machine, error) {
-	return read(ctx, name, infra.VMs().Get, infra.VMIs().Get)
+	return read(ctx, name, infra.VMs().Peek, infra.VMIs().Peek)
 }
 
 func live(ctx context.Context, infra *cloudprovider.Infra, name string) (machine, error) {
@@ -83,15 +83,31 @@ type presence struct {
 // is gone, and KubeVirt would never let a volume leave it.
 func (m machine) presences() map[string]presence {
 	all := map[string]presence{}
-	note := func(claim string, set func(*presence)) {
+	m.visit(func(claim string, set func(*presence)) {
 		if claim != "" {
 			p := all[claim]
 			set(&p)
 			all[claim] = p
 		}
-	}
-	for _, volume := range m.template().Volumes {
-		note(claimOf(volume.VolumeSource), func(p *presence) { p.template = &volume })
+	})
+	return all
+}
+
+// presenceOf is one entry of presences. Every step of every attach asks each machine for it.
+func (m machine) presenceOf(volume string) (p presence) {
+	m.visit(func(claim string, set func(*presence)) {
+		if claim == volume {
+			set(&p)
+		}
+	})
+	return p
+}
+
+func (m machine) visit(note func(claim string, set func(*presence))) {
+	template := m.template()
+	for i := range template.Volumes {
+		volume := &template.Volumes[i]
+		note(claimOf(volume.VolumeSource), func(p *presence) { p.template = volume })
 	}
 	for _, request := range m.requests() {
 		if add := request.AddVolumeOptions; add != nil && add.VolumeSource != nil {
@@ -103,19 +119,20 @@ func (m machine) presences() map[string]presence {
 		}
 	}
 	if m.vmi == nil || m.vmi.IsFinal() {
-		return all
+		return
 	}
-	for _, volume := range m.vmi.Spec.Volumes {
-		note(claimOf(volume.VolumeSource), func(p *presence) { p.instance = &volume })
+	for i := range m.vmi.Spec.Volumes {
+		volume := &m.vmi.Spec.Volumes[i]
+		note(claimOf(volume.VolumeSource), func(p *presence) { p.instance = volume })
 	}
-	for _, status := range m.vmi.Status.VolumeStatus {
+	for i := range m.vmi.Status.VolumeStatus {
+		status := &m.vmi.Status.VolumeStatus[i]
 		if info := status.PersistentVolumeClaimInfo; info != nil && info.ClaimName != "" {
-			note(info.ClaimName, func(p *presence) { p.status = &status })
+			note(info.ClaimName, func(p *presence) { p.status = status })
 		} else if status.HotplugVolume != nil {
-			note(m.claimNamed(status.Name), func(p *presence) { p.status = &status })
+			note(m.claimNamed(status.Name), func(p *presence) { p.status = status })
 		}
 	}
-	return all
 }
 
 // claimNamed returns the claim behind one of the machine's volume names. The bridge names volumes after their claims.

@@ -72,9 +72,9 @@ func (s *Store) markUsed(ctx context.Context, dv *cdiv1.DataVolume) error {
 	return client.IgnoreNotFound(s.conn.Client().Patch(ctx, used, client.MergeFrom(dv)))
 }
 
-// watched is fetch without a request, for where a stale "ours" does no harm.
+// watched is fetch without a request, for where a stale "ours" does no harm. The result may be shared with the mirror.
 func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, error) {
-	dv, err := look(ctx, s, func(infra *cloudprovider.Infra) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Get(ctx, id) })
+	dv, err := look(ctx, s, func(infra *cloudprovider.Infra) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Peek(ctx, id) })
 	if apierrors.IsNotFound(err) || err == nil && !s.OwnsVolume(dv) {
 		return s.fetch(ctx, id)
 	}

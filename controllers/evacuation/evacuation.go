@@ -113,7 +113,7 @@ func (r *reconciler) serves(machine *infrav1.KubevirtMachine) bool {
 
 // isEvicted asks only the mirror, as it runs for every machine.
 func isEvicted(ctx context.Context, infra *cloudprovider.Infra, machine *infrav1.KubevirtMachine) (bool, error) {
-	vmi, err := cloudprovider.OrNil(infra.VMIs().Get(ctx, machine.Name))
+	vmi, err := cloudprovider.OrNil(infra.VMIs().Peek(ctx, machine.Name))
 	return vmi != nil && vms.OwnerOf(machine).Owns(vmi) && vms.State{VMI: vmi}.Evicted(), err
 }
 
