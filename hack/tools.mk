@@ -29,6 +29,10 @@ HELM := $(TOOLS)/bin/helm
 .PHONY: tools
 tools: $(GO_TOOLS) $(KUBERNETES) $(CRDS) $(HELM) ## Fetch and build the programs that the lab runs
 
+.PHONY: downloads
+downloads: $(KUBERNETES) $(GOLANGCI_LINT) $(HELM)
+	go -C test mod download
+
 $(GO_TOOLS): $(TOOLS)/bin/%: test/go.mod
 	@echo "building $*"
 	@go -C test build -ldflags '-s -w' -o $@ $(package.$*)

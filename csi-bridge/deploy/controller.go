@@ -151,7 +151,8 @@ func (d Driver) sidecars() []corev1.Container {
 		// Each attach holds a worker until its VM has the disk.
 		sidecar("csi-attacher", attacherImage, spec.Attacher, "--default-fstype=ext4", "--worker-threads=100"),
 		sidecar("csi-resizer", resizerImage, spec.Resizer, "--handle-volume-inuse-error=false"),
-		sidecar("csi-snapshotter", snapshotterImage, spec.Snapshotter, "--extra-create-metadata"),
+		// It drops a retry that finds its cache behind its own write, and only a resync takes that up. One makes no request.
+		sidecar("csi-snapshotter", snapshotterImage, spec.Snapshotter, "--extra-create-metadata", "--resync-period=1m"),
 	}
 }
 

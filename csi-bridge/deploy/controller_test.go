@@ -55,6 +55,12 @@ func TestEachSidecarIsOfTheTestedVersionAndUnderstandsItsArguments(t *testing.T)
 	}
 }
 
+func TestNoSidecarLeavesAFailedCallForLongAfterAnOutage(t *testing.T) {
+	g, sidecars := NewWithT(t), controllerPod().Containers[1:]
+	g.Expect(sidecars).To(HaveEach(HaveField("Args", ContainElement("--retry-interval-max=30s"))))
+	g.Expect(sidecars).To(ContainElement(And(HaveField("Name", "csi-snapshotter"), HaveField("Args", ContainElement("--resync-period=1m")))))
+}
+
 func TestTheControllerNeedsNoStorageAndKeepsOffVirtualNodes(t *testing.T) {
 	g := NewWithT(t)
 	pod := &corev1.Pod{Spec: controllerPod()}
