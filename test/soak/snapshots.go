@@ -50,7 +50,8 @@ func (s *Soak) followSnapshots(ctx context.Context) error {
 			if err := taken.tenant.client.Get(ctx, client.ObjectKey{Name: *status.BoundVolumeSnapshotContentName}, content); err != nil {
 				return err
 			}
-			taken.handle = *content.Status.SnapshotHandle
+			// After a lost reply the snapshotter may blank the status, until its next attempt.
+			taken.handle = ptr.Deref(ptr.Deref(content.Status, snapshotv1.VolumeSnapshotContentStatus{}).SnapshotHandle, "")
 		}
 	}
 	return nil
