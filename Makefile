@@ -3,8 +3,9 @@ SHELL := bash
 .DELETE_ON_ERROR:
 .DEFAULT_GOAL := help
 
-# One setting for every build and test, so that they all share the build cache.
+# One setting for every build and test, so that they all share the build cache. No binary here keeps its debug data.
 export CGO_ENABLED := 0
+export GOFLAGS += -gcflags=all=-dwarf=false
 # Trades memory for time in the compiler and the linter.
 export GOGC ?= 300
 
