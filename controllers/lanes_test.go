@@ -69,11 +69,15 @@ func TestAClusterThatHangsHoldsNoWorkerAndLosesNoRequest(t *testing.T) {
 }
 
 func TestAnOverdueReconcileIsFollowedUpLikeAnyOther(t *testing.T) {
-	for name, first := range map[string]func(wake func()) (ctrl.Result, error){
-		"an error":          func(func()) (ctrl.Result, error) { return ctrl.Result{}, errors.New("failed") },
-		"a panic":           func(func()) (ctrl.Result, error) { panic("failed") },
-		"a revisit":         func(func()) (ctrl.Result, error) { return ctrl.Result{RequeueAfter: time.Second}, nil },
-		"an event meantime": func(wake func()) (ctrl.Result, error) { wake(); time.Sleep(time.Second); return ctrl.Result{}, nil },
+	for name, first := range map[string]struct {
+		result        ctrl.Result
+		err           error
+		panics, woken bool
+	}{
+		"an error":          {err: errors.New("failed")},
+		"a panic":           {panics: true},
+		"a revisit":         {result: ctrl.Result{RequeueAfter: time.Second}},
+		"an event meantime": {woken: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -86,7 +90,14 @@ func TestAnOverdueReconcileIsFollowedUpLikeAnyOther(t *testing.T) {
 						return ctrl.Result{}, nil
 					}
 					time.Sleep(2 * workerPatience)
-					return first(func() { wake("slow", "object") })
+					if first.panics {
+						panic("failed")
+					}
+					if first.woken {
+						wake("slow", "object")
+						time.Sleep(time.Second)
+					}
+					return first.result, first.err
 				})
 				wake("slow", "object")
 				time.Sleep(time.Hour)
