@@ -82,7 +82,9 @@ func (b *bench) compare(ctx context.Context, size int, next func(ctx context.Con
 				return err
 			}
 			if command[0] != self {
-				go func() { w.must(b.keepProfile(ctx, w, fmt.Sprint(size, "-machines-cpu"), fmt.Sprint("profile?seconds=", 1+size/40))) }()
+				go func() {
+					w.must(b.keepProfile(ctx, w, fmt.Sprint(size, "-machines-cpu"), fmt.Sprint("profile?seconds=", 1+size/40)))
+				}()
 			}
 			machines, err := w.provision(ctx, c, numbered("worker", size))
 			if err != nil {

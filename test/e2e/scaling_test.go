@@ -25,13 +25,13 @@ import (
 
 const autoscalerLabels = "capacity.cluster-autoscaler.kubernetes.io/labels"
 
-func deploymentOf(cluster *lab.Cluster, name string) *clusterv1.MachineDeployment {
-	return &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Name: name}}
+func thePool(cluster *lab.Cluster) *clusterv1.MachineDeployment {
+	return &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Name: "pool"}}
 }
 
 func editPool(ctx context.Context, cluster *lab.Cluster, change func(*clusterv1.MachineDeployment)) {
 	GinkgoHelper()
-	edit(ctx, management, must(reread(management, deploymentOf(cluster, "pool"))(ctx)), change)
+	edit(ctx, management, must(reread(management, thePool(cluster))(ctx)), change)
 }
 
 func scale(ctx context.Context, cluster *lab.Cluster, replicas int32) []lab.Machine {
@@ -75,9 +75,9 @@ var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
 		editPool(ctx, cluster, func(d *clusterv1.MachineDeployment) {
 			metav1.SetMetaDataAnnotation(&d.ObjectMeta, autoscalerLabels, "team=data")
 		})
-		Eventually(ctx, reread(management, deploymentOf(cluster, "pool"))).Should(HaveField("Annotations",
+		Eventually(ctx, reread(management, thePool(cluster))).Should(HaveField("Annotations",
 			HaveKeyWithValue(autoscalerLabels, "team=data,"+regionKey+"="+hosts.Region+","+zoneKey+"="+hosts.ZoneA)))
-		Eventually(ctx, reread(management, &infrav1.KubevirtMachineTemplate{ObjectMeta: deploymentOf(cluster, "pool").ObjectMeta})).Should(
+		Eventually(ctx, reread(management, &infrav1.KubevirtMachineTemplate{ObjectMeta: thePool(cluster).ObjectMeta})).Should(
 			HaveField("Status.Capacity", Equal(corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("4Gi")})))
 	})
 
@@ -121,7 +121,7 @@ var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
 		for _, m := range scale(ctx, cluster, 2) {
 			expectPlacement(m, hosts.Region, hosts.ZoneB)
 		}
-		Expect(reread(management, deploymentOf(cluster, "pool"))(ctx)).To(HaveField("Annotations", HaveKeyWithValue(autoscalerLabels, HaveSuffix(hosts.ZoneB))))
+		Expect(reread(management, thePool(cluster))(ctx)).To(HaveField("Annotations", HaveKeyWithValue(autoscalerLabels, HaveSuffix(hosts.ZoneB))))
 
 		user.replacePod(ctx, "data", "")
 		volume = must(cluster.AwaitVolume(ctx, "data"))
@@ -148,7 +148,7 @@ var _ = Describe("A MachineDeployment on external infra", Label("scaling"), Orde
 	})
 
 	It("takes its capacity from an instancetype", func(ctx context.Context) {
-		Eventually(ctx, reread(management, &infrav1.KubevirtMachineTemplate{ObjectMeta: deploymentOf(cluster, "pool").ObjectMeta})).Should(
+		Eventually(ctx, reread(management, &infrav1.KubevirtMachineTemplate{ObjectMeta: thePool(cluster).ObjectMeta})).Should(
 			HaveField("Status.Capacity", Equal(corev1.ResourceList{"cpu": resource.MustParse("4"), "memory": resource.MustParse("8Gi")})))
 	})
 
@@ -166,7 +166,7 @@ var _ = Describe("A MachineDeployment on external infra", Label("scaling"), Orde
 
 	It("has a MachineHealthCheck replace a machine whose VM is lost", func(ctx context.Context) {
 		lost := scale(ctx, cluster, 2)[0]
-		check := &clusterv1.MachineHealthCheck{ObjectMeta: deploymentOf(cluster, "pool").ObjectMeta}
+		check := &clusterv1.MachineHealthCheck{ObjectMeta: thePool(cluster).ObjectMeta}
 		check.Spec.ClusterName, check.Spec.Selector.MatchLabels = cluster.Name, map[string]string{"checked": "true"}
 		check.Spec.Checks.UnhealthyMachineConditions = []clusterv1.UnhealthyMachineCondition{
 			{Type: clusterv1.MachineInfrastructureReadyCondition, Status: metav1.ConditionFalse, TimeoutSeconds: new(int32(0))},

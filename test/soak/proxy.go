@@ -120,7 +120,7 @@ type lagging struct {
 
 func (l lagging) Write(event []byte) (int, error) {
 	l.gate.RLock()
-	l.gate.RUnlock() //nolint:staticcheck,gocritic // Passing the gate is all that is wanted.
+	l.gate.RUnlock() //nolint:staticcheck // Passing the gate is all that is wanted.
 	return l.ResponseWriter.Write(event)
 }
 
