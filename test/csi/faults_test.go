@@ -74,7 +74,7 @@ func (w *wire) drain() []string {
 	return requests
 }
 
-func TestAnAttachMakesTwoRequestsAndPollsNothing(t *testing.T) {
+func TestAnAttachPollsNothing(t *testing.T) {
 	f, w := parallel(t), &wire{}
 	f.boot("worker")
 	f.restartBehind(w)
@@ -84,7 +84,9 @@ func TestAnAttachMakesTwoRequestsAndPollsNothing(t *testing.T) {
 
 	f.Expect(f.publish(volume, "worker")).To(Succeed())
 	f.Expect(f.published()).To(HaveKeyWithValue(volume.VolumeId, HaveLen(1)))
-	f.Expect(w.drain()).To(HaveExactElements(HaveSuffix("/datavolumes/"+volume.VolumeId), HaveSuffix("/worker/addvolume")))
+	// No manager runs here, so the attach also has to lift the volume's unused mark.
+	itsDataVolume := " .*/datavolumes/" + volume.VolumeId + "$"
+	f.Expect(w.drain()).To(HaveExactElements(MatchRegexp("^PATCH"+itsDataVolume), MatchRegexp("^GET"+itsDataVolume), HaveSuffix("/worker/addvolume")))
 }
 
 func TestHotplugSurvivesAnswersThatAreLost(t *testing.T) {
