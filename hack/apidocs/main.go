@@ -84,16 +84,15 @@ func element(field schema) (_ schema, pathSuffix string) {
 	return field, ""
 }
 
-// wellKnown names a type of Kubernetes' own, whose fields need no repeating, by one that only it has.
+// wellKnown names a type of Kubernetes' own, whose fields need no repeating. All must match, as Berth's types share some.
 func wellKnown(object schema) string {
-	for field, name := range map[string]string{
-		"lastTransitionTime": "Condition", "fieldPath": "ObjectReference", "matchExpressions": "LabelSelector", "claims": "ResourceRequirements",
-	} {
-		if _, has := object.Properties[field]; has {
-			return name
-		}
-	}
-	return ""
+	return map[string]string{
+		"lastTransitionTime message observedGeneration reason status type": "Condition",
+		"apiVersion fieldPath kind name namespace resourceVersion uid":     "ObjectReference",
+		"matchExpressions matchLabels":                                     "LabelSelector",
+		"key operator values":                                              "LabelSelectorRequirement",
+		"claims limits requests":                                           "ResourceRequirements",
+	}[strings.Join(slices.Sorted(maps.Keys(object.Properties)), " ")]
 }
 
 func typeOf(field schema) string {
