@@ -18,7 +18,8 @@ repository=$out/infrastructure-berth/$VERSION
 mkdir -p "$repository"
 
 cp -RL charts/berth "$work/chart"
-sed "s|^image: .*|image: \"$IMAGE\"|" charts/berth/values.yaml >"$work/chart/values.yaml"
+# Not in values.yaml, from where helm upgrade --reuse-values would carry this image into the next release.
+printf 'annotations:\n  image: "%s"\n' "$IMAGE" >>"$work/chart/Chart.yaml"
 "$HELM" package "$work/chart" --version "${VERSION#v}" --app-version "$VERSION" --destination "$out" >/dev/null
 
 "$HELM" template berth "$out"/berth-*.tgz --namespace berth-system --set clusterctl=true >"$repository/infrastructure-components.yaml"

@@ -1,4 +1,4 @@
-# Runs the manager, and by default each tenant's CSI driver. Empty means ghcr.io/capi-berth/berth at the chart's appVersion.
+# Runs the manager, and by default each tenant's CSI driver. Empty means the image of the chart's release.
 image: ""
 # For the manager alone, as a list of {name: ...}. A StorageBridge names its own.
 imagePullSecrets: []

@@ -118,6 +118,12 @@ var _ = Describe("A release", Label("install"), func() {
 		expectMode(manifest, false)
 		Expect(objectsOf[appsv1.Deployment](manifest)).To(ConsistOf(HaveField("Spec.Replicas", HaveValue(BeEquivalentTo(1)))))
 		Expect(objectsOf[apiextensionsv1.CustomResourceDefinition](manifest)).NotTo(BeEmpty())
+		Expect(managerPod(manifest).Containers[0].Resources).To(Equal(managerPod(must(renderChart(ctx, release().Chart, ""))).Containers[0].Resources))
+	})
+
+	It("keeps its image out of the chart's values, which --reuse-values carries into the next release", func(ctx context.Context) {
+		values := must(release().Helm(ctx, theLab.Management.APIServer, "show", "values", release().Chart))
+		Expect(string(values)).To(And(ContainSubstring(`image: ""`), Not(ContainSubstring(lab.ReleaseImage))))
 	})
 
 	It("keeps the manager off virtual nodes under each of the operator's own affinity terms", func(ctx context.Context) {

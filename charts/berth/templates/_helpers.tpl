@@ -24,7 +24,7 @@ labels: {{- include "berth.labels" . | nindent 2 }}
 {{- end }}
 
 {{- define "berth.image" -}}
-{{- $image := .Values.image | default (print "ghcr.io/capi-berth/berth:" .Chart.AppVersion) }}
+{{- $image := .Values.image | default (get (toYaml .Chart.Annotations | fromYaml) "image") | default (print "ghcr.io/capi-berth/berth:" .Chart.AppVersion) }}
 {{- if .Values.clusterctl }}{{ printf "${BERTH_IMAGE:=%s}" $image }}{{ else }}{{ $image }}{{ end }}
 {{- end }}
 

@@ -69,7 +69,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             timeoutSeconds: 5
-          {{- with .Values.resources }}
+          {{- with hasKey .Values "resources" | ternary .Values.resources (dict "requests" (dict "cpu" "50m" "memory" "128Mi")) }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
           securityContext:
