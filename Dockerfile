@@ -6,7 +6,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETARCH VERSION
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -o /berth \
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -tags grpcnotrace -trimpath -o /berth \
     -ldflags "-s -w -X github.com/capi-berth/berth/internal/version.stamped=$VERSION" .
 
 FROM debian:12-slim

@@ -6,6 +6,8 @@ SHELL := bash
 # One setting for every build and test, so that they all share the build cache. No binary here keeps its debug data.
 export CGO_ENABLED := 0
 export GOFLAGS += -gcflags=all=-dwarf=false
+# gRPC's debug page brings in text/template, which keeps the linker from dropping unused methods: a fifth of the program.
+export GOFLAGS += -tags=grpcnotrace
 # Trades memory for time in the compiler and the linter.
 export GOGC ?= 300
 
