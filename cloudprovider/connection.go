@@ -19,6 +19,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/scheme"
 )
 
@@ -32,12 +33,16 @@ const (
 // Connection is the access to one namespace of one infra cluster.
 type Connection struct {
 	config    *rest.Config
+	address   record.Infra
 	namespace string
 	requests  *http.Client
 	client    client.Client
 	// narrow limits which objects are mirrored, and slim how much of each.
 	narrow func(*kind, *metav1.ListOptions)
 	slim   func(client.Object)
+
+	// clusterWide, if set, mirrors the kinds without a namespace for all namespaces of the credential.
+	clusterWide *Connection
 
 	// lifetime ends the mirrors, which start long after Open has returned.
 	lifetime context.Context
@@ -53,6 +58,7 @@ func Open(ctx context.Context, config *rest.Config, namespace string) (*Connecti
 	}
 	c := &Connection{
 		config:    config,
+		address:   addressOf(config),
 		namespace: namespace,
 		requests:  &http.Client{Transport: transport, Timeout: requestTimeout},
 		narrow:    func(*kind, *metav1.ListOptions) {},
@@ -107,6 +113,9 @@ func (c *Connection) Await(ctx context.Context, check func(*Infra) (done bool, e
 
 // mirror starts a kind's mirror on first use, so that a credential needs permissions only for what is read.
 func (c *Connection) mirror(k *kind) *mirror {
+	if !k.namespaced && c.clusterWide != nil {
+		return c.clusterWide.mirror(k)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if m := c.mirrors[k]; m != nil {
@@ -138,7 +147,7 @@ func (c *Connection) namespaceOf(k *kind) string {
 
 // onlyMachines keeps VMs that are nobody's Node out of memory.
 func onlyMachines(k *kind, options *metav1.ListOptions) {
-	if k.perMachine {
+	if k.ofTenants {
 		options.LabelSelector = clusterv1.ClusterNameLabel
 	}
 }

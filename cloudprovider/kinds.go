@@ -25,8 +25,8 @@ type kind struct {
 	gvk        schema.GroupVersionKind
 	resource   schema.GroupVersionResource
 	namespaced bool
-	// perMachine marks kinds of which a Pool mirrors only the objects that belong to some tenant cluster.
-	perMachine bool
+	// ofTenants marks kinds of which a Pool mirrors only the objects that belong to some tenant cluster.
+	ofTenants bool
 	// fields selects the objects worth mirroring. It may be empty.
 	fields string
 	// trim drops what nobody reads, and same hides the updates that touch only that. Both may be nil.
@@ -61,8 +61,8 @@ func known(k kind) *kind {
 }
 
 var (
-	vmKind           = known(kind{object: &kubevirtv1.VirtualMachine{}, namespaced: true, perMachine: true})
-	vmiKind          = known(kind{object: &kubevirtv1.VirtualMachineInstance{}, namespaced: true, perMachine: true})
+	vmKind           = known(kind{object: &kubevirtv1.VirtualMachine{}, namespaced: true, ofTenants: true})
+	vmiKind          = known(kind{object: &kubevirtv1.VirtualMachineInstance{}, namespaced: true, ofTenants: true})
 	migrationKind    = known(kind{object: &kubevirtv1.VirtualMachineInstanceMigration{}, namespaced: true})
 	dataVolumeKind   = known(kind{object: &cdiv1.DataVolume{}, namespaced: true})
 	claimKind        = known(kind{object: &corev1.PersistentVolumeClaim{}, namespaced: true})

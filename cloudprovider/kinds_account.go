@@ -11,11 +11,11 @@ import (
 )
 
 var accountKinds = []*kind{
-	known(kind{object: &corev1.ServiceAccount{}, namespaced: true, perMachine: true}),
-	known(kind{object: &rbacv1.Role{}, namespaced: true, perMachine: true}),
-	known(kind{object: &rbacv1.RoleBinding{}, namespaced: true, perMachine: true}),
-	known(kind{object: &rbacv1.ClusterRole{}, perMachine: true}),
-	known(kind{object: &rbacv1.ClusterRoleBinding{}, perMachine: true}),
+	known(kind{object: &corev1.ServiceAccount{}, namespaced: true, ofTenants: true}),
+	known(kind{object: &rbacv1.Role{}, namespaced: true, ofTenants: true}),
+	known(kind{object: &rbacv1.RoleBinding{}, namespaced: true, ofTenants: true}),
+	known(kind{object: &rbacv1.ClusterRole{}, ofTenants: true}),
+	known(kind{object: &rbacv1.ClusterRoleBinding{}, ofTenants: true}),
 }
 
 // AccountPart reads the ServiceAccount, role or binding that has the kind and name of like. Through a Connector, the

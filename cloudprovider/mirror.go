@@ -170,11 +170,13 @@ func (m *mirror) setFailure(failure *problem.Problem) {
 // usable returns nil if the store can be believed. It waits for the first listing until a deadline that all readers share,
 // so that a cluster that hangs delays them once, not each in turn.
 func (m *mirror) usable(ctx context.Context) error {
-	select {
-	case <-m.settled:
-	case <-time.After(time.Until(m.started.Add(firstListingPatience))):
-	case <-ctx.Done():
-		return ctx.Err()
+	if patience := time.Until(m.started.Add(firstListingPatience)); patience > 0 {
+		select {
+		case <-m.settled:
+		case <-time.After(patience):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

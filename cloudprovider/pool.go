@@ -26,6 +26,8 @@ type poolKey struct {
 	secret string
 }
 
+func (k poolKey) clusterWide() poolKey { return poolKey{kubeconfig: k.kubeconfig} }
+
 type sharedConnection struct {
 	*Connection
 	users int
@@ -44,33 +46,60 @@ func (p *Pool) Policy() Policy { return p.policy }
 func (p *Pool) acquire(key poolKey, config *rest.Config) (*Connection, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.join(key, config)
+}
+
+func (p *Pool) join(key poolKey, config *rest.Config) (*Connection, error) {
 	if p.shared[key] == nil {
-		config = rest.CopyConfig(config)
-		config.QPS, config.Burst, config.UserAgent = p.local.QPS, p.local.Burst, p.local.UserAgent
-		ctx, stop := context.WithCancel(p.lifetime)
-		conn, err := Open(ctx, config, key.namespace)
+		conn, err := p.open(key, config)
 		if err != nil {
-			stop()
 			return nil, err
 		}
-		conn.narrow, conn.slim = onlyMachines, slim
-		if key.secret != "" {
-			conn.narrow = onlyNamed(key.secret)
-		}
-		p.shared[key] = &sharedConnection{Connection: conn, stop: stop}
+		p.shared[key] = conn
 	}
 	p.shared[key].users++
 	return p.shared[key].Connection, nil
+}
+
+func (p *Pool) open(key poolKey, config *rest.Config) (*sharedConnection, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Burst, config.UserAgent = p.local.QPS, p.local.Burst, p.local.UserAgent
+	ctx, stop := context.WithCancel(p.lifetime)
+	conn, err := Open(ctx, config, key.namespace)
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	conn.narrow, conn.slim = onlyMachines, slim
+	switch {
+	case key.secret != "":
+		conn.narrow = onlyNamed(key.secret)
+	case key.namespace != "":
+		// Or each tenant would cost the infra cluster another watch of all its hosts and classes.
+		if conn.clusterWide, err = p.join(key.clusterWide(), config); err != nil {
+			stop()
+			return nil, err
+		}
+	}
+	return &sharedConnection{Connection: conn, stop: stop}, nil
 }
 
 func (p *Pool) release(keys []poolKey) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, key := range keys {
-		conn := p.shared[key]
-		if conn.users--; conn.users == 0 {
-			conn.stop()
-			delete(p.shared, key)
-		}
+		p.leave(key)
+	}
+}
+
+func (p *Pool) leave(key poolKey) {
+	conn := p.shared[key]
+	if conn.users--; conn.users > 0 {
+		return
+	}
+	conn.stop()
+	delete(p.shared, key)
+	if conn.clusterWide != nil {
+		p.leave(key.clusterWide())
 	}
 }

@@ -1,6 +1,7 @@
 package cloudprovider
 
 import (
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -14,7 +15,7 @@ type reader struct {
 	wake func()
 
 	mu     sync.Mutex
-	joined sets.Set[*readers]
+	joined []*readers
 }
 
 // forget ends every subscription of the reader.
@@ -23,7 +24,7 @@ func (r *reader) forget() {
 	joined := r.joined
 	r.joined = nil
 	r.mu.Unlock()
-	for rs := range joined {
+	for _, rs := range joined {
 		rs.remove(r)
 	}
 }
@@ -31,10 +32,9 @@ func (r *reader) forget() {
 func (r *reader) join(rs *readers) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.joined == nil {
-		r.joined = sets.New[*readers]()
+	if !slices.Contains(r.joined, rs) {
+		r.joined = append(r.joined, rs)
 	}
-	r.joined.Insert(rs)
 }
 
 // readers holds who read what from one mirror. Names are indexed both ways, so that an event costs the same among a

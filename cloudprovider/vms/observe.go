@@ -3,13 +3,12 @@ package vms
 import (
 	"context"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/problem"
-
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/problem"
 )
 
 // State is what the infra cluster has under a machine's name.
