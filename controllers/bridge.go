@@ -1,7 +1,12 @@
 package controllers
 
 import (
+	"context"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
@@ -16,4 +21,20 @@ func VolumesTarget(bridge *infrav1.StorageBridge) (cloudprovider.Target, bool) {
 		target.SecretRef = &corev1.ObjectReference{Name: credential}
 	}
 	return target, recorded && target.Namespace != "" && bridge.Annotations[infrav1.ClusterID] != "" && bridge.Annotations[infrav1.InfraAnnotation] != ""
+}
+
+const bridgeIndex = "spec.clusterName"
+
+// IndexBridges lets OfCluster select StorageBridges. Several reconcilers may call it.
+func (s Shared) IndexBridges() error { return s.indexBridges() }
+
+func indexBridges(ctx context.Context, mgr ctrl.Manager) error {
+	return mgr.GetFieldIndexer().IndexField(ctx, &infrav1.StorageBridge{}, bridgeIndex, func(obj client.Object) []string {
+		return []string{obj.(*infrav1.StorageBridge).Spec.ClusterName}
+	})
+}
+
+// OfCluster selects the cached StorageBridges that name a cluster.
+func OfCluster(cluster client.ObjectKey) client.ListOption {
+	return &client.ListOptions{Namespace: cluster.Namespace, FieldSelector: fields.OneTermEqualSelector(bridgeIndex, cluster.Name)}
 }

@@ -9,8 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -38,26 +36,5 @@ func MachineLane(c client.Reader) LaneFunc {
 			return req.String() // The reconciler meets the same error.
 		}
 		return req.Namespace + "/" + ClusterName(machine)
-	}
-}
-
-// batchWindow makes the cost of a scale-up depend on how long it takes, and not on the square of its size.
-const batchWindow = 500 * time.Millisecond
-
-// Batched is EnqueueRequestsFromMapFunc for a reconciler that reads all objects of a kind whenever one changes.
-func Batched(wake handler.MapFunc) handler.EventHandler {
-	type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
-	add := func(ctx context.Context, obj client.Object, q queue) {
-		for _, req := range wake(ctx, obj) {
-			q.AddAfter(req, batchWindow)
-		}
-	}
-	return handler.Funcs{
-		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) {
-			add(ctx, e.ObjectOld, q)
-			add(ctx, e.ObjectNew, q)
-		},
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { add(ctx, e.Object, q) },
 	}
 }

@@ -2,10 +2,14 @@
 package controllers
 
 import (
+	"maps"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apilabels "k8s.io/apimachinery/pkg/labels"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/labels"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/capi-berth/berth/cloudprovider"
@@ -35,7 +39,8 @@ type Shared struct {
 	// Namespaces limits a cache of a reconciler's own as the manager's is limited. Nil means every namespace.
 	Namespaces map[string]cache.Config
 
-	watchFilter string
+	watchFilter  string
+	indexBridges func() error
 }
 
 // Skips is true of an object that this manager must not touch: one that --watch-filter leaves to another manager, or one
@@ -43,4 +48,20 @@ type Shared struct {
 func (s Shared) Skips(obj metav1.Object) bool {
 	_, moved := obj.GetAnnotations()[clusterctlv1.DeleteForMoveAnnotation]
 	return moved || s.watchFilter != "" && !labels.HasWatchLabel(obj, s.watchFilter)
+}
+
+// LabelledCache adds a cache of the objects that a selector admits, so that other people's Secrets cost no memory.
+func (s Shared) LabelledCache(mgr ctrl.Manager, selector string) (cache.Cache, error) {
+	parsed, err := apilabels.Parse(selector)
+	if err != nil {
+		return nil, err
+	}
+	labelled, err := cache.New(mgr.GetConfig(), cache.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
+		DefaultNamespaces: maps.Clone(s.Namespaces), DefaultLabelSelector: parsed, DefaultTransform: cache.TransformStripManagedFields(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return labelled, mgr.Add(labelled)
 }

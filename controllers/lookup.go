@@ -6,13 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
@@ -55,29 +51,9 @@ func Credential(ctx context.Context, c client.Reader, own *corev1.ObjectReferenc
 		return nil, nil
 	}
 	infraCluster := &infrav1.KubevirtCluster{}
-	err := c.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: ref.Name}, infraCluster)
+	err := c.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: ref.Name}, infraCluster, client.UnsafeDisableDeepCopy)
 	if apierrors.IsNotFound(err) {
 		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure, "waiting for KubevirtCluster %s to exist", ref.Name)
 	}
-	return infraCluster.Spec.InfraClusterSecretRef, err
-}
-
-// InNamespace wakes every object of the list's kind in the namespace of an event. It is for objects that do not say who
-// uses them, and for reconcilers that read only caches when there is nothing to do.
-func InNamespace(c client.Reader, kind client.ObjectList) handler.MapFunc {
-	return func(ctx context.Context, changed client.Object) []ctrl.Request {
-		var requests []ctrl.Request
-		list := kind.DeepCopyObject().(client.ObjectList)
-		err := c.List(ctx, list, client.InNamespace(changed.GetNamespace()), client.UnsafeDisableDeepCopy)
-		if err == nil {
-			err = meta.EachListItem(list, func(obj runtime.Object) error {
-				requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(obj.(client.Object))})
-				return nil
-			})
-		}
-		if err != nil {
-			ctrl.LoggerFrom(ctx).Error(err, "Listing the objects to wake", "namespace", changed.GetNamespace())
-		}
-		return requests
-	}
+	return infraCluster.Spec.InfraClusterSecretRef.DeepCopy(), err
 }

@@ -3,6 +3,7 @@ package controllers
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -72,12 +73,13 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	}
 
 	shared := Shared{
-		Infra:       cloudprovider.NewPool(ctx, management, config.Policy),
-		Tenants:     tenants,
-		Keys:        config.Keys,
-		Concurrency: config.Concurrency,
-		Namespaces:  config.Manager.Cache.DefaultNamespaces,
-		watchFilter: config.WatchFilter,
+		Infra:        cloudprovider.NewPool(ctx, management, config.Policy),
+		Tenants:      tenants,
+		Keys:         config.Keys,
+		Concurrency:  config.Concurrency,
+		Namespaces:   config.Manager.Cache.DefaultNamespaces,
+		watchFilter:  config.WatchFilter,
+		indexBridges: sync.OnceValue(func() error { return indexBridges(ctx, mgr) }),
 	}
 	if err := Together(setups...)(ctx, mgr, shared); err != nil {
 		return nil, err

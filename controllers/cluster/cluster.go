@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 
-	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/cluster-api/util"
@@ -34,7 +33,7 @@ import (
 type reconciler struct {
 	controllers.Shared
 	client    client.Client
-	recorder  events.EventRecorder
+	reports   *report.Reporter
 	connector *cloudprovider.Connector
 	// controlPlanes watches each kind of control plane from when a cluster first uses it.
 	controlPlanes external.ObjectTracker
@@ -59,11 +58,14 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
+	if r.reports.Outdated(infraCluster) {
+		return ctrl.Result{}, nil
+	}
 	cluster, err := util.GetOwnerCluster(ctx, r.client, infraCluster.ObjectMeta)
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	p := &pass{reconciler: r, infraCluster: infraCluster, cluster: cluster, report: report.Begin(r.client, r.recorder, infraCluster)}
+	p := &pass{reconciler: r, infraCluster: infraCluster, cluster: cluster, report: r.reports.Begin(infraCluster)}
 	if p.report.Paused(cluster) {
 		return p.report.Finish(ctx, nil)
 	}

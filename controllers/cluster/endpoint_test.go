@@ -9,6 +9,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/testenv"
 )
 
 func TestWhatTheEndpointLacksComesFromTheService(t *testing.T) {
@@ -126,7 +127,7 @@ func TestAServiceWithoutOurLabelIsTakenOverOnlyFromCAPK(t *testing.T) {
 func TestDeletionRemovesTheServiceAfterTheClusterHasGone(t *testing.T) {
 	f := setup(t)
 	f.service.Namespace = f.Remote.Namespace(t)
-	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.User(t, controllertest.CAPKRules...).Kubeconfig, f.service.Namespace)
+	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.User(t, testenv.CAPKRules...).Kubeconfig, f.service.Namespace)
 	f.create()
 	f.awaitProvisioned()
 	f.Expect(f.Exists(f.Remote, f.service)).To(BeTrue())
@@ -140,7 +141,7 @@ func TestAPausedOrExternallyManagedClusterIsLeftAlone(t *testing.T) {
 	f := setup(t)
 	f.infraCluster.Annotations = map[string]string{clusterv1.ManagedByAnnotation: "someone"}
 	f.create()
-	f.Consistently(controllertest.Read(f.Fixture, f.Management, f.infraCluster), "300ms").Should(HaveField("Status.Conditions", BeEmpty()))
+	f.Consistently(controllertest.Read(f.Fixture, f.Management, f.infraCluster)).Should(HaveField("Status.Conditions", BeEmpty()))
 
 	f.Edit(f.Management, f.infraCluster, func() { f.infraCluster.Annotations = map[string]string{clusterv1.PausedAnnotation: ""} })
 	f.await(clusterv1.PausedCondition, clusterv1.PausedReason)

@@ -12,6 +12,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
@@ -137,7 +138,7 @@ func TestFailureDomainsCanBeListedOrSwitchedOff(t *testing.T) {
 
 func TestCAPKsCredentialGivesAClusterWithoutFailureDomains(t *testing.T) {
 	f := setup(t)
-	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.User(t, controllertest.CAPKRules...).Kubeconfig, f.Remote.Namespace(t))
+	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.User(t, testenv.CAPKRules...).Kubeconfig, f.Remote.Namespace(t))
 	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Remote, "cp", "a"))))
 	f.create()
 	f.awaitProvisioned()

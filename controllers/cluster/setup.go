@@ -13,11 +13,12 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
 )
 
 // Setup adds the reconciler to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	r := &reconciler{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
+	r := &reconciler{Shared: shared, client: mgr.GetClient(), reports: report.New(mgr), connector: shared.Infra.Connector()}
 	r.inNamespace = handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(r.client, &infrav1.KubevirtClusterList{}))
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	b := ctrl.NewControllerManagedBy(mgr).

@@ -6,29 +6,24 @@ import (
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers/internal/controllertest"
 )
 
-func counted(g *WithT) map[string]float64 {
-	families, err := metrics.Registry.Gather()
-	g.Expect(err).NotTo(HaveOccurred())
+func (f *fixture) counted() map[string]float64 {
 	counts := map[string]float64{}
-	for _, family := range families {
-		if family.GetName() == "berth_evacuations_total" {
-			for _, series := range family.GetMetric() {
-				counts[series.GetLabel()[0].GetValue()] = series.GetCounter().GetValue()
-			}
-		}
+	for _, outcome := range []string{"migrated", "restarted", "remediated", "interrupted", "blocked"} {
+		counts[outcome] = f.Metric("berth_evacuations_total", outcome)
 	}
 	return counts
 }
 
 // It is the one test that is not parallel, and so has the counter to itself.
 func TestEachOutcomeCountsOnce(t *testing.T) {
-	f := setupIn(&controllertest.Fixture{WithT: NewWithT(t), Env: &env, T: t, Namespace: env.Management.Namespace(t)}, defaults)
-	want := counted(f.WithT)
-	f.Expect(want).To(HaveLen(5))
+	f := setupIn(env.SerialFixture(t), defaults)
+	want := f.counted()
+	f.Expect(testutil.GatherAndCount(metrics.Registry, "berth_evacuations_total")).To(Equal(len(want)), "every series starts at zero")
 
 	m := f.add("m", containerDisk)
 	m.evict()
@@ -40,5 +35,5 @@ func TestEachOutcomeCountsOnce(t *testing.T) {
 
 	want["blocked"]++
 	want["migrated"]++
-	f.Expect(counted(f.WithT)).To(Equal(want))
+	f.Expect(f.counted()).To(Equal(want))
 }

@@ -2,56 +2,37 @@ package evacuation
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/problem"
 )
 
 // node reads the machine's Node past the cache, and subscribes to it. It is nil if the tenant has none.
 func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
-	cluster := client.ObjectKeyFromObject(p.cluster)
-	tenant, err := p.Tenants.GetUncachedClient(ctx, cluster)
+	tenant, err := p.tenants.Connect(ctx, p.cluster)
 	if err == nil {
-		err = p.watchNodes(ctx, cluster)
+		err = tenant.Watch(ctx, &corev1.Node{}, restarts)
 	}
-	if errors.Is(err, clustercache.ErrClusterNotConnected) {
-		return nil, nil, problem.Waiting(infrav1.ReasonWaitingForTenant, "waiting for the API server of Cluster %s to answer", cluster.Name)
-	} else if err != nil {
+	if err != nil {
 		return nil, nil, err
 	}
 	node := &corev1.Node{}
-	if err := tenant.Get(ctx, client.ObjectKey{Name: p.machine.Name}, node); err != nil {
+	if err := tenant.Live.Get(ctx, client.ObjectKey{Name: p.machine.Name}, node); err != nil {
 		return nil, nil, client.IgnoreNotFound(err)
 	}
-	return tenant, node, nil
+	return tenant.Live, node, nil
 }
 
-// watchNodes is a no-op while the tenant's connection lasts.
-func (r *reconciler) watchNodes(ctx context.Context, cluster client.ObjectKey) error {
-	return r.Tenants.Watch(ctx, cluster, clustercache.NewWatcher(clustercache.WatcherOptions{
-		Name:    "evacuation-nodes",
-		Watcher: r.controller,
-		Kind:    &corev1.Node{},
-		EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-			return r.leaving(ctx, cluster.Namespace, cluster.Name)
-		}),
-		Predicates: []predicate.Predicate{predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-			before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-			return readiness(before) != readiness(after) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
-		}}},
-	}))
-}
+var restarts = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
+	return readiness(before) != readiness(after) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
+}}
 
 func readiness(node *corev1.Node) corev1.ConditionStatus {
 	for _, c := range node.Status.Conditions {

@@ -14,6 +14,8 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/migrations"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -38,8 +40,9 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	r := &reconciler{
 		Shared: shared, client: mgr.GetClient(), live: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(), surveyor: migrations.NewSurveyor(shared.Keys),
-		turns: keymutex.NewHashed(shared.Concurrency),
+		turns: keymutex.NewHashed(shared.Concurrency), reports: report.New(mgr),
 	}
+	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: tenants.Wake(r.leaving)}
 	leavingNear := handler.EnqueueRequestsFromMapFunc(r.leavingNear)
 	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
@@ -53,7 +56,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.allOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.leavingNear)).
 		WatchesRawSource(r.connector)
-	r.controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
+	r.tenants.Controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
 	return err
 }
 
@@ -66,25 +69,14 @@ func (r *reconciler) leavingNear(ctx context.Context, obj client.Object) []ctrl.
 	case *clusterv1.MachineHealthCheck:
 		cluster = obj.Spec.ClusterName
 	}
-	return r.leaving(ctx, obj.GetNamespace(), cluster)
+	return r.leaving(ctx, client.ObjectKey{Namespace: obj.GetNamespace(), Name: cluster})
 }
 
-func (r *reconciler) leaving(ctx context.Context, namespace, cluster string) []ctrl.Request {
-	return r.machines(ctx, namespace, client.MatchingFields{leavingIndex: cluster})
+func (r *reconciler) leaving(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
+	return controllers.Requests(ctx, r.client, &infrav1.KubevirtMachineList{}, client.InNamespace(cluster.Namespace), client.MatchingFields{leavingIndex: cluster.Name})
 }
 
 func (r *reconciler) allOf(ctx context.Context, cluster client.Object) []ctrl.Request {
-	return r.machines(ctx, cluster.GetNamespace(), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.GetName()})
-}
-
-func (r *reconciler) machines(ctx context.Context, namespace string, filter client.ListOption) []ctrl.Request {
-	var machines infrav1.KubevirtMachineList
-	if err := r.client.List(ctx, &machines, client.InNamespace(namespace), filter, client.UnsafeDisableDeepCopy); err != nil {
-		ctrl.LoggerFrom(ctx).Error(err, "Listing KubevirtMachines", "namespace", namespace)
-	}
-	requests := make([]ctrl.Request, len(machines.Items))
-	for i := range machines.Items {
-		requests[i].NamespacedName = client.ObjectKeyFromObject(&machines.Items[i])
-	}
-	return requests
+	return controllers.Requests(ctx, r.client, &infrav1.KubevirtMachineList{},
+		client.InNamespace(cluster.GetNamespace()), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.GetName()})
 }

@@ -39,7 +39,7 @@ func setupIn(namespace *controllertest.Fixture, policy infrav1.EvacuationPolicy)
 	f, t := &fixture{Fixture: namespace}, namespace.T
 	f.infra, f.infraNamespace = f.Management, f.Namespace
 	f.Hosts(f.Management, "a", "b", "c")
-	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: ref(infrav1.ClusterKind, "c")}}
+	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "c")}}
 	f.infraCluster = &infrav1.KubevirtCluster{ObjectMeta: f.Meta("c"), Spec: infrav1.KubevirtClusterSpec{Evacuation: policy}}
 	f.Management.Create(t, &corev1.Secret{ObjectMeta: f.Meta("c-kubeconfig"), Data: map[string][]byte{"value": f.Remote.Kubeconfig}}, f.cluster)
 	f.Own(f.cluster, f.infraCluster)
@@ -53,13 +53,9 @@ var (
 	neverMigrate = infrav1.EvacuationPolicy{LiveMigration: infrav1.LiveMigrationNever}
 )
 
-func ref(kind, name string) clusterv1.ContractVersionedObjectReference {
-	return clusterv1.ContractVersionedObjectReference{APIGroup: infrav1.GroupVersion.Group, Kind: kind, Name: name}
-}
-
 func (f *fixture) useCAPKCredential() {
 	f.infra, f.infraNamespace = f.Remote, f.Remote.Namespace(f.T)
-	f.credential = f.Credential("infra", f.Remote.User(f.T, controllertest.CAPKRules...).Kubeconfig, f.infraNamespace)
+	f.credential = f.Credential("infra", f.Remote.User(f.T, testenv.CAPKRules...).Kubeconfig, f.infraNamespace)
 }
 
 func (f *fixture) setPolicy(policy infrav1.EvacuationPolicy) {
@@ -102,7 +98,7 @@ func (f *fixture) add(name string, changes ...func(*member)) *member {
 	name = f.Unique(name)
 	m := &member{fixture: f, node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}}
 	m.owner = &clusterv1.Machine{ObjectMeta: f.Meta(name), Spec: clusterv1.MachineSpec{
-		ClusterName: "c", InfrastructureRef: ref(infrav1.MachineKind, name), Bootstrap: clusterv1.Bootstrap{DataSecretName: new("bootstrap")},
+		ClusterName: "c", InfrastructureRef: controllertest.Ref(infrav1.MachineKind, name), Bootstrap: clusterv1.Bootstrap{DataSecretName: new("bootstrap")},
 	}}
 	m.machine = &infrav1.KubevirtMachine{ObjectMeta: f.Meta(name), Spec: infrav1.KubevirtMachineSpec{ProviderID: "kubevirt://" + name, InfraClusterSecretRef: f.credential}}
 	m.owner.Labels, m.machine.Labels = map[string]string{clusterv1.ClusterNameLabel: "c"}, map[string]string{clusterv1.ClusterNameLabel: "c"}

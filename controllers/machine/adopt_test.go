@@ -12,6 +12,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/testenv"
 )
 
 // asCAPKLeftIt stores a VM on a class of two zones, whose disk was made in the given ones.
@@ -69,7 +70,7 @@ func TestAnAdoptedMachineGetsOnlyTheLabelsThatItsDisksGuarantee(t *testing.T) {
 
 func TestAnAdoptedMachineGetsItsLabelsOnceItsDisksCanBeRead(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.User(t, controllertest.CAPKRules...).Kubeconfig)
+	f.useExternalInfra(f.Remote.User(t, testenv.CAPKRules...).Kubeconfig)
 	f.asCAPKLeftIt("b")
 	f.create()
 	f.boot()

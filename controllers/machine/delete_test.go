@@ -85,7 +85,7 @@ func TestAMovedMachineLeavesItsVMToItsCopy(t *testing.T) {
 	uid, moved := f.vm.UID, f.machine.DeepCopy()
 	f.Edit(f.Management, f.machine, func() { f.machine.Annotations = map[string]string{clusterctlv1.DeleteForMoveAnnotation: ""} })
 	f.Delete(f.Management, f.machine)
-	f.Consistently(func() bool { return f.Exists(f.infra, f.vm) }, "300ms").Should(BeTrue())
+	f.Consistently(func() bool { return f.Exists(f.infra, f.vm) }).Should(BeTrue())
 	f.Edit(f.Management, f.machine, func() { f.machine.Finalizers = nil })
 
 	moved.UID, moved.ResourceVersion = "", ""

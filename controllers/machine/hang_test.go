@@ -2,51 +2,63 @@ package machine_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/testenv"
 )
 
-func TestAnInfraClusterThatHangsInMidWriteDelaysNoOther(t *testing.T) {
-	hung := setup(t)
-	target, err := url.Parse(hung.Remote.Config.Host)
-	hung.Expect(err).NotTo(HaveOccurred())
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.Transport, err = rest.TransportFor(hung.Remote.Config)
-	hung.Expect(err).NotTo(HaveOccurred())
-	var writes atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+type hangs struct{ begun, ended atomic.Int32 }
+
+// hangingOnWrites returns a kubeconfig for the remote cluster under which reads pass and writes get no answer.
+func (f *fixture) hangingOnWrites() ([]byte, *hangs) {
+	writes := &hangs{}
+	return testenv.NewProxy(f.T, f.Remote.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Method == http.MethodGet {
-			proxy.ServeHTTP(w, r)
+			server.ServeHTTP(w, r)
 			return
 		}
-		writes.Add(1)
-		<-t.Context().Done()
-	}))
-	t.Cleanup(func() { _ = server.Config.Close() })
-	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: "x", Clusters: map[string]*clientcmdapi.Cluster{"x": {Server: server.URL}}, Contexts: map[string]*clientcmdapi.Context{"x": {Cluster: "x"}},
-	})
-	hung.Expect(err).NotTo(HaveOccurred())
-	hung.useExternalInfra(kubeconfig)
-	hung.create()
-	for i := range 2 * controllertest.Concurrency {
-		hung.addSibling(fmt.Sprint("hung-", i))
-	}
-	hung.Eventually(writes.Load).Should(BeNumerically(">=", controllertest.Concurrency))
+		writes.begun.Add(1)
+		defer writes.ended.Add(1)
+		_, _ = io.Copy(io.Discard, r.Body) // Only then does the server notice a client that gives up.
+		<-r.Context().Done()
+	}).Kubeconfig, writes
+}
 
-	healthy := setupIn(env.SerialFixture(t))
-	healthy.create()
-	healthy.boot()
-	healthy.Expect(writes.Load()).To(BeEquivalentTo(controllertest.Concurrency), "a worker came free only as a write timed out")
+func TestAClusterThatHangsInMidWriteDelaysNoOther(t *testing.T) {
+	for role, use := range map[string]func(*fixture, []byte){
+		"an infra cluster": (*fixture).useExternalInfra,
+		"a tenant":         func(f *fixture, kubeconfig []byte) { f.tenantKubeconfig = kubeconfig },
+	} {
+		t.Run(role, func(t *testing.T) {
+			hung := setupIn(env.SerialFixture(t))
+			kubeconfig, writes := hung.hangingOnWrites()
+			use(hung, kubeconfig)
+			hung.create()
+			for i := range 2 * controllertest.Concurrency {
+				hung.Remote.Create(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: hung.addSibling(fmt.Sprint("hung-", i)).Name}})
+			}
+
+			// A write that times out frees a worker, and so spoils an attempt.
+			hung.Eventually(func() (spoilt int32) {
+				var ended int32
+				hung.Eventually(func() int32 {
+					ended = writes.ended.Load()
+					return writes.begun.Load() - ended
+				}).Should(BeNumerically(">=", controllertest.Concurrency))
+				healthy := setupIn(env.SerialFixture(t))
+				healthy.create()
+				healthy.boot()
+				return writes.ended.Load() - ended
+			}, 3*time.Minute).Should(BeZero(), "another cluster's machine came up only as writes timed out")
+		})
+	}
 }

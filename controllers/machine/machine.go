@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/cluster-api/util/annotations"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -24,6 +23,7 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachines,verbs=get;list;watch;patch
@@ -33,13 +33,13 @@ import (
 
 type reconciler struct {
 	controllers.Shared
-	client     client.Client
-	live       client.Reader
-	recorder   events.EventRecorder
-	connector  *cloudprovider.Connector
-	surveyor   *migrations.Surveyor
-	controller controller.Controller
-	writes     writes
+	client    client.Client
+	live      client.Reader
+	recorder  events.EventRecorder
+	connector *cloudprovider.Connector
+	surveyor  *migrations.Surveyor
+	tenants   *tenants.Connector
+	reports   *report.Reporter
 }
 
 // pass is one reconcile of one machine.
@@ -61,11 +61,10 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	if r.writes.outdate(machine) {
+	if r.reports.Outdated(machine) {
 		return ctrl.Result{}, nil
 	}
-	p := &pass{reconciler: r, machine: machine, report: report.Begin(r.client, r.recorder, machine), stepBegan: machine.CreationTimestamp.Time}
-	defer func() { r.writes.note(machine, p.report.Replaced()...) }()
+	p := &pass{reconciler: r, machine: machine, report: r.reports.Begin(machine), stepBegan: machine.CreationTimestamp.Time}
 	if err := p.findOwners(ctx); err != nil {
 		return ctrl.Result{}, err
 	}

@@ -5,33 +5,18 @@ import (
 
 	. "github.com/onsi/gomega"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/capi-berth/berth/internal/topology"
 )
-
-// counted returns a counter's value, or a histogram's number of samples.
-func counted(g Gomega, name, outcome string) (total float64) {
-	families, err := metrics.Registry.Gather()
-	g.Expect(err).NotTo(HaveOccurred())
-	for _, family := range families {
-		for _, m := range family.GetMetric() {
-			if family.GetName() == name && (outcome == "" || m.GetLabel()[0].GetValue() == outcome) {
-				total += m.GetCounter().GetValue() + float64(m.GetHistogram().GetSampleCount())
-			}
-		}
-	}
-	return total
-}
 
 // Not parallel, as the counters are the whole process's.
 func TestAMachineIsCountedOnceForEachOutcome(t *testing.T) {
 	f := setupIn(env.SerialFixture(t))
 	counts := func() []float64 {
 		return []float64{
-			counted(f, "berth_topology_decisions_total", topology.ReasonClassNotFound),
-			counted(f, "berth_topology_decisions_total", "RegionOnly"),
-			counted(f, "berth_machine_provisioning_seconds", ""),
+			f.Metric("berth_topology_decisions_total", topology.ReasonClassNotFound),
+			f.Metric("berth_topology_decisions_total", "RegionOnly"),
+			f.Metric("berth_machine_provisioning_seconds"),
 		}
 	}
 	before := counts()

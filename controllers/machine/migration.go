@@ -15,6 +15,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/mobility"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 // reportMigration tells whether the VM can migrate, and how it last did. While it does not run, the last word stands.
@@ -29,10 +30,12 @@ func (p *pass) reportMigration(ctx context.Context, state vms.State) error {
 	if err != nil {
 		return err
 	}
-	if survey.Migration().Status == metav1.ConditionFalse || len(survey.Confined()) > 0 {
+	verdict := survey.Migration()
+	if verdict.Status == metav1.ConditionFalse || len(survey.Confined()) > 0 {
 		p.nameTenantClaims(ctx, survey.Disks)
+		verdict = survey.Migration()
 	}
-	switch verdict := survey.Migration(); verdict.Status {
+	switch verdict.Status {
 	case metav1.ConditionTrue:
 		p.report.True(infrav1.VMLiveMigratableCondition, verdict.Reason, "")
 	case metav1.ConditionFalse:
@@ -64,7 +67,7 @@ func (p *pass) nameTenantClaims(ctx context.Context, disks []mobility.Disk) {
 		return
 	}
 	var volumes corev1.PersistentVolumeList
-	tenant, err := p.Tenants.GetClient(ctx, client.ObjectKeyFromObject(p.cluster))
+	tenant, err := p.tenants.Connect(ctx, p.cluster)
 	if err == nil {
 		err = tenant.List(ctx, &volumes, client.UnsafeDisableDeepCopy)
 	}
@@ -73,8 +76,8 @@ func (p *pass) nameTenantClaims(ctx context.Context, disks []mobility.Disk) {
 	}
 	claims := map[string]string{}
 	for i := range volumes.Items {
-		if spec := &volumes.Items[i].Spec; spec.CSI != nil && spec.CSI.Driver == infrav1.CSIDriverName && spec.ClaimRef != nil {
-			claims[spec.CSI.VolumeHandle] = spec.ClaimRef.Namespace + "/" + spec.ClaimRef.Name
+		if pv := &volumes.Items[i]; record.Handle(pv) != "" && pv.Spec.ClaimRef != nil {
+			claims[record.Handle(pv)] = pv.Spec.ClaimRef.Namespace + "/" + pv.Spec.ClaimRef.Name
 		}
 	}
 	for i := range disks {

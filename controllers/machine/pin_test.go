@@ -11,6 +11,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/testenv"
 )
 
 func (f *fixture) editCredential(key string, value []byte) {
@@ -35,7 +36,7 @@ func (f *fixture) addSibling(name string) *infrav1.KubevirtMachine {
 func TestACredentialForAnotherClusterMakesNothingAndReleasesNothing(t *testing.T) {
 	for name, kubeconfig := range map[string]func(*fixture) []byte{
 		"known by its UID":     func(f *fixture) []byte { return f.Remote.Kubeconfig },
-		"known by its address": func(f *fixture) []byte { return f.Remote.User(f.T, controllertest.CAPKRules...).Kubeconfig },
+		"known by its address": func(f *fixture) []byte { return f.Remote.User(f.T, testenv.CAPKRules...).Kubeconfig },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
@@ -52,7 +53,7 @@ func TestACredentialForAnotherClusterMakesNothingAndReleasesNothing(t *testing.T
 			f.await(clusterv1.ReadyCondition, infrav1.ReasonInfraChanged)
 
 			// Another user of the right cluster, as after a rotation.
-			f.editCredential("kubeconfig", f.Remote.User(t, controllertest.CAPKRules...).Kubeconfig)
+			f.editCredential("kubeconfig", f.Remote.User(t, testenv.CAPKRules...).Kubeconfig)
 			f.AwaitGone(f.Management, f.machine)
 			f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
 			f.Await(sibling, clusterv1.ReadyCondition, infrav1.ReasonVMNotReady)

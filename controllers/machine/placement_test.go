@@ -12,6 +12,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
@@ -114,7 +115,7 @@ func TestTheAffinityCanBeLeftOut(t *testing.T) {
 
 func TestCAPKsCredentialGivesAWorkingMachineWithoutLabels(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.User(t, controllertest.CAPKRules...).Kubeconfig)
+	f.useExternalInfra(f.Remote.User(t, testenv.CAPKRules...).Kubeconfig)
 	f.disks(f.Class(f.infra, "disk", "a"))
 	f.create()
 	f.boot()

@@ -18,6 +18,8 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/migrations"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 )
 
 const (
@@ -38,7 +40,8 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		client:    mgr.GetClient(),
 		live:      mgr.GetAPIReader(),
 		surveyor:  migrations.NewSurveyor(shared.Keys),
-		writes:    newWrites(),
+		reports:   report.New(mgr),
+		tenants:   &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: machineOfNode},
 		recorder:  mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(),
 	}
@@ -51,7 +54,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfInfraCluster)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.machinesOfCluster)).
 		WatchesRawSource(r.connector)
-	r.controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
+	r.tenants.Controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
 	return err
 }
 
@@ -84,4 +87,10 @@ func (r *reconciler) machinesOf(ctx context.Context, namespace, cluster string) 
 		requests = append(requests, machineOf(ctx, &machines.Items[i])...)
 	}
 	return requests
+}
+
+func machineOfNode(cluster client.ObjectKey, _ client.Object) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, node client.Object) []ctrl.Request {
+		return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: cluster.Namespace, Name: node.GetName()}}}
+	})
 }

@@ -2,15 +2,14 @@ package machine
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -24,28 +23,27 @@ func (p *pass) removeUnclaimedNode(ctx context.Context) error {
 		p.cluster.DeletionTimestamp != nil || !ptr.Deref(p.cluster.Status.Initialization.ControlPlaneInitialized, false) {
 		return nil
 	}
-	cluster := client.ObjectKeyFromObject(p.cluster)
-	err := p.removeNode(ctx, cluster)
+	err := p.removeNode(ctx)
 	if err == nil {
 		return nil
 	}
 	// A manager that has only just started has not tried yet.
-	untried := errors.Is(err, clustercache.ErrClusterNotConnected) && p.Tenants.GetHealthCheckingState(ctx, cluster).ConsecutiveFailures == 0
+	untried := tenants.Away(err) && p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.cluster)).ConsecutiveFailures == 0
 	if !untried && time.Since(p.machine.DeletionTimestamp.Time) > tenantPatience {
 		p.recorder.Eventf(p.owner, nil, corev1.EventTypeWarning, "NodeLeft", "Delete", "If the tenant has a Node %s, delete it by hand: %.600s", p.machine.Name, err.Error())
 		return nil
 	}
 	p.report.RevisitIn(5 * time.Second)
-	return problem.Waiting(clusterv1.DeletingReason, "waiting up to %s for Cluster %s to answer, in case it has a Node %s", tenantPatience, cluster.Name, p.machine.Name)
+	return problem.Waiting(clusterv1.DeletingReason, "waiting up to %s for Cluster %s to answer, in case it has a Node %s", tenantPatience, p.cluster.Name, p.machine.Name)
 }
 
-func (p *pass) removeNode(ctx context.Context, cluster client.ObjectKey) error {
-	tenant, err := p.Tenants.GetUncachedClient(ctx, cluster)
+func (p *pass) removeNode(ctx context.Context) error {
+	tenant, err := p.tenants.Connect(ctx, p.cluster)
 	if err != nil {
 		return err
 	}
 	node := &corev1.Node{}
-	err = tenant.Get(ctx, client.ObjectKey{Name: p.machine.Name}, node)
+	err = tenant.Live.Get(ctx, client.ObjectKey{Name: p.machine.Name}, node)
 	if err == nil && (node.Spec.ProviderID == "" || node.Spec.ProviderID == p.machine.Spec.ProviderID) {
 		err = tenant.Delete(ctx, node, client.Preconditions{UID: &node.UID})
 	}

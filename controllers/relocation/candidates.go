@@ -49,21 +49,21 @@ func (p *pass) liveClaims(ctx context.Context) (claims []candidate, err error) {
 		return nil, err
 	}
 	var pvs corev1.PersistentVolumeList
-	if err := t.live.List(ctx, &pvs); err != nil {
+	if err := t.Live.List(ctx, &pvs); err != nil {
 		return nil, fmt.Errorf("reading from Cluster %s: %w", p.source.ClusterName, err)
 	}
 	handles := map[string]string{}
 	for i := range pvs.Items {
 		pv := &pvs.Items[i]
-		handles[pv.Name] = handleOf(pv)
+		handles[pv.Name] = record.Handle(pv)
 		// An application may be removed first, and leave its retained volume.
-		if ref := pv.Spec.ClaimRef; ref != nil && pv.Status.Phase == corev1.VolumeReleased && handleOf(pv) != "" {
-			claims = append(claims, candidate{name: infrav1.ClaimReference{Namespace: ref.Namespace, Name: ref.Name}, volume: handleOf(pv)})
+		if ref := pv.Spec.ClaimRef; ref != nil && pv.Status.Phase == corev1.VolumeReleased && record.Handle(pv) != "" {
+			claims = append(claims, candidate{name: infrav1.ClaimReference{Namespace: ref.Namespace, Name: ref.Name}, volume: record.Handle(pv)})
 		}
 	}
 	for _, namespace := range sets.List(namespaces) {
 		var list corev1.PersistentVolumeClaimList
-		if err := t.live.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+		if err := t.Live.List(ctx, &list, client.InNamespace(namespace)); err != nil {
 			return nil, fmt.Errorf("reading from Cluster %s: %w", p.source.ClusterName, err)
 		}
 		for _, claim := range list.Items {

@@ -83,8 +83,8 @@ func (p *pass) requireUnused(ctx context.Context, m *move) error {
 func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (string, error) {
 	if _, asked := t.pods[claim.Namespace]; !asked {
 		var list corev1.PodList
-		if err := t.live.List(ctx, &list, client.InNamespace(claim.Namespace)); err != nil {
-			return "", fmt.Errorf("reading from Cluster %s: %w", t.cluster.Name, err)
+		if err := t.Live.List(ctx, &list, client.InNamespace(claim.Namespace)); err != nil {
+			return "", fmt.Errorf("reading from Cluster %s: %w", t.Cluster.Name, err)
 		}
 		t.pods[claim.Namespace] = list.Items
 	}
@@ -94,7 +94,7 @@ func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (s
 		})
 		if uses && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 			kind := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
-			return pod.Name, t.watch(ctx, kind, podDeleted)
+			return pod.Name, t.Watch(ctx, kind, podDeleted)
 		}
 	}
 	return "", nil
@@ -106,7 +106,7 @@ func (p *pass) checkTarget(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	if m.site, err = p.survey(ctx, t, t.cached, m); err != nil {
+	if m.site, err = p.survey(ctx, t, t.Client, m); err != nil {
 		return err
 	}
 	if err := t.requireReach(ctx, m); err != nil {
@@ -120,7 +120,7 @@ func (p *pass) checkTarget(ctx context.Context, m *move) error {
 	for _, attachment := range attachments {
 		if attachment.Status.Attached {
 			return problem.Waiting(infrav1.ReasonWaitingForTarget, "Node %s of Cluster %s still has it attached from its last stay; stop the pods that use it there",
-				attachment.Spec.NodeName, t.cluster.Name)
+				attachment.Spec.NodeName, t.Cluster.Name)
 		}
 	}
 	return err
@@ -139,7 +139,7 @@ func (t *tenant) requireReach(ctx context.Context, m *move) error {
 		return nil
 	}
 	var nodes corev1.NodeList
-	if err := t.list(ctx, &corev1.Node{}, &nodes, reachChanged); err != nil {
+	if err := t.All(ctx, &corev1.Node{}, &nodes, reachChanged); err != nil {
 		return err
 	}
 	for i := range nodes.Items {
@@ -155,7 +155,7 @@ func (t *tenant) requireReach(ctx context.Context, m *move) error {
 		}
 	}
 	return problem.Stalled(infrav1.ReasonOutOfReach, "no Node of Cluster %s reaches volume %s, which needs %s; add a worker there",
-		t.cluster.Name, m.Volume, strings.Join(needs, " "))
+		t.Cluster.Name, m.Volume, strings.Join(needs, " "))
 }
 
 // rehearse lets the target's admission, and with it its quota, judge what will be created.
@@ -166,7 +166,7 @@ func (p *pass) rehearse(ctx context.Context, m *move) error {
 		objects = append(objects, m.site.newVolume(m))
 	}
 	if m.site.claim == nil {
-		namespace, err := find[corev1.Namespace](ctx, t.live, "", m.Claim.Namespace)
+		namespace, err := find[corev1.Namespace](ctx, t.Live, "", m.Claim.Namespace)
 		switch {
 		case err != nil:
 			return err
@@ -177,7 +177,7 @@ func (p *pass) rehearse(ctx context.Context, m *move) error {
 		}
 	}
 	for _, obj := range objects {
-		if err := t.live.Create(ctx, obj, client.DryRunAll); err != nil {
+		if err := t.Live.Create(ctx, obj, client.DryRunAll); err != nil {
 			return t.refusal(err, obj)
 		}
 	}

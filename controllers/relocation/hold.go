@@ -64,7 +64,7 @@ func (p *pass) refresh(ctx context.Context, m *move) error {
 	if ref == nil {
 		return nil
 	}
-	claim, err := find[corev1.PersistentVolumeClaim](ctx, t.cached, ref.Namespace, ref.Name)
+	claim, err := find[corev1.PersistentVolumeClaim](ctx, t.Client, ref.Namespace, ref.Name)
 	if claim != nil && claim.UID == ref.UID {
 		tenancy.Use, tenancy.Claim = record.UseBound, record.ClaimOf(claim)
 	}

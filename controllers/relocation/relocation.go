@@ -21,7 +21,6 @@ import (
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -29,6 +28,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/hotplug"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/claimmeta"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -40,11 +40,12 @@ import (
 
 type reconciler struct {
 	controllers.Shared
-	client     client.Client
-	uncached   client.Reader
-	recorder   events.EventRecorder
-	connector  *cloudprovider.Connector
-	controller controller.Controller
+	client    client.Client
+	uncached  client.Reader
+	recorder  events.EventRecorder
+	connector *cloudprovider.Connector
+	tenants   *tenants.Connector
+	reports   *report.Reporter
 }
 
 // pass is one reconcile of one request.
@@ -71,7 +72,10 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	p := &pass{reconciler: r, request: request, report: report.Begin(r.client, r.recorder, request), rules: rulesOf(request.Spec.ClaimMetadata)}
+	if r.reports.Outdated(request) {
+		return ctrl.Result{}, nil
+	}
+	p := &pass{reconciler: r, request: request, report: r.reports.Begin(request), rules: rulesOf(request.Spec.ClaimMetadata)}
 	if err := p.findSides(ctx); err != nil {
 		return ctrl.Result{}, err
 	}

@@ -21,7 +21,7 @@ func (p *pass) restore(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	if m.site, err = p.survey(ctx, t, t.live, m); err != nil {
+	if m.site, err = p.survey(ctx, t, t.Live, m); err != nil {
 		return err
 	}
 	switch s := m.site; {
@@ -38,15 +38,15 @@ func (p *pass) restore(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to bind it to PersistentVolume %s", t.cluster.Name, m.site.pvName)
+	return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to bind it to PersistentVolume %s", t.Cluster.Name, m.site.pvName)
 }
 
 func (t *tenant) create(ctx context.Context, obj client.Object) error {
-	return t.refusal(t.live.Create(ctx, obj), obj)
+	return t.refusal(t.Live.Create(ctx, obj), obj)
 }
 
 func (p *pass) createClaim(ctx context.Context, t *tenant, m *move) error {
-	namespace, err := find[corev1.Namespace](ctx, t.live, "", m.Claim.Namespace)
+	namespace, err := find[corev1.Namespace](ctx, t.Live, "", m.Claim.Namespace)
 	if err == nil && namespace == nil {
 		err = t.create(ctx, newNamespace(m))
 	}
@@ -63,7 +63,7 @@ func (t *tenant) discard(ctx context.Context, pv *corev1.PersistentVolume) error
 	if err != nil || pv.DeletionTimestamp != nil {
 		return client.IgnoreNotFound(err)
 	}
-	return client.IgnoreNotFound(t.live.Delete(ctx, pv, client.Preconditions{UID: &pv.UID, ResourceVersion: &pv.ResourceVersion}))
+	return client.IgnoreNotFound(t.Live.Delete(ctx, pv, client.Preconditions{UID: &pv.UID, ResourceVersion: &pv.ResourceVersion}))
 }
 
 // settle gives a Bound claim to its application, and the volume its own reclaim policy again.

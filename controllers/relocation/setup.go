@@ -13,6 +13,8 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -21,10 +23,12 @@ const name = "relocation"
 // Setup adds the reconciler to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err error) {
 	r := &reconciler{
-		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(),
+		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
+		connector: shared.Infra.Connector(), reports: report.New(mgr),
 	}
+	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: tenants.Wake(r.openRequests)}
 	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
-		return r.openRequests(ctx, cluster.GetNamespace(), cluster.GetName())
+		return r.openRequests(ctx, client.ObjectKeyFromObject(cluster))
 	}
 	// A request that has ended reports a pause too, and so must hear of its end.
 	allOfCluster := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, cluster client.Object) []ctrl.Request {
@@ -43,13 +47,13 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err 
 		Watches(&clusterv1.Cluster{}, allOfCluster, changed).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
 		WatchesRawSource(r.connector)
-	r.controller, err = shared.Build(b, r, controllers.OwnLane)
+	r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane)
 	return err
 }
 
 // openRequests returns the requests that still have business with a cluster.
-func (r *reconciler) openRequests(ctx context.Context, namespace, cluster string) []ctrl.Request {
-	return r.requests(ctx, namespace, func(request *infrav1.VolumeRelocation) bool { return names(request, cluster) && open(request) })
+func (r *reconciler) openRequests(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
+	return r.requests(ctx, cluster.Namespace, func(request *infrav1.VolumeRelocation) bool { return names(request, cluster.Name) && open(request) })
 }
 
 func (r *reconciler) requests(ctx context.Context, namespace string, wanted func(*infrav1.VolumeRelocation) bool) (requests []ctrl.Request) {

@@ -14,6 +14,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/classes"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 // site is a volume's place in the target. Either object may be there already: from a step before a crash, from the
@@ -51,7 +52,7 @@ func (p *pass) survey(ctx context.Context, t *tenant, reader client.Reader, m *m
 		return nil, err
 	}
 	if misfit := s.misfit(m); misfit != "" {
-		return nil, problem.Stalled(infrav1.ReasonTargetConflict, "Cluster %s has an unbound claim of this name that asks for %s; delete it", t.cluster.Name, misfit)
+		return nil, problem.Stalled(infrav1.ReasonTargetConflict, "Cluster %s has an unbound claim of this name that asks for %s; delete it", t.Cluster.Name, misfit)
 	}
 	return s, nil
 }
@@ -75,15 +76,15 @@ func shared(modes []corev1.PersistentVolumeAccessMode) bool {
 
 func (s *site) requireFree(t *tenant, m *move) error {
 	conflict := func(format string, args ...any) error {
-		return problem.Stalled(infrav1.ReasonTargetConflict, "in Cluster "+t.cluster.Name+", "+format, args...)
+		return problem.Stalled(infrav1.ReasonTargetConflict, "in Cluster "+t.Cluster.Name+", "+format, args...)
 	}
 	switch pv, claim := s.pv, s.claim; {
-	case pv != nil && handleOf(pv) != m.Volume:
+	case pv != nil && record.Handle(pv) != m.Volume:
 		return conflict("PersistentVolume %s stands for other storage; remove it", pv.Name)
 	case pv != nil && pv.Spec.ClaimRef != nil && !refersTo(pv, m.Claim) && !released(pv):
 		return conflict("claim %s/%s has this volume already; delete that claim, or give its name in spec.volumes", pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name)
 	case claim != nil && claim.DeletionTimestamp != nil:
-		return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to finish deleting its claim of this name; stop the pods that use it", t.cluster.Name)
+		return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to finish deleting its claim of this name; stop the pods that use it", t.Cluster.Name)
 	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != s.pvName:
 		return conflict("a claim of this name is bound to PersistentVolume %s; delete that claim if its data can go, "+
 			"or give another name in spec.volumes", claim.Spec.VolumeName)
@@ -155,7 +156,7 @@ func (p *pass) chooseClass(ctx context.Context, t *tenant, s *site, m *move) err
 		s.class = wanted
 	case len(fitting) == 0:
 		return problem.Stalled(infrav1.ReasonNoMatchingClass, "Cluster %s has no class for the infra class %s; let its StorageBridge propagate that",
-			t.cluster.Name, infraClass)
+			t.Cluster.Name, infraClass)
 	default:
 		class := fitting[max(i, 0)]
 		s.class, s.expandable = class.Name, ptr.Deref(class.AllowVolumeExpansion, false)
@@ -174,7 +175,7 @@ func (p *pass) fittingClasses(ctx context.Context, t *tenant, m *move) (infraCla
 	}
 	infraClass = ptr.Deref(infraClaim.Spec.StorageClassName, m.volume.Class)
 	var all storagev1.StorageClassList
-	if err := t.list(ctx, &storagev1.StorageClass{}, &all); err != nil {
+	if err := t.All(ctx, &storagev1.StorageClass{}, &all); err != nil {
 		return "", nil, err
 	}
 	for _, class := range all.Items {

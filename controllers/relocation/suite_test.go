@@ -3,9 +3,6 @@ package relocation_test
 import (
 	"context"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"os/exec"
 	"sync"
@@ -13,8 +10,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/transport"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -85,27 +80,7 @@ func (f *fixture) start(wrap transport.WrapperFunc) (stop func()) {
 
 // proxy returns a kubeconfig whose requests reach the server through wrap.
 func (f *fixture) proxy(server *testenv.Server, wrap transport.WrapperFunc) []byte {
-	upstream, err := url.Parse(server.Config.Host)
-	f.Expect(err).NotTo(HaveOccurred())
-	authenticated, err := rest.TransportFor(server.Config)
-	f.Expect(err).NotTo(HaveOccurred())
-	front := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(upstream) },
-		Transport:     wrap(authenticated),
-		FlushInterval: -1,
-		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
-	})
-	// Close would wait for the tenant's watches, which outlive their manager.
-	f.T.Cleanup(func() { f.Expect(front.Config.Close()).To(Succeed()) })
-	return kubeconfigFor(f, front.URL)
-}
-
-func kubeconfigFor(f *fixture, server string) []byte {
-	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"c": {Server: server}},
-		Contexts:       map[string]*clientcmdapi.Context{"c": {Cluster: "c"}},
-		CurrentContext: "c",
-	})
-	f.Expect(err).NotTo(HaveOccurred())
-	return kubeconfig
+	config := rest.CopyConfig(server.Config)
+	config.Wrap(wrap)
+	return testenv.NewProxy(f.T, config, func(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) }).Kubeconfig
 }

@@ -72,7 +72,7 @@ func TestAClusterThatIsMovedAwayKeepsItsVolumesAndFreesItsCredential(t *testing.
 	move(f.cluster)
 	f.Delete(f.Management, f.cluster)
 	f.dismantle()
-	f.Consistently(f.tenancy(v.DataVolume), "1s").Should(HaveField("ConfirmedFor", BeZero()))
+	f.Consistently(f.tenancy(v.DataVolume)).Should(HaveField("ConfirmedFor", BeZero()))
 	move(f.bridge)
 	f.remove(f.Management, f.bridge)
 

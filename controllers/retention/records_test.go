@@ -27,7 +27,7 @@ func TestARecordFollowsTheTenantAndOutlivesItsObjects(t *testing.T) {
 	f.Eventually(f.tenancy(v.DataVolume)).Should(And(whole, HaveField("Use", record.UseReleased)))
 	f.remove(f.remote, v.pv)
 	f.Eventually(f.tenancy(v.DataVolume)).Should(And(whole, HaveField("Use", record.UseNone)))
-	f.Expect(f.toTenant.writes.Load()).To(BeZero())
+	f.Expect(f.toTenant.writes()).To(BeEmpty())
 }
 
 func TestAPassWritesOnlyWhatChanged(t *testing.T) {
@@ -35,13 +35,13 @@ func TestAPassWritesOnlyWhatChanged(t *testing.T) {
 	quiet, busy := f.volume("quiet", del), f.volume("busy", del)
 	version := quiet.ResourceVersion
 	f.Await(f.bridge, infrav1.VolumesRecordedCondition, infrav1.ReasonRecorded)
-	before := f.toInfra.writes.Load()
+	before := len(f.toInfra.writes())
 	f.setPolicy(busy, retain)
 	f.Eventually(f.tenancy(busy.DataVolume)).Should(HaveField("Policy", retain))
 
 	f.Expect(f.tenancy(quiet.DataVolume)()).To(HaveField("Policy", del))
 	f.Expect(quiet.ResourceVersion).To(Equal(version))
-	f.Consistently(func() int32 { return f.toInfra.writes.Load() - before }).Should(BeNumerically("<=", 3), "one write, and retries on a stale mirror")
+	f.Consistently(func() []string { return f.toInfra.writes()[before:] }).Should(HaveEach(busy.Name))
 }
 
 func TestOfTwoPersistentVolumesForOneVolumeRetainCounts(t *testing.T) {

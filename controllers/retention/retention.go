@@ -13,7 +13,6 @@ import (
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
@@ -21,6 +20,7 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges,verbs=get;list;watch;patch
@@ -35,7 +35,8 @@ type reconciler struct {
 	held, uncached client.Reader
 	recorder       events.EventRecorder
 	connector      *cloudprovider.Connector
-	controller     controller.Controller
+	tenants        *tenants.Connector
+	reports        *report.Reporter
 }
 
 // pass is one reconcile of one bridge.
@@ -71,7 +72,7 @@ func (r *reconciler) begin(ctx context.Context, from client.Reader, key client.O
 	if err := from.Get(ctx, key, bridge); err != nil || r.Skips(bridge) {
 		return nil, err
 	}
-	p := &pass{reconciler: r, bridge: bridge, owner: volumes.OwnerOf(bridge), report: report.Begin(r.client, r.recorder, bridge)}
+	p := &pass{reconciler: r, bridge: bridge, owner: volumes.OwnerOf(bridge), report: r.reports.Begin(bridge)}
 	if _, pinned := controllers.VolumesTarget(bridge); !pinned {
 		if holds(bridge) {
 			return p, nil // Somebody removed its annotations. It has no cluster until they are back, and can still be deleted.

@@ -2,48 +2,36 @@ package retention
 
 import (
 	"context"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 )
 
-const (
-	name         = "retention"
-	clusterIndex = "retention.clusterName"
-)
+const name = "retention"
 
 // Setup adds the reconcilers to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	err := mgr.GetFieldIndexer().IndexField(ctx, &infrav1.StorageBridge{}, clusterIndex, func(obj client.Object) []string {
-		return []string{clusterOf(obj.(*infrav1.StorageBridge))}
-	})
-	if err != nil {
+func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+	if err := shared.IndexBridges(); err != nil {
 		return err
 	}
-	held, err := cache.New(mgr.GetConfig(), cache.Options{
-		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), DefaultNamespaces: maps.Clone(shared.Namespaces),
-		DefaultLabelSelector: labels.SelectorFromValidatedSet(labels.Set{infrav1.HeldLabel: "true"}),
-	})
+	held, err := shared.LabelledCache(mgr, infrav1.HeldLabel+"=true")
 	if err != nil {
-		return err
-	}
-	if err := mgr.Add(held); err != nil {
 		return err
 	}
 	r := &reconciler{
 		Shared: shared, client: mgr.GetClient(), held: held, uncached: mgr.GetAPIReader(),
-		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(),
+		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr),
 	}
+	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: tenants.Wake(r.requestsFor)}
 	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
 		return r.requestsFor(ctx, client.ObjectKeyFromObject(cluster))
 	}
@@ -53,7 +41,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
 		WatchesRawSource(r.connector)
-	r.controller, err = shared.Build(b, r, controllers.OwnLane)
+	r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane)
 	if err != nil {
 		return err
 	}
@@ -68,14 +56,5 @@ func secretMeta() *metav1.PartialObjectMetadata {
 }
 
 func (r *reconciler) requestsFor(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
-	var bridges infrav1.StorageBridgeList
-	err := r.client.List(ctx, &bridges, client.InNamespace(cluster.Namespace), client.MatchingFields{clusterIndex: cluster.Name}, client.UnsafeDisableDeepCopy)
-	if err != nil {
-		ctrl.LoggerFrom(ctx).Error(err, "Listing the StorageBridges of a cluster", "cluster", cluster)
-	}
-	requests := make([]ctrl.Request, len(bridges.Items))
-	for i := range bridges.Items {
-		requests[i].NamespacedName = client.ObjectKeyFromObject(&bridges.Items[i])
-	}
-	return requests
+	return controllers.Requests(ctx, r.client, &infrav1.StorageBridgeList{}, controllers.OfCluster(cluster))
 }

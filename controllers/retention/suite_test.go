@@ -3,11 +3,6 @@ package retention_test
 import (
 	"context"
 	"flag"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
-	"sync/atomic"
 	"testing"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -16,9 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
@@ -57,18 +49,6 @@ func TestMain(m *testing.M) {
 	})
 }
 
-// link is a way to the remote server that a test can cut.
-type link struct {
-	*httptest.Server
-	down   atomic.Bool
-	writes atomic.Int32
-}
-
-func (l *link) cut() {
-	l.down.Store(true)
-	l.CloseClientConnections()
-}
-
 // fixture is a cluster whose bridge is pinned to a namespace of the remote server, which is also the tenant. The test plays
 // Cluster API, the bridge's controller and the CSI driver.
 type fixture struct {
@@ -84,38 +64,10 @@ type fixture struct {
 func setup(t *testing.T) *fixture {
 	f := &fixture{Fixture: env.Fixture(t), remote: env.Remote, home: env.Remote.Namespace(t)}
 	f.toTenant, f.toInfra = f.link(), f.link()
-	f.credential = &corev1.Secret{ObjectMeta: f.Meta("infra"), Data: map[string][]byte{"kubeconfig": f.kubeconfig(f.toInfra)}}
+	f.credential = &corev1.Secret{ObjectMeta: f.Meta("infra"), Data: map[string][]byte{"kubeconfig": f.toInfra.Kubeconfig}}
 	f.Management.Create(t, f.credential)
 	f.cluster, f.bridge = f.addCluster("c", f.home)
 	return f
-}
-
-func (f *fixture) link() *link {
-	target, err := url.Parse(f.remote.Config.Host)
-	f.Expect(err).NotTo(HaveOccurred())
-	proxy, l := httputil.NewSingleHostReverseProxy(target), &link{}
-	proxy.Transport, err = rest.TransportFor(f.remote.Config)
-	f.Expect(err).NotTo(HaveOccurred())
-	l.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if l.down.Load() {
-			http.Error(w, "cut", http.StatusBadGateway)
-			return
-		}
-		if r.Method != http.MethodGet {
-			l.writes.Add(1)
-		}
-		proxy.ServeHTTP(w, r)
-	}))
-	f.T.Cleanup(func() { l.cut(); l.Close() })
-	return l
-}
-
-func (f *fixture) kubeconfig(l *link) []byte {
-	text, err := clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: "x", Clusters: map[string]*clientcmdapi.Cluster{"x": {Server: l.URL}}, Contexts: map[string]*clientcmdapi.Context{"x": {Cluster: "x"}},
-	})
-	f.Expect(err).NotTo(HaveOccurred())
-	return text
 }
 
 func (f *fixture) addCluster(name, id string) (*clusterv1.Cluster, *infrav1.StorageBridge) {
@@ -124,7 +76,7 @@ func (f *fixture) addCluster(name, id string) (*clusterv1.Cluster, *infrav1.Stor
 	bridge := &infrav1.StorageBridge{ObjectMeta: f.Meta(name), Spec: infrav1.StorageBridgeSpec{ClusterName: name}}
 	bridge.Annotations = map[string]string{infrav1.ClusterID: id, infrav1.InfraNamespaceAnnotation: f.home, infrav1.CredentialAnnotation: f.credential.Name}
 	record.Infra{Server: f.toInfra.URL}.Write(bridge)
-	kubeconfig := &corev1.Secret{ObjectMeta: f.Meta(name + "-kubeconfig"), Data: map[string][]byte{"value": f.kubeconfig(f.toTenant)}}
+	kubeconfig := &corev1.Secret{ObjectMeta: f.Meta(name + "-kubeconfig"), Data: map[string][]byte{"value": f.toTenant.Kubeconfig}}
 	f.Management.Create(f.T, kubeconfig, cluster, bridge)
 	f.Edit(f.Management, cluster, func() { cluster.Status.Initialization.InfrastructureProvisioned = new(true) })
 	for _, obj := range []client.Object{bridge, cluster, f.credential} {

@@ -3,7 +3,6 @@ package retention
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,15 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/secret"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
-	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -85,7 +81,7 @@ func sightVolumes(pvs []corev1.PersistentVolume, byUID map[types.UID]*corev1.Per
 	all := map[string]sighting{}
 	for i := range pvs {
 		pv := &pvs[i]
-		if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != infrav1.CSIDriverName {
+		if record.Handle(pv) == "" {
 			continue
 		}
 		last, next := all[pv.Spec.CSI.VolumeHandle], sighting{use: record.UseReleased, volume: pv}
@@ -127,27 +123,20 @@ func safer(soFar corev1.PersistentVolumeReclaimPolicy, deletes bool) corev1.Pers
 
 // lookCached returns the tenant as watched, and wakes the bridge when that changes.
 func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, error) {
-	r, key := p.reconciler, client.ObjectKeyFromObject(p.cluster)
-	tenant, err := r.Tenants.GetReader(ctx, key)
-	if errors.Is(err, clustercache.ErrClusterNotConnected) {
-		return nil, problem.Waiting(infrav1.ReasonWaitingForTenant,
-			"waiting for the API server of Cluster %s to answer; until it does, deleting the Cluster keeps every volume", key.Name)
+	tenant, err := p.tenants.Connect(ctx, p.cluster)
+	if tenants.Away(err) {
+		return nil, fmt.Errorf("%w; until it does, deleting the Cluster keeps every volume", err)
 	} else if err != nil {
 		return nil, err
 	}
-	return look(ctx, tenant, items, func(kind client.Object) error {
-		return r.Tenants.Watch(ctx, key, clustercache.NewWatcher(clustercache.WatcherOptions{
-			Name: fmt.Sprintf("%s-%T", name, kind), Watcher: r.controller, Kind: kind,
-			EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []ctrl.Request { return r.requestsFor(ctx, key) }),
-		}))
-	})
+	return look(ctx, tenant, items, func(kind client.Object) error { return tenant.Watch(ctx, kind) })
 }
 
 // lookLive asks the tenant's API server. Without a connection it makes one, as the manager may have only just started.
 func (p *pass) lookLive(ctx context.Context, items []*volumes.Item) (*view, error) {
 	key := client.ObjectKeyFromObject(p.cluster)
 	tenant, err := p.Tenants.GetUncachedClient(ctx, key)
-	if errors.Is(err, clustercache.ErrClusterNotConnected) {
+	if tenants.Away(err) {
 		tenant, err = p.dial(ctx, key)
 	}
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/internal/problem"
 )
@@ -20,11 +21,11 @@ func (p *pass) claimCluster(ctx context.Context) error {
 	if p.cluster == nil {
 		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist", p.bridge.Spec.ClusterName)
 	}
-	bridges, err := p.bridgesOf(ctx, client.ObjectKeyFromObject(p.cluster))
-	if err != nil {
+	var bridges infrav1.StorageBridgeList
+	if err := p.client.List(ctx, &bridges, controllers.OfCluster(client.ObjectKeyFromObject(p.cluster)), client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
-	if first := slices.MinFunc(append(bridges, *p.bridge), incumbentFirst); first.Name != p.bridge.Name {
+	if first := slices.MinFunc(append(bridges.Items, *p.bridge), incumbentFirst); first.Name != p.bridge.Name {
 		return problem.Stalled(infrav1.ReasonDuplicateBridge, "StorageBridge %s already serves Cluster %s; delete one of the two", first.Name, p.cluster.Name)
 	}
 

@@ -5,6 +5,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
@@ -19,8 +20,9 @@ func TestABridgeWaitsForItsClusterAndThenBelongsToIt(t *testing.T) {
 	f.Expect(f.bridge.OwnerReferences).To(ConsistOf(HaveField("UID", f.cluster.UID)))
 	f.Expect(f.bridge.Labels).To(HaveKeyWithValue(clusterv1.ClusterNameLabel, "c"))
 
+	patch := client.MergeFrom(f.bridge.DeepCopy())
 	f.bridge.Spec.ClusterName = "other"
-	f.Expect(f.Management.Client.Update(t.Context(), f.bridge)).To(MatchError(ContainSubstring("immutable")))
+	f.Expect(f.Management.Client.Patch(t.Context(), f.bridge, patch)).To(MatchError(ContainSubstring("immutable")))
 }
 
 func TestASecondBridgeActsOnlyOnceTheFirstIsGone(t *testing.T) {

@@ -21,7 +21,7 @@ var errNoClasses = errors.New("the infra cluster has no StorageClass")
 
 func (p *pass) syncClasses(ctx context.Context, t *tenant, found lookup) error {
 	var existing storagev1.StorageClassList
-	if err := t.list(ctx, &storagev1.StorageClass{}, &existing); err != nil {
+	if err := t.All(ctx, &storagev1.StorageClass{}, &existing); err != nil {
 		return p.report.Fail(infrav1.ClassesPropagatedCondition, err)
 	}
 	selection := classes.Select(p.bridge.Spec, found.Infra, existing.Items)

@@ -49,7 +49,7 @@ func (p *pass) tenantCredential(ctx context.Context, t *tenant) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	server, err := p.Tenants.GetRESTConfig(ctx, t.cluster)
+	server, err := p.Tenants.GetRESTConfig(ctx, t.Cluster)
 	if err != nil {
 		return nil, err
 	}

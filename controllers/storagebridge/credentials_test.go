@@ -21,11 +21,11 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/accounts"
-	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/internal/testenv"
 )
 
 const credentials = infrav1.CredentialsReadyCondition
@@ -150,7 +150,7 @@ func TestDeletingTheBridgeLeavesTheTenantItsClassesAndNodePlugin(t *testing.T) {
 
 func TestASuppliedCredentialIsMountedAndItsMissingVerbsAreNamed(t *testing.T) {
 	f := setup(t)
-	f.connectAs(controllertest.CAPKRules...)
+	f.connectAs(testenv.CAPKRules...)
 	f.create()
 	f.await(credentials, infrav1.ReasonPermissionDenied, "create serviceaccounts/token", "spec.infraClusterSecretRef")
 	f.await(controllerReady, infrav1.ReasonWaitingForCredentials)

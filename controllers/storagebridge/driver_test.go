@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
@@ -184,33 +183,24 @@ func TestEnforcementReachesTheControllerWithoutARestart(t *testing.T) {
 	}
 }
 
-// total sums one of this process's counters or gauges.
-func (f *fixture) total(name string) (sum float64) {
-	families, err := metrics.Registry.Gather()
-	f.Expect(err).NotTo(HaveOccurred())
-	for _, family := range families {
-		for _, metric := range family.GetMetric() {
-			if family.GetName() == name {
-				sum += metric.GetCounter().GetValue() + metric.GetGauge().GetValue()
-			}
-		}
-	}
-	return sum
-}
-
 func TestAPassThatFindsNothingToDoMakesNoRequest(t *testing.T) {
 	f := setup(t)
 	f.infra.Create(t, snapshotClass("rbd", remote))
 	f.createReady()
-	// Events and health probes may spoil an attempt, but a request in every pass would spoil them all.
-	f.Eventually(func() float64 {
-		requests, passes := f.total("rest_client_requests_total"), f.total("controller_runtime_reconcile_total")
+	pass := func() {
+		passes := f.Metric("controller_runtime_reconcile_total", "storagebridge")
 		before := f.infraCluster.DeepCopy()
 		f.infraCluster.Labels = map[string]string{"touched": f.infraCluster.ResourceVersion}
 		f.Expect(f.Management.Client.Patch(t.Context(), f.infraCluster, client.MergeFrom(before))).To(Succeed())
-		f.Eventually(func() bool {
-			return f.total("controller_runtime_reconcile_total") > passes && f.total("controller_runtime_active_workers") == 0
-		}).Should(BeTrue())
-		return f.total("rest_client_requests_total") - requests
-	}).Should(BeEquivalentTo(1), "only the test's own patch")
+		f.Eventually(func() float64 { return f.Metric("controller_runtime_reconcile_total", "storagebridge") }).Should(BeNumerically(">", passes))
+	}
+	// Events and health probes may spoil an attempt, but a request in every pass would spoil them all.
+	const passes = 5
+	f.Eventually(func() float64 {
+		requests := f.Metric("rest_client_requests_total")
+		for range passes {
+			pass()
+		}
+		return f.Metric("rest_client_requests_total") - requests
+	}).Should(BeEquivalentTo(passes), "only the test's own patches")
 }

@@ -70,7 +70,7 @@ func (t *tenant) read(ctx context.Context, like client.Object) (metav1.Object, e
 	if _, whole := like.(*appsv1.DaemonSet); whole {
 		live = &appsv1.DaemonSet{}
 	}
-	if err := t.watch(ctx, live.DeepCopyObject().(client.Object), concernsDriver); err != nil {
+	if err := t.Watch(ctx, live.DeepCopyObject().(client.Object), concernsDriver); err != nil {
 		return nil, err
 	}
 	if err := t.Get(ctx, client.ObjectKeyFromObject(like), live); client.IgnoreNotFound(err) != nil {

@@ -25,7 +25,7 @@ const controlPlaneRole = "node-role.kubernetes.io/control-plane"
 // worker can use.
 func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 	var nodes corev1.NodeList
-	if err := t.list(ctx, &corev1.Node{}, &nodes, specOrMetadataChanged); err != nil {
+	if err := t.All(ctx, &corev1.Node{}, &nodes, specOrMetadataChanged); err != nil {
 		return err
 	}
 	slices.SortFunc(nodes.Items, func(a, b corev1.Node) int { return cmp.Compare(a.Name, b.Name) })

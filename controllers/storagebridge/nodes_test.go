@@ -5,12 +5,12 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -32,24 +32,19 @@ func (f *fixture) foreignVM(name, cluster string, volumes ...kubevirtv1.Volume) 
 
 // disk creates a claim that is bound to a volume in the zone, or to one with no affinity although its class names a zone.
 func (f *fixture) disk(name, zone string, hotplugged bool) kubevirtv1.Volume {
-	size, modes := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: f.Unique(name)}, Spec: corev1.PersistentVolumeSpec{
-		Capacity: size, AccessModes: modes,
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: remote, VolumeHandle: name}},
-	}}
+	volume := controllertest.Volume(f.Unique(name), corev1.ReadWriteOnce)
 	if zone != "" {
 		volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{zone}}},
 		}}}}
 	}
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: f.Meta(name), Spec: corev1.PersistentVolumeClaimSpec{
-		VolumeName: volume.Name, StorageClassName: new("in-a"), AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
+		VolumeName: volume.Name, StorageClassName: new("in-a"), AccessModes: volume.Spec.AccessModes,
+		Resources: corev1.VolumeResourceRequirements{Requests: volume.Spec.Capacity},
 	}}
 	f.infra.Create(f.T, volume, claim)
 	f.Edit(f.infra, claim, func() { claim.Status.Phase = corev1.ClaimBound })
-	return kubevirtv1.Volume{Name: name, VolumeSource: kubevirtv1.VolumeSource{PersistentVolumeClaim: &kubevirtv1.PersistentVolumeClaimVolumeSource{
-		PersistentVolumeClaimVolumeSource: corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}, Hotpluggable: hotplugged,
-	}}}
+	return controllertest.ClaimVolume(name, hotplugged)
 }
 
 func TestAnotherProvidersNodeLearnsItsVMAndOnlyACertainZone(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/testenv"
 )
 
 func retiring(words string) types.GomegaMatcher {
@@ -79,7 +79,7 @@ func TestAFailedOrEmptyLookUpRemovesNothing(t *testing.T) {
 	readClasses := rbacv1.PolicyRule{APIGroups: []string{"storage.k8s.io"}, Resources: []string{"storageclasses"}, Verbs: []string{"list", "watch"}}
 	for words, spoil := range map[string]func(*fixture){
 		"no StorageClass": func(f *fixture) { f.Delete(f.infra, class("san", "")) },
-		"storageclasses":  func(f *fixture) { f.connectAs(controllertest.CAPKRules...) },
+		"storageclasses":  func(f *fixture) { f.connectAs(testenv.CAPKRules...) },
 		"storageprofiles": func(f *fixture) { f.connectAs(readClasses) },
 		"does not exist": func(f *fixture) {
 			f.Edit(f.Management, f.infraCluster, func() { f.infraCluster.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Name: "gone"} })
@@ -111,7 +111,7 @@ func TestAFailedOrEmptyLookUpRemovesNothing(t *testing.T) {
 func TestWithNothingToKeepTheDefaultIsAssumedUntilALookUpSucceeds(t *testing.T) {
 	f := setup(t)
 	f.infra.Create(t, class("ceph", remote))
-	f.connectAs(controllertest.CAPKRules...)
+	f.connectAs(testenv.CAPKRules...)
 	f.bridge.Spec.RemovalGracePeriodSeconds = new(int32(0))
 	f.create()
 	f.await(propagated, infrav1.ReasonFallback, "storageclasses")

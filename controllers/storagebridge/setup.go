@@ -6,11 +6,9 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -19,12 +17,11 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 )
 
-const (
-	name         = "storagebridge"
-	clusterIndex = "storagebridge.clusterName"
-)
+const name = "storagebridge"
 
 // Options are the operator's settings for all bridges.
 type Options struct {
@@ -33,21 +30,19 @@ type Options struct {
 }
 
 // Setup adds the reconciler to a manager.
-func (o *Options) Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	err := mgr.GetFieldIndexer().IndexField(ctx, &infrav1.StorageBridge{}, clusterIndex, func(obj client.Object) []string {
-		return []string{obj.(*infrav1.StorageBridge).Spec.ClusterName}
-	})
-	if err != nil {
+func (o *Options) Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+	if err := shared.IndexBridges(); err != nil {
 		return err
 	}
-	owned, err := ownedCache(mgr, shared)
+	owned, err := shared.LabelledCache(mgr, infrav1.BridgeLabel)
 	if err != nil {
 		return err
 	}
 	r := &reconciler{
 		Shared: shared, image: o.Image, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), owned: owned,
-		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(),
+		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr),
 	}
+	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: r.onTenantChange}
 	ofCluster := r.wake(func(obj client.Object) string { return obj.GetName() })
 	ofOwner := r.wake(func(obj client.Object) string { return controllers.ClusterName(obj) })
 	// A change to one bridge can decide which of a cluster's bridges acts.
@@ -64,24 +59,8 @@ func (o *Options) Setup(ctx context.Context, mgr ctrl.Manager, shared controller
 	for _, kind := range []client.Object{&appsv1.Deployment{}, &corev1.Secret{}, &corev1.ConfigMap{}} {
 		b = b.WatchesRawSource(source.Kind(owned, kind, ofLabel))
 	}
-	r.controller, err = shared.Build(b, r, controllers.OwnLane)
+	r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane)
 	return err
-}
-
-// ownedCache holds only what bridges made, so that other people's Secrets and Deployments cost no memory.
-func ownedCache(mgr ctrl.Manager, shared controllers.Shared) (cache.Cache, error) {
-	selector, err := labels.Parse(infrav1.BridgeLabel)
-	if err != nil {
-		return nil, err
-	}
-	owned, err := cache.New(mgr.GetConfig(), cache.Options{
-		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
-		DefaultNamespaces: maps.Clone(shared.Namespaces), DefaultLabelSelector: selector, DefaultTransform: cache.TransformStripManagedFields(),
-	})
-	if err != nil {
-		return nil, err
-	}
-	return owned, mgr.Add(owned)
 }
 
 var specOrMetadataChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
@@ -102,20 +81,5 @@ func (r *reconciler) wake(clusterName func(client.Object) string) handler.MapFun
 }
 
 func (r *reconciler) requestsFor(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
-	bridges, err := r.bridgesOf(ctx, cluster)
-	if err != nil {
-		ctrl.LoggerFrom(ctx).Error(err, "Listing the StorageBridges of a cluster", "cluster", cluster)
-	}
-	var requests []ctrl.Request
-	for i := range bridges {
-		requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&bridges[i])})
-	}
-	return requests
-}
-
-// bridgesOf returns objects that are shared with the cache.
-func (r *reconciler) bridgesOf(ctx context.Context, cluster client.ObjectKey) ([]infrav1.StorageBridge, error) {
-	var bridges infrav1.StorageBridgeList
-	err := r.client.List(ctx, &bridges, client.InNamespace(cluster.Namespace), client.MatchingFields{clusterIndex: cluster.Name}, client.UnsafeDisableDeepCopy)
-	return bridges.Items, err
+	return controllers.Requests(ctx, r.client, &infrav1.StorageBridgeList{}, controllers.OfCluster(cluster))
 }

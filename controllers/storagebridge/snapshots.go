@@ -79,7 +79,7 @@ func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup)
 func (t *tenant) servesSnapshots(ctx context.Context) (bool, error) {
 	crd := &metav1.PartialObjectMetadata{}
 	crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
-	if err := t.watch(ctx, crd.DeepCopy(), predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == snapshotClassCRD })); err != nil {
+	if err := t.Watch(ctx, crd.DeepCopy(), predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == snapshotClassCRD })); err != nil {
 		return false, err
 	}
 	err := t.Get(ctx, client.ObjectKey{Name: snapshotClassCRD}, crd)
@@ -92,7 +92,7 @@ func (t *tenant) servesSnapshots(ctx context.Context) (bool, error) {
 // writeSnapshotClasses returns the names that the tenant's own classes hold.
 func (t *tenant) writeSnapshotClasses(ctx context.Context, matched []classes.SnapshotClass) ([]string, error) {
 	var existing snapshotv1.VolumeSnapshotClassList
-	if err := t.list(ctx, &snapshotv1.VolumeSnapshotClass{}, &existing); err != nil {
+	if err := t.All(ctx, &snapshotv1.VolumeSnapshotClass{}, &existing); err != nil {
 		return nil, err
 	}
 	wanted := wantedSnapshotClasses(matched, existing.Items)
@@ -161,7 +161,7 @@ func (t *tenant) updateSnapshotClass(ctx context.Context, live, wanted *snapshot
 // retireSnapshotClass spares a class that a snapshot names, as the sidecar reads the class to refresh the snapshot's state.
 func (t *tenant) retireSnapshotClass(ctx context.Context, class *snapshotv1.VolumeSnapshotClass) error {
 	var snapshots snapshotv1.VolumeSnapshotList
-	if err := t.list(ctx, &snapshotv1.VolumeSnapshot{}, &snapshots, onlyDeletions); err != nil {
+	if err := t.All(ctx, &snapshotv1.VolumeSnapshot{}, &snapshots, onlyDeletions); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(snapshots.Items, func(s snapshotv1.VolumeSnapshot) bool {

@@ -13,12 +13,12 @@ import (
 	"sigs.k8s.io/cluster-api/util"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/apply"
 )
@@ -38,7 +38,8 @@ type reconciler struct {
 	owned, uncached client.Reader
 	recorder        events.EventRecorder
 	connector       *cloudprovider.Connector
-	controller      controller.Controller
+	tenants         *tenants.Connector
+	reports         *report.Reporter
 	// memories holds a *memory for each bridge's key.
 	memories sync.Map
 }
@@ -77,13 +78,16 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.memories.Delete(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
+	if r.reports.Outdated(bridge) {
+		return ctrl.Result{}, nil
+	}
 	cluster, err := util.GetClusterByName(ctx, r.client, bridge.Namespace, bridge.Spec.ClusterName)
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
 	remembered, _ := r.memories.LoadOrStore(req.NamespacedName, &memory{})
 	p := &pass{
-		reconciler: r, bridge: bridge, cluster: cluster, memory: remembered.(*memory), report: report.Begin(r.client, r.recorder, bridge),
+		reconciler: r, bridge: bridge, cluster: cluster, memory: remembered.(*memory), report: r.reports.Begin(bridge),
 		driver: deploy.Driver{Bridge: bridge, DefaultImage: r.image},
 	}
 	if p.report.Paused(cluster) {
@@ -105,11 +109,12 @@ func (p *pass) sync(ctx context.Context) error {
 	}
 	p.infra, p.infraErr = p.connectInfra(ctx)
 	found := p.lookUp(ctx)
-	t, err := p.connectTenant(ctx)
+	connected, err := p.tenants.Connect(ctx, p.cluster)
 	if err != nil {
 		// A tenant that shuts the manager out must not escape enforcement.
 		return errors.Join(found.err, p.syncPolicy(ctx, snapshotPolicy{}), p.report.Fail(clusterv1.ReadyCondition, err))
 	}
+	t := &tenant{connected}
 	classesErr := p.syncClasses(ctx, t, found)
 	snapshots, snapshotsErr := p.syncSnapshotClasses(ctx, t, found)
 	driverErr := p.syncDriver(ctx, t, snapshots)

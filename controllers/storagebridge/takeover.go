@@ -17,6 +17,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 // mayInstall holds the driver back while it could not start, or would do harm beside or after kubevirt-csi. It reads
@@ -51,11 +52,11 @@ func (p *pass) mayInstall(ctx context.Context, t *tenant, deployment *appsv1.Dep
 // oldVolumes refuses to serve a tenant with volumes that the driver would not know for its own.
 func oldVolumes(ctx context.Context, t *tenant) error {
 	var volumes corev1.PersistentVolumeList
-	if err := t.uncached.List(ctx, &volumes); err != nil {
+	if err := t.Live.List(ctx, &volumes); err != nil {
 		return fmt.Errorf("listing the tenant's volumes: %w", err)
 	}
 	for _, volume := range volumes.Items {
-		if volume.Spec.CSI != nil && volume.Spec.CSI.Driver == infrav1.CSIDriverName {
+		if record.Handle(&volume) != "" {
 			return problem.Unwatched(infrav1.ReasonTakeoverNeeded,
 				"the tenant has volumes of kubevirt-csi, such as %s; set spec.takeover to that install's labels and volume prefix", volume.Name)
 		}
@@ -66,7 +67,7 @@ func oldVolumes(ctx context.Context, t *tenant) error {
 // oldPlugin reports kubevirt-csi's node plugin. It is not Berth's to delete, and whatever installed it would bring it back.
 func oldPlugin(ctx context.Context, t *tenant) error {
 	var daemonSets appsv1.DaemonSetList
-	if err := t.list(ctx, &appsv1.DaemonSet{}, &daemonSets, concernsDriver); err != nil {
+	if err := t.All(ctx, &appsv1.DaemonSet{}, &daemonSets, concernsDriver); err != nil {
 		return err
 	}
 	var names []string

@@ -21,7 +21,10 @@ import (
 	"github.com/capi-berth/berth/internal/topology"
 )
 
-type capacityReconciler struct{ base }
+type capacityReconciler struct {
+	base
+	reports *report.Reporter
+}
 
 func (r capacityReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	template := &infrav1.KubevirtMachineTemplate{}
@@ -33,7 +36,7 @@ func (r capacityReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ct
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	status := report.Begin(r.client, r.recorder, template)
+	status := r.reports.Begin(template)
 	if status.Paused(cluster) {
 		return status.Finish(ctx, nil)
 	}

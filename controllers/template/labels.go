@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	capilabels "sigs.k8s.io/cluster-api/util/labels"
@@ -27,7 +28,10 @@ import (
 // labelsAnnotation holds key=value entries, separated by commas.
 const labelsAnnotation = "capacity.cluster-autoscaler.kubernetes.io/labels"
 
-type labelReconciler struct{ base }
+type labelReconciler struct {
+	base
+	recorder events.EventRecorder
+}
 
 func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	deployment := &clusterv1.MachineDeployment{}

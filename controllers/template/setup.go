@@ -5,7 +5,6 @@ package template
 import (
 	"context"
 
-	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -16,6 +15,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/report"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates;kubevirtclusters,verbs=get;list;watch
@@ -26,14 +26,13 @@ import (
 type base struct {
 	controllers.Shared
 	client    client.Client
-	recorder  events.EventRecorder
 	connector *cloudprovider.Connector
 }
 
 // Setup adds the reconcilers to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
 	begin := func(name string, kind client.Object, list client.ObjectList, other client.Object) (base, *builder.Builder) {
-		b := base{Shared: shared, client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector()}
+		b := base{Shared: shared, client: mgr.GetClient(), connector: shared.Infra.Connector()}
 		neighbours := handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(b.client, list))
 		specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 		return b, ctrl.NewControllerManagedBy(mgr).
@@ -45,11 +44,11 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 			WatchesRawSource(b.connector)
 	}
 	b, templates := begin("template", &infrav1.KubevirtMachineTemplate{}, &infrav1.KubevirtMachineTemplateList{}, &clusterv1.MachineDeployment{})
-	if _, err := shared.Build(templates, capacityReconciler{b}, controllers.OwnLane); err != nil {
+	if _, err := shared.Build(templates, capacityReconciler{b, report.New(mgr)}, controllers.OwnLane); err != nil {
 		return err
 	}
 	b, deployments := begin("deployment", &clusterv1.MachineDeployment{}, &clusterv1.MachineDeploymentList{}, &infrav1.KubevirtMachineTemplate{})
-	_, err := shared.Build(deployments, labelReconciler{b}, controllers.OwnLane)
+	_, err := shared.Build(deployments, labelReconciler{b, mgr.GetEventRecorder("berth")}, controllers.OwnLane)
 	return err
 }
 

@@ -20,7 +20,7 @@ import (
 // that could, but Kubernetes lets an affinity be set once where there is none.
 func (s *service) narrow(ctx context.Context, id, vm string) error {
 	// An attachment does not depend on the policy, which adds only the operator's own zone keys here.
-	config, _ := readConfig(s.configFile)
+	config, _ := s.config.read()
 	limit, err := s.backend.LimitOf(ctx, id, config.keys())
 	if err != nil || !limit.OneHost && len(limit.Zones) == 0 {
 		return err
@@ -39,7 +39,7 @@ func (s *service) setAffinity(ctx context.Context, id, vm string, limit volumes.
 		return err
 	}
 	for _, pv := range all.Items {
-		if csi := pv.Spec.CSI; csi == nil || csi.Driver != infrav1.CSIDriverName || csi.VolumeHandle != id || pv.Spec.NodeAffinity != nil {
+		if record.Handle(&pv) != id || pv.Spec.NodeAffinity != nil {
 			continue
 		}
 		node, err := s.nodeOf(ctx, vm)

@@ -1,8 +1,10 @@
 package controller
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"sync"
 
 	"sigs.k8s.io/yaml"
 
@@ -39,19 +41,34 @@ type SnapshotClass struct {
 // SnapshotClassParameter names the infra class in a tenant's VolumeSnapshotClass, as it did for kubevirt-csi.
 const SnapshotClassParameter = "infraSnapshotClassName"
 
-// readConfig refuses an empty file, which would lift enforcement. It lets unknown fields pass, because during an upgrade
-// a newer manager writes the file for an older controller.
-func readConfig(path string) (Config, error) {
-	text, err := os.ReadFile(path)
+// configFile reads the file on every call, and parses it only when it has changed.
+type configFile struct {
+	path string
+
+	mu     sync.Mutex
+	text   []byte
+	parsed *Config
+}
+
+// read refuses an empty file, which would lift enforcement. It lets unknown fields pass, because during an upgrade a newer
+// manager writes the file for an older controller. Callers share the result's slices.
+func (f *configFile) read() (Config, error) {
+	text, err := os.ReadFile(f.path)
 	if err != nil {
 		return Config{}, fmt.Errorf("reading the bridge's configuration: %w", err)
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.parsed != nil && bytes.Equal(text, f.text) {
+		return *f.parsed, nil
+	}
 	var config *Config
 	if err := yaml.Unmarshal(text, &config); err != nil {
-		return Config{}, fmt.Errorf("the bridge's configuration %s is not valid: %w", path, err)
+		return Config{}, fmt.Errorf("the bridge's configuration %s is not valid: %w", f.path, err)
 	}
 	if config == nil {
-		return Config{}, fmt.Errorf("the bridge's configuration %s is empty; write {} for the defaults", path)
+		return Config{}, fmt.Errorf("the bridge's configuration %s is empty; write {} for the defaults", f.path)
 	}
+	f.text, f.parsed = text, config
 	return *config, nil
 }

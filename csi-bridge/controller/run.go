@@ -29,7 +29,8 @@ const (
 
 // Run serves until ctx ends or the lease is lost.
 func Run(ctx context.Context, o Options) error {
-	if _, err := readConfig(o.ConfigFile); err != nil {
+	config := &configFile{path: o.ConfigFile}
+	if _, err := config.read(); err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
@@ -55,7 +56,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 
-	svc := &service{backend: store, tenant: tenantClient, namespace: o.InfraNamespace, configFile: o.ConfigFile}
+	svc := &service{backend: store, tenant: tenantClient, namespace: o.InfraNamespace, config: config}
 	metrics := newMetrics(lease.held)
 	server := driver.NewServer(klog.FromContext(ctx), metrics.observe, lease.guard, answerInTime)
 	csi.RegisterIdentityServer(server, identity{lease: lease})
@@ -124,7 +125,7 @@ func serveHTTP(ctx context.Context, address string, svc *service, metrics *metri
 func (s *service) ready(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readyPatience)
 	defer cancel()
-	_, configErr := readConfig(s.configFile)
+	_, configErr := s.config.read()
 	_, volumesErr := s.backend.List(ctx)
 	_, vmsErr := s.backend.Holders(ctx)
 	return errors.Join(configErr, volumesErr, vmsErr)

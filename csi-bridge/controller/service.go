@@ -43,11 +43,11 @@ type Backend interface {
 // service translates between CSI and a Backend.
 type service struct {
 	csi.UnimplementedControllerServer
-	backend    Backend
-	tenant     corev1client.CoreV1Interface
-	namespace  string
-	configFile string
-	locks      driver.Locks
+	backend   Backend
+	tenant    corev1client.CoreV1Interface
+	namespace string
+	config    *configFile
+	locks     driver.Locks
 }
 
 func (*service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {

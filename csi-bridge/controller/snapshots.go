@@ -19,7 +19,7 @@ func (s *service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 	}
 	spec := volumes.SnapshotSpec{ID: s.backend.SnapshotID(request.GetName()), Volume: request.GetSourceVolumeId()}
 	spec.Class = func(storageClass string) (string, error) {
-		config, err := readConfig(s.configFile)
+		config, err := s.config.read()
 		if err != nil {
 			return "", err
 		}

@@ -26,7 +26,7 @@ func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 	}
 	var volume volumes.Volume
 	err = s.exclusively(ctx, "volume "+spec.ID, func() error {
-		config, err := readConfig(s.configFile)
+		config, err := s.config.read()
 		if err != nil {
 			return err
 		}

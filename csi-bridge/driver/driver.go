@@ -2,6 +2,8 @@
 // service, the gRPC server and a lock per key.
 package driver
 
+import infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+
 // Keys of a volume's context. They are kubevirt-csi's, because existing PersistentVolumes carry them.
 const (
 	// SerialKey holds the serial that the disk has in the guest. It is never recomputed: a DataVolume restored from a
@@ -15,8 +17,8 @@ const (
 
 // The buses that a disk can be hot-plugged on.
 const (
-	BusSCSI   = "scsi"
-	BusVirtio = "virtio"
+	BusSCSI   = string(infrav1.BusSCSI)
+	BusVirtio = string(infrav1.BusVirtio)
 )
 
 // Filesystems are those that a volume may hold: the ones that kubevirt-csi could make.

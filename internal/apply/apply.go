@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -24,8 +26,12 @@ type Keeper struct {
 }
 
 type outcome struct {
-	digest  [sha256.Size]byte
-	version string
+	digest [sha256.Size]byte
+	// replaced is the version that a cache shows until it has caught up with the apply. It is empty after a creation.
+	replaced   string
+	uid        types.UID
+	generation int64
+	version    string
 }
 
 // version ignores changes to the status, where a kind has one.
@@ -36,8 +42,8 @@ func version(obj metav1.Object) string {
 	return string(obj.GetUID()) + "/" + obj.GetResourceVersion()
 }
 
-// Keep applies wanted, unless live is what applying it gave last time. live is empty if there is no such object. Keep
-// returns the metadata that the object now has.
+// Keep applies wanted, unless live is what applying it gave, or replaced, last time. live is empty if there is no such object. Keep
+// returns the name, UID and generation that the object now has.
 func (k *Keeper) Keep(ctx context.Context, c client.Client, wanted client.Object, live metav1.Object) (metav1.Object, error) {
 	gvk, err := c.GroupVersionKindFor(wanted)
 	if err != nil {
@@ -50,8 +56,8 @@ func (k *Keeper) Keep(ctx context.Context, c client.Client, wanted client.Object
 	name := gvk.Kind + " " + strings.TrimPrefix(client.ObjectKeyFromObject(wanted).String(), "/")
 	digest := sha256.Sum256(text)
 	labelled := labels.SelectorFromValidatedSet(wanted.GetLabels()).Matches(labels.Set(live.GetLabels()))
-	if labelled && k.applied[name] == (outcome{digest, version(live)}) {
-		return live, nil
+	if last := k.applied[name]; labelled && last.digest == digest && slices.Contains([]string{last.version, last.replaced}, version(live)) {
+		return &metav1.ObjectMeta{Namespace: live.GetNamespace(), Name: live.GetName(), UID: last.uid, Generation: last.generation}, nil
 	}
 
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(wanted)
@@ -67,7 +73,11 @@ func (k *Keeper) Keep(ctx context.Context, c client.Client, wanted client.Object
 	if k.applied == nil {
 		k.applied = map[string]outcome{}
 	}
-	k.applied[name] = outcome{digest, version(obj)}
+	applied := outcome{digest: digest, uid: obj.GetUID(), generation: obj.GetGeneration(), version: version(obj)}
+	if live.GetUID() != "" {
+		applied.replaced = version(live)
+	}
+	k.applied[name] = applied
 	return obj, nil
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/capi-berth/berth/internal/doctor"
-	"github.com/capi-berth/berth/internal/plan"
+	"github.com/capi-berth/berth/internal/printable"
 )
 
 // Doctor returns `berth doctor`.
@@ -48,11 +48,11 @@ func printFindings(cmd *cobra.Command, findings []doctor.Finding) error {
 	for _, f := range findings {
 		if f.Subject != subject {
 			subject = f.Subject
-			fmt.Fprintln(cmd.OutOrStdout(), plan.Printable(subject))
+			fmt.Fprintln(cmd.OutOrStdout(), printable.Line(subject))
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "  %-7s %s\n", f.Severity, plan.Printable(f.Text))
+		fmt.Fprintf(cmd.OutOrStdout(), "  %-7s %s\n", f.Severity, printable.Line(f.Text))
 		if f.Remedy != "" {
-			fmt.Fprintf(cmd.OutOrStdout(), "  %-7s remedy: %s\n", "", plan.Printable(f.Remedy))
+			fmt.Fprintf(cmd.OutOrStdout(), "  %-7s remedy: %s\n", "", printable.Line(f.Remedy))
 		}
 		if f.Severity == doctor.Broken {
 			broken++

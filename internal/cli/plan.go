@@ -10,6 +10,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/manifest"
 	"github.com/capi-berth/berth/internal/plan"
+	"github.com/capi-berth/berth/internal/printable"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
@@ -59,7 +60,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	defer stop()
 	source, err := f.source(ctx, cmd)
 	if err != nil {
-		return exitError{2, errors.New(plan.Printable(err.Error()))}
+		return exitError{2, errors.New(printable.Line(err.Error()))}
 	}
 	p := plan.Make(ctx, source, f.keys)
 	if err := write(cmd.OutOrStdout(), p); err != nil {
@@ -86,7 +87,7 @@ func (f *planFlags) source(ctx context.Context, cmd *cobra.Command) (plan.Source
 		return nil, errors.New("interrupted while reading the input")
 	case err := <-done:
 		for _, warning := range reader.Warnings {
-			cmd.PrintErrln("berth: warning:", plan.Printable(warning))
+			cmd.PrintErrln("berth: warning:", printable.Line(warning))
 		}
 		return plan.Files(reader.Objects), err
 	}

@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/capi-berth/berth/internal/plan"
+	"github.com/capi-berth/berth/internal/printable"
 )
 
 // Formats are the ways to print a ledger, by name.
@@ -26,7 +26,7 @@ func printTables(w io.Writer, l *Ledger) error {
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	row := func(cells ...string) {
 		for i, cell := range cells {
-			cells[i] = cmp.Or(plan.Printable(cell), "-")
+			cells[i] = cmp.Or(printable.Line(cell), "-")
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}

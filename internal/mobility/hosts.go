@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,13 +16,13 @@ import (
 // Confined returns the hot-plugged disks that reach less far than the VM. The scheduler does not see them, so it may
 // choose a host that they cannot follow to.
 func (i Instance) Confined() []Disk {
-	allowed := i.otherHosts(i.bootDisks())
+	allowed := sync.OnceValue(func() []*corev1.Node { return i.otherHosts(i.bootDisks()) })
 	return filter(i.Disks, func(d Disk) bool {
 		switch {
 		case !d.Hotplugged || d.Affinity == nil:
 			return false
 		case len(i.Hosts) > 0:
-			return slices.ContainsFunc(allowed, func(host *corev1.Node) bool { return !d.reaches(host) })
+			return slices.ContainsFunc(allowed(), func(host *corev1.Node) bool { return !d.reaches(host) })
 		}
 		zones := i.Keys.Volume(&corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: d.Affinity},
@@ -119,10 +120,10 @@ func (i Instance) tie(disks []Disk) string {
 	switch {
 	case len(i.Hosts) == 0:
 		culprits = filter(disks, Disk.onOneHost)
-	case len(i.otherHosts(nil)) == 0:
+	case !i.hasOtherHost(nil):
 		return fmt.Sprintf("no host but %s matches the VM's node selector and affinity", i.VMI.Status.NodeName)
-	case len(i.otherHosts(disks)) == 0:
-		if culprits = filter(disks, func(d Disk) bool { return len(i.otherHosts([]Disk{d})) == 0 }); len(culprits) == 0 {
+	case !i.hasOtherHost(disks):
+		if culprits = filter(disks, func(d Disk) bool { return !i.hasOtherHost([]Disk{d}) }); len(culprits) == 0 {
 			culprits = filter(disks, func(d Disk) bool { return d.Affinity != nil })
 		}
 	}
@@ -134,12 +135,20 @@ func (i Instance) tie(disks []Disk) string {
 
 // otherHosts returns the hosts, but for its own, that the VM could run on with these disks.
 func (i Instance) otherHosts(disks []Disk) []*corev1.Node {
+	fits := i.fits(disks)
+	return slices.DeleteFunc(slices.Clone(i.Hosts), func(host *corev1.Node) bool { return !fits(host) })
+}
+
+// hasOtherHost stops at the first, as every pass over every machine asks.
+func (i Instance) hasOtherHost(disks []Disk) bool { return slices.ContainsFunc(i.Hosts, i.fits(disks)) }
+
+func (i Instance) fits(disks []Disk) func(*corev1.Node) bool {
 	spec := corev1.PodSpec{NodeSelector: i.VMI.Spec.NodeSelector, Affinity: i.VMI.Spec.Affinity}
 	required := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: spec})
-	return slices.DeleteFunc(slices.Clone(i.Hosts), func(host *corev1.Node) bool {
+	return func(host *corev1.Node) bool {
 		matches, _ := required.Match(host) // A malformed term admits nothing.
-		return host.Name == i.VMI.Status.NodeName || !matches || !allReach(disks, host)
-	})
+		return host.Name != i.VMI.Status.NodeName && matches && allReach(disks, host)
+	}
 }
 
 func (i Instance) bootDisks() []Disk {

@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"sigs.k8s.io/yaml"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/printable"
 )
 
 // Formats are the ways to print a plan, by name.
@@ -113,20 +113,10 @@ func (t table) String() string {
 	for _, row := range t {
 		cells := make([]string, len(used))
 		for i, column := range used {
-			cells[i] = Printable(row[column])
+			cells[i] = printable.Line(row[column])
 		}
 		fmt.Fprintln(w, strings.Join(cells, "\t"))
 	}
 	_ = w.Flush() // A Builder takes everything.
 	return text.String()
-}
-
-// Printable keeps text from the input on one line, and from steering the terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -51,7 +52,7 @@ func (x index) subjects() []subject {
 		subjects = append(subjects, s)
 	}
 	for _, template := range all[*infrav1.KubevirtMachineTemplate](x) {
-		subjects = append(subjects, x.subject(templateKind, template, &template.Spec.Template.Spec, cmp.Or(clusterOf(template), users[template])))
+		subjects = append(subjects, x.subject(templateKind, template, &template.Spec.Template.Spec, cmp.Or(controllers.ClusterName(template), users[template])))
 	}
 
 	owners := map[client.Object]clusterv1.MachineSpec{}
@@ -62,7 +63,7 @@ func (x index) subjects() []subject {
 		}
 	}
 	for _, machine := range all[*infrav1.KubevirtMachine](x) {
-		s := x.subject(machineKind, machine, &machine.Spec, cmp.Or(owners[machine].ClusterName, clusterOf(machine)))
+		s := x.subject(machineKind, machine, &machine.Spec, cmp.Or(owners[machine].ClusterName, controllers.ClusterName(machine)))
 		s.failureDomain = owners[machine].FailureDomain
 		subjects = append(subjects, s)
 	}
@@ -74,15 +75,6 @@ func (x index) subject(kind string, object client.Object, spec *infrav1.Kubevirt
 	site.SecretRef = cmp.Or(spec.InfraClusterSecretRef, site.SecretRef)
 	site.InfraNamespace = spec.VirtualMachineTemplate.ObjectMeta.Namespace
 	return subject{kind: kind, object: object, spec: spec, site: site}
-}
-
-func clusterOf(object client.Object) string {
-	for _, owner := range object.GetOwnerReferences() {
-		if owner.Kind == clusterv1.ClusterKind {
-			return owner.Name
-		}
-	}
-	return object.GetLabels()[clusterv1.ClusterNameLabel]
 }
 
 // site returns the infra cluster of a tenant cluster. For an unknown one it takes the credential that the namespace's

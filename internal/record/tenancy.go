@@ -113,6 +113,14 @@ type Move struct {
 	From    Cluster `json:"from"`
 }
 
+// Handle returns the infra volume behind a tenant's PersistentVolume, or "" if that is another driver's.
+func Handle(pv *corev1.PersistentVolume) string {
+	if csi := pv.Spec.CSI; csi != nil && csi.Driver == infrav1.CSIDriverName {
+		return csi.VolumeHandle
+	}
+	return ""
+}
+
 // PersistentVolumeOf describes one of the CSI driver's PersistentVolumes.
 func PersistentVolumeOf(pv *corev1.PersistentVolume) *PersistentVolume {
 	bare := PersistentVolume{

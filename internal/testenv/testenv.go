@@ -13,9 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
@@ -121,32 +119,4 @@ func (s *Server) Create(t testing.TB, objects ...client.Object) {
 			t.Fatalf("creating %T %s: %v", obj, obj.GetName(), err)
 		}
 	}
-}
-
-// User is an identity with limited permissions.
-type User struct {
-	// Name is also the name of the ClusterRole that holds the user's rules.
-	Name       string
-	Config     *rest.Config
-	Kubeconfig []byte
-}
-
-// User adds a user who may do only what the rules allow, in every namespace.
-func (s *Server) User(t testing.TB, rules ...rbacv1.PolicyRule) User {
-	t.Helper()
-	meta := metav1.ObjectMeta{Name: "user-" + rand.String(8)}
-	s.Create(t, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: meta,
-		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: meta.Name},
-		Subjects:   []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: meta.Name}},
-	})
-	user, err := s.env.AddUser(envtest.User{Name: meta.Name}, s.Config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	kubeconfig, err := user.KubeConfig()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return User{Name: meta.Name, Config: user.Config(), Kubeconfig: kubeconfig}
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/onsi/gomega/types"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
@@ -205,9 +207,11 @@ func TestApplyRecordsLabelsAndDropsWhatIsUncertain(t *testing.T) {
 	g.Expect(record.ReadPlacement(&m.vm)).To(Equal(&record.Placement{
 		Version: 1, Region: "r", Zones: []string{"a", "b"}, Reason: "disk ab-disk: class ab spans zones a, b in region r",
 	}))
-	g.Expect(decision.Admits(map[string]string{regionKey: "r", zoneKey: "b"})).To(BeTrue())
-	g.Expect(decision.Admits(map[string]string{regionKey: "r", zoneKey: "c"})).To(BeFalse())
-	g.Expect(decision.Admits(nil)).To(BeFalse())
+	required := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: corev1.PodSpec{Affinity: m.vm.Spec.Template.Spec.Affinity}})
+	for zone, admitted := range map[string]bool{"b": true, "c": false, "": false} {
+		host := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{regionKey: "r", zoneKey: zone}}}
+		g.Expect(required.Match(host)).To(Equal(admitted), "zone %q", zone)
+	}
 }
 
 func TestApplyKeepsTheUsersTermsInTheirPositions(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/capi-berth/berth/internal/record"
@@ -38,16 +37,6 @@ func Labels(placement record.Placement) map[string]string {
 	labels := map[string]string{corev1.LabelTopologyRegion: placement.Region, corev1.LabelTopologyZone: placement.Zone}
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	return labels
-}
-
-// Admits reports whether the affinity that Berth adds admits a host.
-func (d Decision) Admits(hostLabels map[string]string) bool {
-	if len(d.Affinity) == 0 {
-		return true
-	}
-	selector := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: d.Affinity})
-	admitted, _ := selector.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: hostLabels}}) // A malformed term admits nothing.
-	return admitted
 }
 
 // Apply writes the decision to a new VM: its record, its labels and its affinity.

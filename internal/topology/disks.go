@@ -29,8 +29,6 @@ type Inventory interface {
 	Preference(ctx context.Context, matcher kubevirtv1.PreferenceMatcher) (*instancetypev1.VirtualMachinePreferenceSpec, error)
 }
 
-const bindImmediatelyAnnotation = "cdi.kubevirt.io/storage.bind.immediate.requested"
-
 // disk is what is known of one persistent disk: its volume, or else its class, or else why neither.
 type disk struct {
 	name    string
@@ -40,39 +38,6 @@ type disk struct {
 	// immediate is true if the volume is yet to be made, and will be made without regard to the VM's host.
 	immediate bool
 	modes
-}
-
-// modes are those that a claim or a DataVolume spells out.
-type modes struct {
-	accessModes []corev1.PersistentVolumeAccessMode
-	volumeMode  *corev1.PersistentVolumeMode
-}
-
-// order is what a claim or a DataVolume asks for.
-type order struct {
-	// class is nil for the default class, and empty for none.
-	class *string
-	// virtDefault lets the default class for VMs go before that of Kubernetes.
-	virtDefault bool
-	volume      string
-	immediate   bool
-	modes
-}
-
-func orderOf(annotations map[string]string, spec *cdiv1.DataVolumeSpec) order {
-	var o order
-	_, o.immediate = annotations[bindImmediatelyAnnotation]
-	switch {
-	case spec.PVC != nil:
-		// CDI passes this form to Kubernetes as it is.
-		o.class, o.volume = spec.PVC.StorageClassName, spec.PVC.VolumeName
-		o.modes = modes{spec.PVC.AccessModes, spec.PVC.VolumeMode}
-	case spec.Storage != nil:
-		o.class, o.volume = spec.Storage.StorageClassName, spec.Storage.VolumeName
-		o.modes = modes{spec.Storage.AccessModes, spec.Storage.VolumeMode}
-		o.virtDefault = spec.ContentType != cdiv1.DataVolumeArchive
-	}
-	return o
 }
 
 // survey finds the disks of one VM.
@@ -206,64 +171,4 @@ func (s *survey) claim(ctx context.Context, name string) (disk, error) {
 		o.class = &name // Today's default says nothing of a claim that was bound without a class.
 	}
 	return s.resolve(ctx, o)
-}
-
-func (s *survey) resolve(ctx context.Context, o order) (disk, error) {
-	d, err := s.locate(ctx, o)
-	d.modes = o.modes
-	return d, err
-}
-
-func (s *survey) locate(ctx context.Context, o order) (disk, error) {
-	if o.volume == "" {
-		return s.class(ctx, o)
-	}
-	volume, err := s.inventory.Volume(ctx, o.volume)
-	switch {
-	case s.refused(err, "get persistentvolumes"):
-		d, err := s.class(ctx, o)
-		if p := problem.As(err); p != nil && p.Reason == ReasonClassNotFound {
-			// A volume works without its class.
-			return disk{unknown: "volume " + o.volume + " cannot be read, and its class is gone"}, nil
-		}
-		d.immediate = false
-		return d, err
-	case apierrors.IsNotFound(err):
-		return disk{}, problem.Waiting(ReasonVolumeNotFound, "PersistentVolume %s does not exist; create it or use another claim", o.volume)
-	case err != nil:
-		return disk{}, fmt.Errorf("reading PersistentVolume %s: %w", o.volume, err)
-	}
-	return disk{volume: volume}, nil
-}
-
-func (s *survey) class(ctx context.Context, o order) (disk, error) {
-	if o.class != nil && *o.class == "" {
-		return disk{unknown: "it has no class"}, nil
-	}
-	classes, err := s.inventory.StorageClasses(ctx)
-	if s.refused(err, "list storageclasses.storage.k8s.io") {
-		return disk{unknown: "its class cannot be read"}, nil
-	} else if err != nil {
-		return disk{}, fmt.Errorf("listing StorageClasses: %w", err)
-	}
-
-	var class *storagev1.StorageClass
-	switch {
-	case o.class != nil:
-		i := slices.IndexFunc(classes, func(c *storagev1.StorageClass) bool { return c.Name == *o.class })
-		if i < 0 {
-			return disk{}, problem.Waiting(ReasonClassNotFound, "StorageClass %s does not exist; create it or name another", *o.class)
-		}
-		class = classes[i]
-	case o.virtDefault:
-		class = DefaultClass(classes)
-	default:
-		class = kubernetesDefault(classes)
-	}
-	if class == nil {
-		// Such a claim binds to any available volume that has no class.
-		return disk{unknown: "it names no class, and there is no default"}, nil
-	}
-	late := class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
-	return disk{class: class, immediate: o.immediate || !late}, nil
 }

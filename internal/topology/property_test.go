@@ -136,7 +136,6 @@ func TestEveryLabelHoldsOnEveryAdmittedHost(t *testing.T) {
 			g.Expect(m.failureDomain).To(BeElementOf("", h.zone))
 			g.Expect(decision.Zones == nil || slices.Contains(decision.Zones, h.zone)).To(BeTrue(), "%v is outside %v", h.node.Labels, decision.Zones)
 			g.Expect(slices.Contains(own, h)).To(BeTrue(), "the user's rules do not admit %v", h.node.Labels)
-			g.Expect(decision.Admits(h.node.Labels)).To(BeTrue())
 		}
 	})
 }

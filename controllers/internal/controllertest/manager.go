@@ -41,6 +41,8 @@ func (e *Env) Run(m *testing.M, setups ...controllers.Setup) {
 	// Only a failure takes this long.
 	gomega.SetDefaultEventuallyTimeout(time.Minute)
 	gomega.SetDefaultEventuallyPollingInterval(20 * time.Millisecond)
+	gomega.SetDefaultConsistentlyDuration(time.Second)
+	gomega.SetDefaultConsistentlyPollingInterval(50 * time.Millisecond)
 	ctrl.SetLogger(klog.Background())
 	if err := e.run(m, setups); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -38,15 +38,20 @@ func Pin(ctx context.Context, c client.Client, infra *cloudprovider.Infra, obj m
 			return err
 		}
 	}
+	if pinned {
+		return nil
+	}
 	return pin(obj, obj.GetName(), found, infra.Namespace())
 }
 
 func pinCluster(ctx context.Context, c client.Client, cluster *clusterv1.Cluster, found record.Infra, namespace string) error {
-	before := cluster.DeepCopy()
-	if err := pin(cluster, "Cluster "+cluster.Name, found, namespace); err != nil || maps.Equal(before.Annotations, cluster.Annotations) {
+	next := &metav1.ObjectMeta{Name: cluster.Name, Annotations: maps.Clone(cluster.Annotations)}
+	if err := pin(next, "Cluster "+cluster.Name, found, namespace); err != nil || maps.Equal(next.Annotations, cluster.Annotations) {
 		return err
 	}
-	if err := c.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+	patch := client.MergeFromWithOptions(cluster.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	cluster.Annotations = next.Annotations
+	if err := c.Patch(ctx, cluster, patch); err != nil {
 		return fmt.Errorf("pinning the infra cluster of Cluster %s: %w", cluster.Name, err)
 	}
 	return nil

@@ -30,7 +30,7 @@ func (r *Report) announce(before, after []metav1.Condition) {
 		if note == "" {
 			note = c.Type + " is " + string(c.Status)
 		}
-		r.recorder.Eventf(r.object, nil, eventType, c.Reason, c.Type, "%s", truncate(note, maxNote))
+		r.reporter.recorder.Eventf(r.object, nil, eventType, c.Reason, c.Type, "%s", truncate(note, maxNote))
 	}
 }
 

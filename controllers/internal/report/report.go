@@ -4,16 +4,13 @@ package report
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -32,13 +29,24 @@ type Object interface {
 	SetConditions([]metav1.Condition)
 }
 
-// Report tracks the changes to one object during one reconcile.
-type Report struct {
+// Reporter makes the reports of one reconciler.
+type Reporter struct {
+	*Writes
 	client   client.Client
 	recorder events.EventRecorder
+}
+
+// New returns a reporter for one reconciler of a manager.
+func New(mgr ctrl.Manager) *Reporter {
+	return &Reporter{Writes: newWrites(), client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth")}
+}
+
+// Report tracks the changes to one object during one reconcile.
+type Report struct {
+	reporter *Reporter
 	object   Object
-	// saved is the object as the API server has it.
-	saved Object
+	// read is the object as the reconcile found it. saved has the metadata and spec that the API server now has.
+	read, saved Object
 	// touched are the condition types that this reconcile set, and warnings those that report more than a wait.
 	touched, warnings sets.Set[string]
 	// afterSave runs once the status is stored.
@@ -47,16 +55,13 @@ type Report struct {
 	revisit time.Duration
 	// held keeps the status from being stored.
 	held bool
-	// replaced are the resource versions that this reconcile's writes have left behind.
-	replaced []string
 }
 
 // Begin starts a report. The caller then changes the object in place.
-func Begin(c client.Client, recorder events.EventRecorder, object Object) *Report {
-	return &Report{
-		client: c, recorder: recorder, object: object, saved: object.DeepCopyObject().(Object),
-		touched: sets.New[string](), warnings: sets.New[string](),
-	}
+func (r *Reporter) Begin(object Object) *Report {
+	r.forget(object)
+	read := object.DeepCopyObject().(Object)
+	return &Report{reporter: r, object: object, read: read, saved: read, touched: sets.New[string](), warnings: sets.New[string]()}
 }
 
 // AfterSave runs f once the changed status is stored. A pass that saw a stale object stores nothing, so what f counts is
@@ -66,22 +71,15 @@ func (r *Report) AfterSave(f func()) { r.afterSave = append(r.afterSave, f) }
 // Save writes the changes to metadata and spec now, for a step that must not happen unless they are stored. It fails
 // with a conflict if the object was read stale, so that no decision rests on an old copy.
 func (r *Report) Save(ctx context.Context) error {
-	changes, err := r.changes(false)
-	if err != nil {
+	changes, err := bodyChanges(r.saved, r.object)
+	if err != nil || changes.empty() {
 		return err
 	}
-	if changes.Status = nil; changes.Metadata == nil && changes.Spec == nil {
-		return nil
-	}
-	stored, err := r.send(changes, func(obj client.Object, patch client.Patch) error { return r.client.Patch(ctx, obj, patch) })
+	err = r.send(changes, func(obj client.Object, patch client.Patch) error { return r.reporter.client.Patch(ctx, obj, patch) })
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", r.object.GetName(), err)
 	}
-	// The cache strips them, and their absence must not count as a change for the next Save.
-	stored.SetManagedFields(r.object.GetManagedFields())
-	r.saved = stored
-	r.object.SetResourceVersion(stored.GetResourceVersion())
-	r.object.SetGeneration(stored.GetGeneration())
+	r.saved = r.object.DeepCopyObject().(Object)
 	return nil
 }
 
@@ -94,13 +92,10 @@ func (r *Report) RevisitIn(delay time.Duration) {
 
 // HoldFirstStatus leaves an object without a status for some more time, unless a condition warns.
 func (r *Report) HoldFirstStatus(left time.Duration) {
-	if r.held = left > 0 && len(r.saved.GetConditions()) == 0 && r.warnings.Len() == 0; r.held {
+	if r.held = left > 0 && len(r.read.GetConditions()) == 0 && r.warnings.Len() == 0; r.held {
 		r.RevisitIn(left)
 	}
 }
-
-// Replaced returns the resource versions that a cache may still show, although this reconcile has written a later one.
-func (r *Report) Replaced() []string { return r.replaced }
 
 // Finish saves everything and turns the reconcile's error into its result. A wait or stall is no error: its condition
 // explains it, and a watch ends it.
@@ -127,63 +122,41 @@ func (r *Report) saveStatus(ctx context.Context) error {
 			c.ObservedGeneration = r.object.GetGeneration()
 		}
 	}
-	changes, err := r.changes(true)
-	if err != nil || changes.Status == nil {
+	changes, err := statusChanges(r.read, r.object)
+	if err != nil || changes.empty() {
 		return err
 	}
-	_, err = r.send(sections{Status: changes.Status}, func(obj client.Object, patch client.Patch) error {
-		return r.client.Status().Patch(ctx, obj, patch)
+	err = r.send(changes, func(obj client.Object, patch client.Patch) error {
+		return r.reporter.client.Status().Patch(ctx, obj, patch)
 	})
 	if err != nil {
 		return fmt.Errorf("saving the status of %s: %w", r.object.GetName(), err)
 	}
-	r.announce(r.saved.GetConditions(), conditions)
+	r.announce(r.read.GetConditions(), conditions)
 	for _, f := range r.afterSave {
 		f()
 	}
 	return nil
 }
 
-// sections is a merge patch, split where the API server splits it.
-type sections struct {
-	Metadata map[string]json.RawMessage `json:"metadata,omitempty"`
-	Spec     json.RawMessage            `json:"spec,omitempty"`
-	Status   json.RawMessage            `json:"status,omitempty"`
-}
-
-// changes returns the patch from the saved object to the present one. Most passes change nothing, which costs least to see.
-func (r *Report) changes(ofStatus bool) (sections, error) {
-	var changes sections
-	before, after := reflect.ValueOf(r.saved).Elem(), reflect.ValueOf(r.object).Elem()
-	same := func(field string) bool {
-		return reflect.DeepEqual(before.FieldByName(field).Addr().Interface(), after.FieldByName(field).Addr().Interface())
-	}
-	if ofStatus && same("Status") || !ofStatus && same("ObjectMeta") && same("Spec") {
-		return changes, nil
-	}
-	patch, err := client.MergeFrom(r.saved).Data(r.object)
+// send patches under the resource version that was read. It asks for only the metadata back, which spares both sides the
+// object's JSON.
+func (r *Report) send(changes sections, write func(client.Object, client.Patch) error) error {
+	gvk, err := r.reporter.client.GroupVersionKindFor(r.object)
 	if err != nil {
-		return changes, err
+		return err
 	}
-	return changes, json.Unmarshal(patch, &changes)
-}
-
-// send patches under the resource version that was read, and leaves the caller's object as it is.
-func (r *Report) send(changes sections, write func(client.Object, client.Patch) error) (Object, error) {
-	if changes.Metadata == nil {
-		changes.Metadata = map[string]json.RawMessage{}
-	}
-	changes.Metadata["resourceVersion"] = fmt.Appendf(nil, "%q", r.saved.GetResourceVersion())
-	patch, err := json.Marshal(changes)
+	patch, err := changes.under(r.saved.GetResourceVersion())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	stored := r.saved.DeepCopyObject().(Object)
-	if err := write(stored, client.RawPatch(types.MergePatchType, patch)); err != nil {
-		return nil, err
+	stored := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: r.object.GetNamespace(), Name: r.object.GetName()}}
+	stored.SetGroupVersionKind(gvk)
+	if err := write(stored, patch); err != nil {
+		return err
 	}
-	if read := r.saved.GetResourceVersion(); read != stored.GetResourceVersion() {
-		r.replaced = append(r.replaced, read)
-	}
-	return stored, nil
+	r.reporter.Note(r.saved, stored)
+	r.object.SetResourceVersion(stored.ResourceVersion)
+	r.object.SetGeneration(stored.Generation)
+	return nil
 }

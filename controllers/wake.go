@@ -1,0 +1,60 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+)
+
+// Requests returns a request for each cached object of the list's kind that the options select.
+func Requests(ctx context.Context, c client.Reader, list client.ObjectList, options ...client.ListOption) []ctrl.Request {
+	var requests []ctrl.Request
+	err := c.List(ctx, list, append(options, client.UnsafeDisableDeepCopy)...)
+	if err == nil {
+		err = meta.EachListItem(list, func(obj runtime.Object) error {
+			requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(obj.(client.Object))})
+			return nil
+		})
+	}
+	if err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing the objects to wake", "kind", fmt.Sprintf("%T", list))
+	}
+	return requests
+}
+
+// InNamespace wakes every object of the list's kind in the namespace of an event. It is for objects that do not say who
+// uses them, and for reconcilers that read only caches when there is nothing to do.
+func InNamespace(c client.Reader, kind client.ObjectList) handler.MapFunc {
+	return func(ctx context.Context, changed client.Object) []ctrl.Request {
+		return Requests(ctx, c, kind.DeepCopyObject().(client.ObjectList), client.InNamespace(changed.GetNamespace()))
+	}
+}
+
+// batchWindow makes the cost of a scale-up depend on how long it takes, and not on the square of its size.
+const batchWindow = time.Second
+
+// Batched is EnqueueRequestsFromMapFunc for a reconciler that reads all objects of a kind whenever one changes.
+func Batched(wake handler.MapFunc) handler.EventHandler {
+	type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+	add := func(ctx context.Context, obj client.Object, q queue) {
+		for _, req := range wake(ctx, obj) {
+			q.AddAfter(req, batchWindow)
+		}
+	}
+	return handler.Funcs{
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) {
+			add(ctx, e.ObjectOld, q)
+			add(ctx, e.ObjectNew, q)
+		},
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { add(ctx, e.Object, q) },
+	}
+}
