@@ -30,5 +30,6 @@ capi=$(module_dir sigs.k8s.io/cluster-api)
 install -m 644 "$capi"/{core,controlplane/kubeadm}/config/crd/bases/*.yaml "$out/cluster-api"
 install -m 644 "$(module_dir github.com/kubernetes-csi/external-snapshotter/client/v8)"/config/crd/snapshot.*.yaml "$out/snapshot"
 
+chmod 755 "$out" # mktemp leaves it to one user.
 rm -rf "$tools/crds"
 mv "$out" "$tools/crds"

@@ -43,6 +43,7 @@ func (b *bench) classes(ctx context.Context) error {
 			if err := w.awaitQuiet(); err != nil {
 				return err
 			}
+			b.profile(ctx, w, fmt.Sprint(had, "-tenants"), 3*time.Second)
 			class, start := storage.CephClass(fmt.Sprint("new-", had), storagev1.VolumeBindingWaitForFirstConsumer, hosts.ZoneA), time.Now()
 			if err := w.management.Client.Create(ctx, class); err != nil {
 				return err
@@ -52,6 +53,9 @@ func (b *bench) classes(ctx context.Context) error {
 				return err
 			}
 			b.table.add(fmt.Sprintf("%d tenants: a new infra class reaches all", had), seconds, float64(end.Sub(start)), none, step.target)
+			if err := b.noteRequests(w, fmt.Sprintf("a new class in %d tenants", had), start); err != nil {
+				return err
+			}
 			heap, err := w.provider.liveHeap(ctx)
 			if heaps = append(heaps, heap); err != nil {
 				return err
@@ -60,4 +64,13 @@ func (b *bench) classes(ctx context.Context) error {
 		b.table.add("The manager's live heap for each further tenant", mebibytes, (heaps[1]-heaps[0])/45, none, none)
 		return b.keepProfile(ctx, w, "50-tenants-heap", liveHeapProfile)
 	})
+}
+
+func (b *bench) noteRequests(w *world, what string, since time.Time) error {
+	if err := w.awaitQuiet(); err != nil {
+		return err
+	}
+	requests, err := w.requests(since)
+	b.table.notes = append(b.table.notes, fmt.Sprintf("Requests for %s:\n%s", what, requests))
+	return err
 }

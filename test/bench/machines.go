@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -30,11 +29,16 @@ type batch struct {
 	requests tally
 	// memory is the provider's peak.
 	memory float64
+	work   work
 }
 
 func (b batch) requestsEach() float64 { return b.requests.total() / float64(b.size) }
 
 func (w *world) provision(ctx context.Context, c cluster, names []string) (b batch, err error) {
+	before, err := w.work()
+	if err != nil {
+		return b, err
+	}
 	start := time.Now()
 	if err := forEach(names, creators, func(name string) error { return c.addMachine(ctx, name) }); err != nil {
 		return b, err
@@ -44,6 +48,9 @@ func (w *world) provision(ctx context.Context, c cluster, names []string) (b bat
 		return b, err
 	}
 	if _, err := w.awaitAll("machines to be provisioned", &w.provisioned, names); err != nil {
+		return b, err
+	}
+	if b.work, err = w.workSince(before); err != nil {
 		return b, err
 	}
 	b.size, b.took = len(names), end.Sub(start)
@@ -82,9 +89,7 @@ func (b *bench) compare(ctx context.Context, size int, next func(ctx context.Con
 				return err
 			}
 			if command[0] != self {
-				go func() {
-					w.must(b.keepProfile(ctx, w, fmt.Sprint(size, "-machines-cpu"), fmt.Sprint("profile?seconds=", 1+size/40)))
-				}()
+				b.profile(ctx, w, fmt.Sprint(size, "-machines"), time.Second+time.Duration(size)*25*time.Millisecond)
 			}
 			machines, err := w.provision(ctx, c, numbered("worker", size))
 			if err != nil {
@@ -101,23 +106,14 @@ func (b *bench) compare(ctx context.Context, size int, next func(ctx context.Con
 		of := fmt.Sprintf("%d machines: ", size)
 		b.table.add(of+"first created to last Node with a provider ID", seconds, float64(measured.took), float64(floor.took), overFloor*float64(floor.took))
 		b.table.add(of+"requests for each", count, measured.requestsEach(), floor.requestsEach(), 9)
+		b.table.add(of+"the provider's processor time", seconds, float64(measured.work.provider), float64(floor.work.provider), none)
+		b.table.add(of+"the API servers' processor time", seconds, float64(measured.work.servers), float64(floor.work.servers), none)
 		b.table.notes = append(b.table.notes, fmt.Sprintf("Requests for %d machines:\n%s", size, measured.requests))
 		if err := b.keepProfile(ctx, w, fmt.Sprint(size, "-machines-heap"), liveHeapProfile); err != nil {
 			return err
 		}
 		return next(ctx, w, measured, floor)
 	})
-}
-
-func (b *bench) keepProfile(ctx context.Context, w *world, name, which string) error {
-	if b.profiles == "" {
-		return nil
-	}
-	profile, err := w.provider.scrape(ctx, "/debug/pprof/"+which)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(b.profiles, name+".pprof"), profile, 0o600)
 }
 
 func (b *bench) hundredMachines(ctx context.Context) error {

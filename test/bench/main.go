@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -67,7 +68,11 @@ func measure(ctx context.Context) error {
 	only := flag.String("only", "", "scenarios to run, from 100,200,1000,classes,attach (default all, or the first three for another provider)")
 	flag.DurationVar(&b.boot, "boot", 3*time.Second, "time that a VM takes to boot")
 	flag.StringVar(&b.profiles, "profiles", "", "folder for the provider's CPU and heap profiles")
+	rounds := flag.Int("rounds", 1, "how often to run each scenario; the table gives the median and the range")
 	flag.Parse()
+	if *rounds < 1 {
+		return errors.New("--rounds must be at least 1")
+	}
 
 	chosen := slices.Clone(scenarios)
 	if command := strings.Fields(*provider); len(command) > 0 {
@@ -84,7 +89,7 @@ func measure(ctx context.Context) error {
 		}
 	}
 	defer b.table.print(os.Stdout)
-	for _, s := range chosen {
+	for _, s := range slices.Repeat(chosen, *rounds) {
 		fmt.Fprintln(os.Stderr, "measuring", s.name)
 		if err := s.run(b, ctx); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)

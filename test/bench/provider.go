@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
-	"os"
 	"regexp"
 	"strconv"
 
@@ -37,8 +36,7 @@ func (w *world) startProvider(ctx context.Context, command []string) (p *provide
 		return nil, err
 	}
 	p = &provider{}
-	p.Manager, err = w.NewManager(controlplane.Command{Name: "provider", Path: command[0], Args: command[1:], Env: []string{"KUBECONFIG=" + file}},
-		func(err error) { fmt.Fprintln(os.Stderr, "warning:", err) })
+	p.Manager, err = w.NewManager(controlplane.Command{Name: "provider", Path: command[0], Args: command[1:], Env: []string{"KUBECONFIG=" + file}})
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
@@ -19,6 +21,10 @@ import (
 // ownClass returns a class that only this test uses.
 func (f *tenant) ownClass(provisioner string, mode storagev1.VolumeBindingMode) string {
 	f.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Provisioner: provisioner, VolumeBindingMode: &mode})
+	// CDI refuses a DataVolume that comes before its class's profile.
+	f.Eventually(func() error {
+		return cluster.Client.Get(f.ctx, client.ObjectKey{Name: f.namespace}, &cdiv1.StorageProfile{})
+	}).Should(Succeed())
 	return f.namespace
 }
 

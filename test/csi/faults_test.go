@@ -1,12 +1,8 @@
 package csi_test
 
 import (
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -16,13 +12,12 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	. "github.com/onsi/gomega"
 	"google.golang.org/grpc/codes"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/test/lab/controlplane"
+	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
 )
 
@@ -31,20 +26,14 @@ type wire struct {
 	mu       sync.Mutex
 	requests []string
 	// intercept, if set, may answer a request itself.
-	intercept func(w http.ResponseWriter, r *http.Request, forward http.Handler)
+	intercept testenv.Intercept
 }
 
 // restartBehind replaces the tenant's controller with one whose infra requests pass the wire.
 func (f *tenant) restartBehind(w *wire) {
 	config, err := clientcmd.BuildConfigFromFlags("", f.options.InfraKubeconfig)
 	f.Expect(err).NotTo(HaveOccurred())
-	target, err := url.Parse(config.Host)
-	f.Expect(err).NotTo(HaveOccurred())
-	forward := httputil.NewSingleHostReverseProxy(target)
-	forward.ErrorLog = log.New(io.Discard, "", 0)
-	forward.Transport, err = rest.TransportFor(config)
-	f.Expect(err).NotTo(HaveOccurred())
-	proxy := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+	proxy := testenv.NewProxy(f.t, config, func(out http.ResponseWriter, r *http.Request, forward http.Handler) {
 		if !r.URL.Query().Has("watch") {
 			w.mu.Lock()
 			w.requests = append(w.requests, r.Method+" "+r.URL.Path)
@@ -55,13 +44,10 @@ func (f *tenant) restartBehind(w *wire) {
 		} else {
 			forward.ServeHTTP(out, r)
 		}
-	}))
-	f.t.Cleanup(proxy.Close)
+	})
 
 	f.stop()
-	text, err := controlplane.Kubeconfig(&rest.Config{Host: proxy.URL}, "")
-	f.Expect(err).NotTo(HaveOccurred())
-	f.Expect(os.WriteFile(f.options.InfraKubeconfig, text, 0o600)).To(Succeed())
+	f.Expect(os.WriteFile(f.options.InfraKubeconfig, proxy.Kubeconfig, 0o600)).To(Succeed())
 	f.replica = f.start(f.options)
 	f.Eventually(f.leads).Should(BeTrue())
 }

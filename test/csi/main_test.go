@@ -36,6 +36,7 @@ func TestMain(m *testing.M) {
 	log.SetLogger(silent)
 	klog.SetLogger(silent)
 	SetDefaultEventuallyTimeout(patience)
+	SetDefaultConsistentlyDuration(time.Second)
 	SetDefaultEventuallyPollingInterval(50 * time.Millisecond)
 	if err := runOnInfra(context.Background(), m); err != nil {
 		fmt.Fprintln(os.Stderr, err)

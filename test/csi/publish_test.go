@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"testing"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	. "github.com/onsi/gomega"
 	"google.golang.org/grpc/codes"
@@ -16,6 +14,7 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
 	"github.com/capi-berth/berth/test/lab/sim/virt"
@@ -24,7 +23,7 @@ import (
 func (f *tenant) useGates(gates ...string) {
 	f.Expect(simulator.SetFeatureGates(f.ctx, gates...)).To(Succeed())
 	f.t.Cleanup(func() {
-		f.Expect(simulator.SetFeatureGates(context.WithoutCancel(f.ctx), virt.HotplugVolumes, virt.ExpandDisks)).To(Succeed())
+		f.Expect(simulator.ResetFeatureGates(context.WithoutCancel(f.ctx))).To(Succeed())
 	})
 }
 

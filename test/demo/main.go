@@ -74,14 +74,14 @@ func run(ctx context.Context) (err error) {
 		if err := s.run(d, ctx); err != nil && ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
-			return fmt.Errorf("%w\nTo keep the logs, run again with %s=FOLDER", err, lab.KeepLogsVariable)
+			return fmt.Errorf("%w\nTo keep the logs, run again with %s=FOLDER", err, controlplane.KeepLogsVariable)
 		}
 	}
 	return nil
 }
 
 func (d *demo) startLab(ctx context.Context) (err error) {
-	d.lab, err = lab.Start(ctx, lab.Options{})
+	d.lab, err = lab.Start(ctx)
 	return err
 }
 

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -106,4 +108,28 @@ func expectPlacement(m lab.Machine, region, zone string) {
 		Expect(m.VMI.Labels).To(label, "VMI of %s", m.Name)
 		Expect(m.Node.Labels).To(label, "Node of %s", m.Name)
 	}
+}
+
+func beAvailable() OmegaMatcher {
+	return haveCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.ClusterAvailableReason)
+}
+
+func named(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name}
+}
+
+func listIn[T any, List interface {
+	*T
+	client.ObjectList
+}](ctx context.Context, c client.Reader, namespace string) List {
+	GinkgoHelper()
+	list := List(new(T))
+	Expect(c.List(ctx, list, client.InNamespace(namespace))).To(Succeed())
+	return list
+}
+
+func on(classes ...string) lab.Worker { return lab.Worker{Classes: classes} }
+
+func selecting(key, value string) func(*kubevirtv1.VirtualMachineSpec) {
+	return func(vm *kubevirtv1.VirtualMachineSpec) { vm.Template.Spec.NodeSelector = map[string]string{key: value} }
 }

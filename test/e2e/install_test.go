@@ -173,24 +173,6 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 	})
 })
 
-func beAvailable() OmegaMatcher {
-	return haveCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.ClusterAvailableReason)
-}
-
-func named(namespace, name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: namespace, Name: name}
-}
-
-func listIn[T any, List interface {
-	*T
-	client.ObjectList
-}](ctx context.Context, c client.Reader, namespace string) List {
-	GinkgoHelper()
-	list := List(new(T))
-	Expect(c.List(ctx, list, client.InNamespace(namespace))).To(Succeed())
-	return list
-}
-
 // createFlavor applies what clusterctl generates from the release, with one worker.
 func createFlavor(ctx context.Context, flavor string, spec lab.ClusterSpec) *lab.Cluster {
 	GinkgoHelper()

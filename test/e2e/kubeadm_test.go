@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab"
@@ -34,13 +33,12 @@ func createKubeadmClusters(ctx context.Context) {
 }
 
 var _ = Describe("A cluster from a template", kubeadmLabels, Ordered, ContinueOnFailure, SpecPriority(-1), func() {
-	available := haveCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.ClusterAvailableReason)
 	service := func(cluster *lab.Cluster) *corev1.Service {
 		return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.InfraNamespace, Name: cluster.Name + "-lb"}}
 	}
 
 	It("comes up from the default template with no variable set", func(ctx context.Context) {
-		Eventually(ctx, plainCluster.Object).Should(available)
+		Eventually(ctx, plainCluster.Object).Should(beAvailable())
 		Eventually(ctx, plainCluster.Bridge).Should(HaveField("Status.DefaultClass", storage.Replicated))
 	})
 
@@ -51,7 +49,7 @@ var _ = Describe("A cluster from a template", kubeadmLabels, Ordered, ContinueOn
 			zones = append(zones, m.Spec.FailureDomain)
 		}
 		Expect(zones).To(ConsistOf(hosts.Zones()))
-		Eventually(ctx, zonalCluster.Object).Should(available)
+		Eventually(ctx, zonalCluster.Object).Should(beAvailable())
 	})
 
 	It("labels each deployment from its own class", func(ctx context.Context) {
@@ -88,7 +86,7 @@ var _ = Describe("A cluster from a template", kubeadmLabels, Ordered, ContinueOn
 
 		Eventually(ctx, lookUp(management, old.Machine)).Should(beNotFound())
 		expectPlacement(must(plainCluster.AwaitMachines(ctx, 1, lab.InControlPlane()))[0], hosts.Region, zone)
-		Eventually(ctx, plainCluster.Object).Should(available)
+		Eventually(ctx, plainCluster.Object).Should(beAvailable())
 	})
 
 	It("leaves nothing in the infra cluster when it is deleted", func(ctx context.Context) {

@@ -20,12 +20,6 @@ import (
 	"github.com/capi-berth/berth/test/lab/sim/storage"
 )
 
-func on(classes ...string) lab.Worker { return lab.Worker{Classes: classes} }
-
-func selecting(key, value string) func(*kubevirtv1.VirtualMachineSpec) {
-	return func(vm *kubevirtv1.VirtualMachineSpec) { vm.Template.Spec.NodeSelector = map[string]string{key: value} }
-}
-
 var _ = Describe("A machine's placement", Label("topology"), Ordered, ContinueOnFailure, func() {
 	const late = storagev1.VolumeBindingWaitForFirstConsumer
 	var cluster *lab.Cluster

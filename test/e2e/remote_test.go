@@ -95,7 +95,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 		Expect(out).To(And(ContainSubstring("has every permission"), ContainSubstring("can be hot-plugged"), ContainSubstring("hosts are in 3 zones")))
 
 		Expect(external().Simulator.SetFeatureGates(ctx)).To(Succeed())
-		DeferCleanup(func(ctx context.Context) error { return external().Simulator.SetFeatureGates(ctx, "HotplugVolumes") })
+		DeferCleanup(external().Simulator.ResetFeatureGates)
 		create(ctx, external().Client, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "nowhere", Labels: map[string]string{"kubevirt.io/schedulable": "false"}}})
 		edit(ctx, external().Client, must(reread(external().Client, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: credential.Namespace, Name: "berth-manager"}})(ctx)),
 			func(role *rbacv1.Role) { role.Rules = role.Rules[:len(role.Rules)-1] })

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab"
+	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
 var (
@@ -35,7 +36,7 @@ func TestE2E(t *testing.T) {
 }
 
 var _ = BeforeSuite(func(ctx context.Context) {
-	theLab = must(lab.Start(ctx, lab.Options{}))
+	theLab = must(lab.Start(ctx))
 	DeferCleanup(theLab.Stop)
 	management = theLab.Management.Client
 	external = sync.OnceValue(func() *lab.Infra { return must(theLab.StartInfra(theLab.Context(), "external")) })
@@ -47,7 +48,7 @@ var _ = BeforeSuite(func(ctx context.Context) {
 
 var _ = AfterEach(func() {
 	if CurrentSpecReport().Failed() {
-		GinkgoWriter.Printf("Berth's log ends as follows. To keep all logs, set %s to a folder.\n%s\n", lab.KeepLogsVariable, theLab.Berth.Tail(15))
+		GinkgoWriter.Printf("Berth's log ends as follows. To keep all logs, set %s to a folder.\n%s\n", controlplane.KeepLogsVariable, theLab.Berth.Tail(15))
 	}
 	if crash := context.Cause(theLab.Context()); crash != nil {
 		AbortSuite(fmt.Sprint("The lab has failed: ", crash))

@@ -50,7 +50,7 @@ func (l *Lab) NewBerth(ctx context.Context, server *controlplane.APIServer, at n
 		return nil, err
 	}
 	command.Path, command.Args, command.Env = Binary(), append([]string{"manager"}, command.Args...), []string{"KUBECONFIG=" + kubeconfig}
-	return l.NewManager(command, l.options.Warn)
+	return l.NewManager(command)
 }
 
 func installWebhooks(ctx context.Context, c client.Client, manager *controlplane.Manager) error {

@@ -42,6 +42,9 @@ type provider struct {
 func clusterAPIModule(ctx context.Context) (dir, version string, err error) {
 	out, err := output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "list", "-m", "-f", "{{.Version}} {{.Dir}}", "sigs.k8s.io/cluster-api"))
 	version, dir, _ = strings.Cut(strings.TrimSpace(string(out)), " ")
+	if err == nil && dir == "" {
+		err = errors.New("the module sigs.k8s.io/cluster-api is not in Go's module cache; run `make downloads`")
+	}
 	return dir, version, err
 }
 
@@ -81,7 +84,7 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 			"--clustercache-client-burst=400",
 			"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
 		}, p.flags...),
-	}, l.options.Warn)
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
@@ -16,13 +17,7 @@ import (
 type Permissions struct{ Namespaced, ClusterWide []rbacv1.PolicyRule }
 
 // CAPKPermissions are those of a credential made for CAPK, which reads no StorageClass, volume or host.
-func CAPKPermissions() Permissions {
-	return Permissions{Namespaced: []rbacv1.PolicyRule{
-		{APIGroups: []string{"kubevirt.io"}, Resources: []string{"virtualmachines", "virtualmachineinstances"}, Verbs: []string{"*"}},
-		{APIGroups: []string{""}, Resources: []string{"secrets", "services"}, Verbs: []string{"*"}},
-		{APIGroups: []string{"cdi.kubevirt.io"}, Resources: []string{"datavolumes"}, Verbs: []string{"get", "list", "watch"}},
-	}}
-}
+func CAPKPermissions() Permissions { return Permissions{Namespaced: testenv.CAPKRules} }
 
 // BerthPermissions are those that Berth ships for a local infra cluster.
 func (l *Lab) BerthPermissions(ctx context.Context) (Permissions, error) {

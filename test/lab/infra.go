@@ -54,9 +54,7 @@ func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (inf
 	if _, err := server.StartControllerManager(ctx, "--node-monitor-grace-period=1h"); err != nil {
 		return nil, err
 	}
-	options := l.options.Simulator
-	options.Dir, options.Logger = l.Path(), ctrl.Log.WithName(server.Name)
-	options.RunsElsewhere = runsDriver
+	options := sim.Options{Dir: l.Path(), Logger: ctrl.Log.WithName(server.Name), RunsElsewhere: runsDriver}
 	// The simulator has one context for its start and its life, and an interrupted start must not wait for it.
 	abort := context.AfterFunc(ctx, func() { l.end(context.Cause(ctx)) })
 	infra.Simulator, err = sim.Start(l.life, server.Config, options)
@@ -67,7 +65,7 @@ func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (inf
 	l.background.Go(func() {
 		<-l.life.Done()
 		if err := infra.Simulator.Stop(); err != nil {
-			l.options.Warn(fmt.Errorf("the simulator of %s failed: %w", server.Name, err))
+			controlplane.Warn(fmt.Errorf("the simulator of %s failed: %w", server.Name, err))
 		}
 	})
 	l.background.Go(func() {

@@ -5,9 +5,7 @@ package lab
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/go-logr/logr"
@@ -20,19 +18,7 @@ import (
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/guest"
-	"github.com/capi-berth/berth/test/lab/sim"
 )
-
-// KeepLogsVariable names an environment variable. If it names a folder, Stop copies the logs there.
-const KeepLogsVariable = "LAB_LOGS"
-
-// Options configure a lab. The zero value is the demo's.
-type Options struct {
-	// Simulator applies to every infra cluster.
-	Simulator sim.Options
-	// Warn hears of what does not stop the lab but should be known. By default that goes to standard error.
-	Warn func(error)
-}
 
 // Lab is a running lab. A process can have only one, as it takes over the global loggers.
 type Lab struct {
@@ -47,22 +33,18 @@ type Lab struct {
 	// Berth is `berth manager`.
 	Berth *controlplane.Manager
 
-	options    Options
 	life       context.Context
 	end        context.CancelCauseFunc
 	background sync.WaitGroup
 }
 
 // Start starts a lab, which runs until Stop. The context bounds only the start.
-func Start(ctx context.Context, options Options) (*Lab, error) {
+func Start(ctx context.Context) (*Lab, error) {
 	supervisor, err := controlplane.NewSupervisor()
 	if err != nil {
 		return nil, err
 	}
-	if options.Warn == nil {
-		options.Warn = func(err error) { fmt.Fprintln(os.Stderr, "warning:", err) }
-	}
-	l := &Lab{Supervisor: supervisor, options: options}
+	l := &Lab{Supervisor: supervisor}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.background.Go(func() {
 		select {
@@ -146,9 +128,5 @@ func (l *Lab) Context() context.Context { return l.life }
 func (l *Lab) Stop() error {
 	l.end(nil)
 	l.background.Wait()
-	var kept error
-	if folder := os.Getenv(KeepLogsVariable); folder != "" {
-		kept = os.CopyFS(filepath.Join(folder, filepath.Base(l.Path())), os.DirFS(l.Path("logs")))
-	}
-	return errors.Join(kept, l.Close())
+	return l.Close()
 }

@@ -2,9 +2,7 @@ package lab
 
 import (
 	"context"
-	"fmt"
 	"os/exec"
-	"path/filepath"
 	"strings"
 
 	"github.com/capi-berth/berth/internal/testenv"
@@ -42,15 +40,4 @@ func (l *Lab) CreateCluster(ctx context.Context, spec ClusterSpec, template Temp
 		return nil, err
 	}
 	return l.Cluster(spec), Apply(ctx, l.Management.Client, manifest)
-}
-
-// output runs a command to its end. An error carries what the command complained of.
-func output(cmd *exec.Cmd) ([]byte, error) {
-	var complaint strings.Builder
-	cmd.Stderr = &complaint
-	out, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w: %s", filepath.Base(cmd.Path), err, strings.TrimSpace(complaint.String()))
-	}
-	return out, nil
 }

@@ -144,3 +144,10 @@ func blankDisk(name, class string) kubevirtv1.DataVolumeTemplateSpec {
 		Spec:       cdiv1.DataVolumeSpec{Source: &cdiv1.DataVolumeSource{Blank: &cdiv1.DataVolumeBlankImage{}}, Storage: storage},
 	}
 }
+
+// OnVLAN moves a VM from the pod network to a secondary one, on which it can migrate.
+func OnVLAN(vm *kubevirtv1.VirtualMachineSpec) {
+	vmi := &vm.Template.Spec
+	vmi.Networks = []kubevirtv1.Network{{Name: "default", NetworkSource: kubevirtv1.NetworkSource{Multus: &kubevirtv1.MultusNetwork{NetworkName: "vlan"}}}}
+	vmi.Domain.Devices.Interfaces = []kubevirtv1.Interface{*kubevirtv1.DefaultBridgeNetworkInterface()}
+}

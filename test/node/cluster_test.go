@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"sync"
 	"testing"
 
@@ -123,7 +121,7 @@ func (c *cluster) startTenant(names map[string]**kubelet.Node) (err error) {
 	}
 	rendered := deploy.Driver{Bridge: &infrav1.StorageBridge{}, DefaultImage: c.image}
 	rendered.Bridge.Spec.ClusterName = c.name
-	if err := c.create(c.tenant, rendered.NodePlugin()...); err != nil {
+	if err := lab.Create(c.life, c.tenant.Client, rendered.NodePlugin()...); err != nil {
 		return err
 	}
 	var nodes errgroup.Group
@@ -134,15 +132,6 @@ func (c *cluster) startTenant(names map[string]**kubelet.Node) (err error) {
 		})
 	}
 	return nodes.Wait()
-}
-
-func (c *cluster) create(server *controlplane.APIServer, objects ...client.Object) error {
-	for _, obj := range objects {
-		if err := server.Client.Create(c.life, obj); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // runInVM does the machine controller's part: it makes the node's VM, and records it on the Node.
@@ -170,7 +159,7 @@ func (c *cluster) createVM(name string) (kubelet.VM, error) {
 	}
 	vm.Spec.Template.Spec.Domain.Memory = &kubevirtv1.Memory{Guest: new(resource.MustParse("4Gi"))}
 	vm.Spec.Template.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: hosts.ZoneA}
-	return kubelet.VM{ObjectKey: client.ObjectKeyFromObject(vm), Infra: c.infra.Client, Simulator: c.simulator}, c.create(c.infra, vm)
+	return kubelet.VM{ObjectKey: client.ObjectKeyFromObject(vm), Infra: c.infra.Client, Simulator: c.simulator}, lab.Create(c.life, c.infra.Client, vm)
 }
 
 // stop reports what went wrong in the background, and what could not be removed.
@@ -192,9 +181,6 @@ func (c *cluster) stop() error {
 	}
 	if c.simulator != nil {
 		err = errors.Join(err, c.simulator.Stop())
-	}
-	if folder := os.Getenv(lab.KeepLogsVariable); folder != "" {
-		err = errors.Join(err, os.CopyFS(filepath.Join(folder, filepath.Base(c.supervisor.Path())), os.DirFS(c.supervisor.Path("logs"))))
 	}
 	return errors.Join(err, c.supervisor.Close())
 }

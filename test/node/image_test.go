@@ -11,12 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/capi-berth/berth/internal/testenv"
+	"github.com/capi-berth/berth/test/lab"
 )
 
 func TestTheImageRunsTheManagerAsNonRootOnAReadOnlyFilesystem(t *testing.T) {
 	w := newWorkspace(t)
 	w.Expect(w.tenant.InstallCRDs(testenv.Berth, testenv.ClusterAPI)).To(Succeed())
-	w.Expect(w.create(w.tenant, &rbacv1.ClusterRoleBinding{
+	w.Expect(lab.Create(w.life, w.tenant.Client, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: w.namespace},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: w.namespace, Name: "default"}},

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/test/lab"
 )
 
 func TestAPodMovesToTheOtherNodeAndReadsTheSameBytes(t *testing.T) {
@@ -54,7 +56,7 @@ func TestANewClaimOnARetainedVolumeReadsTheSameBytes(t *testing.T) {
 
 	w.claim = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: "heir"}, Spec: w.claim.Spec}
 	w.claim.Spec.VolumeName = ""
-	w.Expect(w.create(w.tenant, w.claim)).To(Succeed())
+	w.Expect(lab.Create(w.life, w.tenant.Client, w.claim)).To(Succeed())
 	w.Eventually(live(w, w.claim)).Should(And(HaveField("Status.Phase", corev1.ClaimBound), HaveField("Spec.VolumeName", pv.Name)))
 	w.Expect(w.pod(w.zoneless).start().must("sha256sum </data/file")).To(Equal(written))
 }

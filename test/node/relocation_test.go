@@ -55,7 +55,7 @@ func (w *workspace) neighbour() *workspace {
 	class, err := live(w, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: *w.claim.Spec.StorageClassName}})()
 	w.Expect(err).NotTo(HaveOccurred())
 	class.ObjectMeta = metav1.ObjectMeta{Name: class.Name}
-	w.Expect(c.create(c.tenant, class)).To(Succeed())
+	w.Expect(lab.Create(c.life, c.tenant.Client, class)).To(Succeed())
 	other := *w
 	other.cluster = c
 	return &other
@@ -72,8 +72,8 @@ func (w *workspace) manage(other *workspace) {
 		}}
 		record.Infra{Server: w.infra.Config.Host, UID: w.infraUID()}.Write(&meta)
 		object := &clusterv1.Cluster{ObjectMeta: *meta.DeepCopy(), Spec: clusterv1.ClusterSpec{Paused: new(false)}}
-		w.Eventually(func() error { return w.create(w.infra, object) }).Should(Succeed())
-		w.Expect(w.create(w.infra,
+		w.Eventually(func() error { return lab.Create(w.life, w.infra.Client, object) }).Should(Succeed())
+		w.Expect(lab.Create(w.life, w.infra.Client,
 			&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: infraNamespace, Name: c.name + "-kubeconfig"}, Data: map[string][]byte{"value": kubeconfig}},
 			&infrav1.StorageBridge{ObjectMeta: meta, Spec: infrav1.StorageBridgeSpec{ClusterName: c.name}},
 		)).To(Succeed())
@@ -102,7 +102,7 @@ func (w *workspace) relocateTo(target *workspace) {
 			Claims: []infrav1.ClaimReference{{Namespace: w.namespace, Name: w.claim.Name}},
 		},
 	}
-	w.Expect(w.create(w.infra, request)).To(Succeed())
+	w.Expect(lab.Create(w.life, w.infra.Client, request)).To(Succeed())
 	w.Eventually(func() ([]metav1.Condition, error) {
 		err := w.infra.Client.Get(w.ctx, client.ObjectKeyFromObject(request), request)
 		return request.Status.Conditions, err

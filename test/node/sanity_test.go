@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
+	"github.com/onsi/ginkgo/v2/types"
+
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
@@ -44,11 +46,14 @@ func TestCSISanityOfTheNodeAndIdentityServices(t *testing.T) {
 	background.Go(func() error { return m.disks.Mirror(ctx, vm) })
 
 	defer sanity.GinkgoTest(&config).Finalize()
+	var report ginkgo.Report
+	ginkgo.ReportAfterSuite("passes", func(r ginkgo.Report) { report = r })
 	RegisterFailHandler(ginkgo.Fail)
 	suite, reporter := ginkgo.GinkgoConfiguration()
 	suite.FocusStrings = []string{"Node Service", "Identity Service"}
 	reporter.NoColor, reporter.SilenceSkips = true, true
 	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
+	m.Expect(report.SpecReports.WithLeafNodeType(types.NodeTypeIt).CountWithState(types.SpecStatePassed)).To(BeNumerically(">=", 26), "more specs were skipped")
 
 	stop()
 	m.Expect(background.Wait()).To(Succeed())

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/kubelet"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
 )
@@ -32,7 +33,7 @@ func newWorkspace(t *testing.T) *workspace {
 	t.Parallel()
 	w := &workspace{WithT: NewWithT(t), cluster: sharedCluster(t), t: t, ctx: t.Context()}
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
-	w.Expect(w.create(w.tenant, namespace)).To(Succeed())
+	w.Expect(lab.Create(w.life, w.tenant.Client, namespace)).To(Succeed())
 	w.namespace = namespace.Name
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -83,7 +84,7 @@ func (w *workspace) provision(fsType, bus string) {
 	} else {
 		class.Parameters["csi.storage.k8s.io/fstype"] = fsType
 	}
-	w.Expect(w.create(w.tenant, class, w.claim)).To(Succeed())
+	w.Expect(lab.Create(w.life, w.tenant.Client, class, w.claim)).To(Succeed())
 	w.Eventually(live(w, w.claim)).Should(HaveField("Status.Phase", corev1.ClaimBound))
 }
 
@@ -130,7 +131,7 @@ func (p *testPod) readOnly() *testPod {
 func (p *testPod) submit() {
 	p.w.t.Helper()
 	// Admission refuses a pod until its namespace has a ServiceAccount.
-	p.w.Eventually(func() error { return p.w.create(p.w.tenant, p.Pod) }).Should(Succeed())
+	p.w.Eventually(func() error { return lab.Create(p.w.life, p.w.tenant.Client, p.Pod) }).Should(Succeed())
 }
 
 func (p *testPod) start() *testPod {

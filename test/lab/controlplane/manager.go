@@ -18,12 +18,11 @@ type Manager struct {
 	supervisor *Supervisor
 	command    Command
 	health     netip.AddrPort
-	warn       func(error)
 }
 
-// NewManager gives a command its ports and certificate, and does not start it. warn hears of a port that stays open.
-func (s *Supervisor) NewManager(command Command, warn func(error)) (m *Manager, err error) {
-	m = &Manager{supervisor: s, command: command, warn: warn}
+// NewManager gives a command its ports and certificate, and does not start it.
+func (s *Supervisor) NewManager(command Command) (m *Manager, err error) {
+	m = &Manager{supervisor: s, command: command}
 	if m.health, err = FreeAddress(Loopback); err != nil {
 		return nil, err
 	}
@@ -63,7 +62,7 @@ func (m *Manager) Start(ctx context.Context, flags ...string) error {
 		return err
 	}
 	if err := m.ConfineToLoopback(); err != nil {
-		m.warn(fmt.Errorf("other machines can reach the webhook port %d of %s: %w", m.Webhook.Port(), command.Name, err))
+		Warn(fmt.Errorf("other machines can reach the webhook port %d of %s: %w", m.Webhook.Port(), command.Name, err))
 	}
 	return nil
 }

@@ -171,20 +171,3 @@ func (p *Process) Tail(lines int) string {
 	all := strings.Split(strings.TrimSpace(string(data)), "\n")
 	return strings.Join(all[max(0, len(all)-lines):], "\n")
 }
-
-// PeakMemory returns the most bytes that the running process has had resident, its program's pages included.
-func (p *Process) PeakMemory() (float64, error) { return p.memory("VmHWM:") }
-
-// ProgramMemory returns the resident bytes that are the program's pages, which all its processes share.
-func (p *Process) ProgramMemory() (float64, error) { return p.memory("RssFile:") }
-
-func (p *Process) memory(field string) (float64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.current().process.Pid))
-	if err != nil {
-		return 0, err
-	}
-	var kibibytes float64
-	_, value, _ := strings.Cut(string(status), field)
-	_, err = fmt.Sscan(value, &kibibytes)
-	return kibibytes * 1024, err
-}

@@ -3,6 +3,7 @@
 package controlplane
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,11 +13,17 @@ import (
 	"github.com/capi-berth/berth/internal/testenv"
 )
 
+// KeepLogsVariable names an environment variable. If that names a folder, Close copies the logs there.
+const KeepLogsVariable = "LAB_LOGS"
+
 // Tool returns the path of a program that `make tools` provides.
 func Tool(name string) string { return testenv.Path(".tools", "bin", name) }
 
 // thrifty is the environment of Kubernetes' own programs. A lab runs short of cores long before it does of memory.
 var thrifty = []string{"GOGC=180"}
+
+// Warn tells of what does not stop the lab but should be known.
+func Warn(err error) { fmt.Fprintln(os.Stderr, "warning:", err) }
 
 // Supervisor owns a private folder and the processes that work in it.
 type Supervisor struct {
@@ -78,5 +85,9 @@ func (s *Supervisor) Close() error {
 	for _, p := range slices.Backward(s.processes) {
 		p.Kill()
 	}
-	return os.RemoveAll(s.dir)
+	var kept error
+	if folder := os.Getenv(KeepLogsVariable); folder != "" {
+		kept = os.CopyFS(filepath.Join(folder, filepath.Base(s.dir)), os.DirFS(s.Path("logs")))
+	}
+	return errors.Join(kept, os.RemoveAll(s.dir))
 }

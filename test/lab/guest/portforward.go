@@ -55,7 +55,7 @@ func (t *Tenant) portForward(w http.ResponseWriter, r *http.Request) {
 		if stream.Headers().Get(corev1.StreamType) == corev1.StreamTypeData {
 			go func() {
 				<-replied
-				splice(stream, backend)
+				controlplane.Splice(stream, backend)
 			}()
 		}
 		return nil
@@ -71,14 +71,4 @@ func (t *Tenant) dialPod(name string) (net.Conn, error) {
 		return t.etcd.dial(hostname)
 	}
 	return net.Dial("tcp", t.Address.String())
-}
-
-// splice copies both ways until either side ends.
-func splice(a, b io.ReadWriteCloser) {
-	go func() {
-		_, _ = io.Copy(a, b)
-		a.Close()
-	}()
-	_, _ = io.Copy(b, a)
-	b.Close()
 }

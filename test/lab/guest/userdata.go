@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/capi-berth/berth/test/lab/controlplane"
+	"github.com/capi-berth/berth/test/lab/sim/virt"
 )
 
 // kubeadm is what the userdata asks of kubeadm.
@@ -76,11 +77,8 @@ func readUserdata(ctx context.Context, infra client.Reader, vmi *kubevirtv1.Virt
 
 func userdataSecret(vmi *kubevirtv1.VirtualMachineInstance) string {
 	for _, volume := range vmi.Spec.Volumes {
-		if source := volume.CloudInitConfigDrive; source != nil && source.UserDataSecretRef != nil {
-			return source.UserDataSecretRef.Name
-		}
-		if source := volume.CloudInitNoCloud; source != nil && source.UserDataSecretRef != nil {
-			return source.UserDataSecretRef.Name
+		if name := virt.UserDataSecret(volume); name != "" {
+			return name
 		}
 	}
 	return ""

@@ -1,7 +1,6 @@
 package kubelet
 
 import (
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -22,29 +21,8 @@ func (n *Node) openGateway(server netip.AddrPort) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		for {
-			inside, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go relay(inside, server)
-		}
-	}()
+	go controlplane.Forward(listener, server)
 	return listener, nil
-}
-
-func relay(inside net.Conn, server netip.AddrPort) {
-	defer inside.Close()
-	outside, err := net.Dial("tcp", server.String())
-	if err != nil {
-		return // The caller sees its connection close, as with any server that is down.
-	}
-	go func() {
-		defer outside.Close()
-		_, _ = io.Copy(outside, inside)
-	}()
-	_, _ = io.Copy(inside, outside)
 }
 
 // listenIn opens a socket in another network namespace, where it then stays.

@@ -29,6 +29,11 @@ func (s *Simulator) SetFeatureGates(ctx context.Context, gates ...string) error 
 	return loop.Save(ctx, s.client, before, kubevirt)
 }
 
+// ResetFeatureGates undoes SetFeatureGates.
+func (s *Simulator) ResetFeatureGates(ctx context.Context) error {
+	return s.SetFeatureGates(ctx, defaultGates...)
+}
+
 // FailProvisioning makes new volumes of a class fail with the message, until the returned function is called.
 func (s *Simulator) FailProvisioning(class, message string) (mend func()) {
 	return s.driver.Fail(class, message)

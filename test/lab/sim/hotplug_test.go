@@ -56,7 +56,7 @@ func (f *fixture) attach(name string) {
 func (f *fixture) useGates(gates ...string) {
 	f.Expect(simulator.SetFeatureGates(f.ctx, gates...)).To(Succeed())
 	f.t.Cleanup(func() {
-		f.Expect(simulator.SetFeatureGates(context.WithoutCancel(f.ctx), virt.HotplugVolumes)).To(Succeed())
+		f.Expect(simulator.ResetFeatureGates(context.WithoutCancel(f.ctx))).To(Succeed())
 	})
 }
 

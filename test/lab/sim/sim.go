@@ -32,12 +32,12 @@ import (
 	"github.com/capi-berth/berth/test/lab/sim/vmi"
 )
 
+const hostsPerZone = 2
+
+var defaultGates = []string{virt.HotplugVolumes, virt.ExpandDisks}
+
 // Options tune the simulator. The zero value is ready for use.
 type Options struct {
-	// HostsPerZone defaults to 2.
-	HostsPerZone int
-	// FeatureGates default to HotplugVolumes and ExpandDisks.
-	FeatureGates []string
 	// BootDelay is how long a VMI stays Scheduled before it runs.
 	BootDelay time.Duration
 	// Migration defaults to no time for copying, and to KubeVirt's timeouts and back-off.
@@ -51,12 +51,7 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.HostsPerZone = cmp.Or(o.HostsPerZone, 2)
-	if o.FeatureGates == nil {
-		o.FeatureGates = []string{virt.HotplugVolumes, virt.ExpandDisks}
-	}
 	o.Migration.UnschedulableTimeout = cmp.Or(o.Migration.UnschedulableTimeout, 5*time.Minute)
-	o.Migration.PendingTimeout = cmp.Or(o.Migration.PendingTimeout, 15*time.Minute)
 	o.Migration.EvacuationBackoff = cmp.Or(o.Migration.EvacuationBackoff, 20*time.Second)
 	if o.Logger.GetSink() == nil {
 		o.Logger = logr.FromSlogHandler(slog.DiscardHandler)
@@ -103,8 +98,8 @@ func (s *Simulator) start(ctx context.Context, admin *rest.Config, options Optio
 		return err
 	}
 	if err := errors.Join(
-		virt.Install(ctx, s.client, options.FeatureGates),
-		hosts.Install(ctx, s.client, options.HostsPerZone),
+		virt.Install(ctx, s.client, defaultGates),
+		hosts.Install(ctx, s.client, hostsPerZone),
 		storage.Install(ctx, s.client),
 		cdi.Install(ctx, s.client),
 	); err != nil {

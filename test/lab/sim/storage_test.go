@@ -184,12 +184,17 @@ func TestClonesAndRestoresHoldTheBytesOfTheirMoment(t *testing.T) {
 	byCDI.Spec.Source = &cdiv1.DataVolumeSource{PVC: &cdiv1.DataVolumeSourcePVC{Namespace: f.namespace, Name: "original"}}
 	f.create(copyOf("other-driver", storage.SingleWriter, original))
 	f.provision(byCDI)
+	byReference := f.blank("by-reference", "")
+	byReference.Spec.Source, byReference.Spec.SourceRef = nil, &cdiv1.DataVolumeSourceRef{Kind: cdiv1.DataVolumeDataSource, Name: "image"}
+	f.create(&cdiv1.DataSource{ObjectMeta: f.meta("image"), Spec: cdiv1.DataSourceSpec{Source: cdiv1.DataSourceSource{PVC: byCDI.Spec.Source.PVC}}})
+	f.provision(byReference)
 	f.provision(copyOf("clone", "", original))
 	f.provision(copyOf("restored", "", corev1.TypedObjectReference{APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: "snapshot"}))
 	f.write("original", "final")
 	f.expectToHold("restored", "early")
 	f.expectToHold("clone", "later")
 	f.expectToHold("by-cdi", "later")
+	f.expectToHold("by-reference", "later")
 	f.Expect(get[cdiv1.DataVolume](f, "other-driver")).To(inPhase(cdiv1.Pending))
 
 	content := get[snapshotv1.VolumeSnapshotContent](f, *get[snapshotv1.VolumeSnapshot](f, "snapshot").Status.BoundVolumeSnapshotContentName)

@@ -22,12 +22,15 @@ import (
 	"github.com/capi-berth/berth/test/lab/sim/virt"
 )
 
+// pendingTimeout is KubeVirt's for a target Pod that does not start.
+const pendingTimeout = 15 * time.Minute
+
 // Timing says how long the parts of a migration take.
 type Timing struct {
 	// Copy is how long a migration stays Running.
 	Copy time.Duration
-	// UnschedulableTimeout and PendingTimeout fail a migration whose target Pod finds no host, or does not start.
-	UnschedulableTimeout, PendingTimeout time.Duration
+	// UnschedulableTimeout fails a migration whose target Pod finds no host.
+	UnschedulableTimeout time.Duration
 	// EvacuationBackoff is the pause before a failed evacuation is tried again.
 	EvacuationBackoff time.Duration
 }

@@ -97,7 +97,7 @@ func (c *Controller) awaitTarget(ctx context.Context, j job) (time.Duration, err
 		j.setPhase(kubevirtv1.MigrationScheduled)
 		return 0, nil
 	}
-	timeout := c.Timing.PendingTimeout
+	timeout := pendingTimeout
 	if hosts.Unschedulable(awaited) != nil {
 		timeout = min(timeout, c.Timing.UnschedulableTimeout)
 	}

@@ -15,12 +15,11 @@ import (
 
 // The provisioners that the simulator answers for, in its own classes and in any that a test adds.
 const (
-	LINSTOR   = "linstor.csi.linbit.com"
-	Ceph      = "rbd.csi.ceph.com"
-	Longhorn  = "driver.longhorn.io"
-	NFS       = "nfs.csi.k8s.io"
-	TopoLVM   = "topolvm.io"
-	LocalPath = "rancher.io/local-path"
+	LINSTOR  = "linstor.csi.linbit.com"
+	Ceph     = "rbd.csi.ceph.com"
+	Longhorn = "driver.longhorn.io"
+	NFS      = "nfs.csi.k8s.io"
+	TopoLVM  = "topolvm.io"
 )
 
 const (
@@ -44,7 +43,7 @@ type Backend struct {
 	// SnapshotClass names the backend's VolumeSnapshotClass, if it takes snapshots.
 	SnapshotClass string
 
-	csi, local bool
+	local bool
 }
 
 var (
@@ -54,12 +53,11 @@ var (
 	singleFile  = Mode{corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem}
 
 	backends = map[string]Backend{
-		LINSTOR:   {csi: true, Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "linstor"},
-		Ceph:      {csi: true, Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "ceph"},
-		Longhorn:  {csi: true, Modes: []Mode{singleBlock, singleFile}, SnapshotClass: "longhorn"},
-		NFS:       {csi: true, Modes: []Mode{sharedFile}},
-		TopoLVM:   {csi: true, Modes: []Mode{singleBlock, singleFile}, local: true},
-		LocalPath: {Modes: []Mode{singleFile}, local: true},
+		LINSTOR:  {Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "linstor"},
+		Ceph:     {Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "ceph"},
+		Longhorn: {Modes: []Mode{singleBlock, singleFile}, SnapshotClass: "longhorn"},
+		NFS:      {Modes: []Mode{sharedFile}},
+		TopoLVM:  {Modes: []Mode{singleBlock, singleFile}, local: true},
 	}
 )
 

@@ -58,12 +58,10 @@ func Install(ctx context.Context, c client.Client) error {
 		class(NodeLocal, TopoLVM, late),
 	}
 	for name, backend := range backends {
-		if backend.csi {
-			objects = append(objects, &storagev1.CSIDriver{
-				ObjectMeta: metav1.ObjectMeta{Name: name},
-				Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
-			})
-		}
+		objects = append(objects, &storagev1.CSIDriver{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
+		})
 		if backend.SnapshotClass != "" {
 			objects = append(objects, &snapshotv1.VolumeSnapshotClass{
 				ObjectMeta:     metav1.ObjectMeta{Name: backend.SnapshotClass, Annotations: map[string]string{defaultSnapshotClassAnnotation: "true"}},

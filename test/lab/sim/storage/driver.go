@@ -131,10 +131,7 @@ func capacityFor(claim *corev1.PersistentVolumeClaim) corev1.ResourceList {
 
 func newVolume(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 	name := volumeName(claim)
-	source := corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/opt/local-path-provisioner/" + name}}
-	if backends[class.Provisioner].csi {
-		source = corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: class.Provisioner, VolumeHandle: name}}
-	}
+	source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: class.Provisioner, VolumeHandle: name}}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        name,
@@ -164,7 +161,7 @@ func (d *Driver) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if err := d.Client.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, &volume); err != nil {
 		return err
 	}
-	if !backends[volume.Annotations[provisionedBy]].csi {
+	if _, simulated := backends[volume.Annotations[provisionedBy]]; !simulated {
 		return nil
 	}
 	small, before := volume.DeepCopy(), claim.DeepCopy()
