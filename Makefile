@@ -59,7 +59,7 @@ IS_ROOT := $(filter 0,$(shell id -u))
 
 .PHONY: test
 test: tools bin/demo bin/e2e $(if $(IS_ROOT),image $(NODE_TOOLS)) ## Run every test
-	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going \
+	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image) \
 		$(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(IS_ROOT),test-node) test-unit test-demo test-csi test-lab
 	@$(if $(IS_ROOT),,echo "test-node was NOT run: it needs root")
 

@@ -67,6 +67,7 @@ parameters:
   linstor.csi.linbit.com/layerList: storage
   linstor.csi.linbit.com/allowRemoteVolumeAccess: "false"
 ---
+# These keep their addresses on a secondary network, so they can live-migrate.
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: KubevirtMachineTemplate
 metadata:
@@ -94,9 +95,14 @@ spec:
                 devices:
                   disks:
                     - {name: root, disk: {bus: virtio}}
+                  interfaces:
+                    - {name: vlan, bridge: {}}
+              networks:
+                - {name: vlan, multus: {networkName: shop-vlan}}
               volumes:
                 - {name: root, dataVolume: {name: root}}
 ---
+# These are on KubeVirt's default network, so a host's drain restarts them.
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: KubevirtMachineTemplate
 metadata:

@@ -1,20 +1,16 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers"
 )
 
 func (e *examination) checkCRDs(ctx context.Context) error {
@@ -70,52 +66,4 @@ func (e *examination) list(ctx context.Context) (*objects, error) {
 		}
 	}
 	return o, nil
-}
-
-// checkClusters repeats what the controllers have found, whose messages name their own remedies.
-func (e *examination) checkClusters(o *objects) {
-	for i := range o.clusters.Items {
-		cluster := &o.clusters.Items[i]
-		name := cmp.Or(controllers.ClusterName(cluster), cluster.Name)
-		e.subject = fmt.Sprintf("Cluster %s/%s", cluster.Namespace, name)
-		before, bridged := len(e.findings), false
-		e.repeat("KubevirtCluster "+cluster.Name, cluster.Status.Conditions)
-		for _, machine := range o.machines.Items {
-			if machine.Namespace == cluster.Namespace && machine.Labels[clusterv1.ClusterNameLabel] == name {
-				e.repeat("KubevirtMachine "+machine.Name, machine.Status.Conditions)
-			}
-		}
-		for _, bridge := range o.bridges.Items {
-			if bridge.Namespace != cluster.Namespace || bridge.Spec.ClusterName != name {
-				continue
-			}
-			if bridged = true; len(bridge.Status.Conditions) == 0 {
-				e.found(Broken, "nothing has reconciled StorageBridge "+bridge.Name, "check that the manager runs, with storagebridge among its --controllers")
-			}
-			e.repeat("StorageBridge "+bridge.Name, bridge.Status.Conditions)
-		}
-		if !bridged {
-			e.found(Warning, "the tenant gets no StorageClasses", "create a StorageBridge with spec.clusterName: "+name)
-		}
-		if len(e.findings) == before {
-			e.fine("the cluster, its machines and its bridge report no trouble")
-		}
-	}
-}
-
-// repeat reports each reason once. Only what keeps an object from being ready is broken.
-func (e *examination) repeat(object string, conditions []metav1.Condition) {
-	ready := meta.FindStatusCondition(conditions, clusterv1.ReadyCondition)
-	var seen []string
-	for _, c := range conditions {
-		if c.Status != metav1.ConditionFalse || c.Type == clusterv1.PausedCondition || slices.Contains(seen, c.Reason) {
-			continue
-		}
-		seen = append(seen, c.Reason)
-		severity := Warning
-		if ready != nil && ready.Status == metav1.ConditionFalse && ready.Reason == c.Reason {
-			severity = Broken
-		}
-		e.found(severity, fmt.Sprintf("%s: %s is false (%s)", object, c.Type, c.Reason), cmp.Or(c.Message, "see its Events"))
-	}
 }

@@ -56,6 +56,9 @@ func TestTheExamplesDoWhatTheirCommentsSay(t *testing.T) {
 	for name, want := range examples {
 		NewWithT(t).Expect(summary(plan.Make(t.Context(), plan.Files(example(t, name)), topology.Keys{}))).To(Equal(want))
 	}
+	NewWithT(t).Expect(plan.Make(t.Context(), plan.Files(example(t, "linstor.yaml")), topology.Keys{}).Machines).To(ContainElements(
+		And(HaveField("Name", "shop-workers"), HaveField("LiveMigratable.Reason", "Migratable")),
+		And(HaveField("Name", "shop-batch"), HaveField("LiveMigratable.Reason", "InterfaceNotLiveMigratable"), HaveField("RestartObstacle", BeEmpty()))))
 }
 
 const references = `

@@ -78,6 +78,7 @@ func TestTheDemoShowsTheMainJobAndStaysUntilCtrlC(t *testing.T) {
 		`demo-vlan-\S+ +Migrated +(host-zone-c-1 +host-zone-c-2|host-zone-c-2 +host-zone-c-1) +zone-c +zone-c +pvc-\S+\n`,
 		`demo-md-0-\S+ +Restarted +\S+ +\S+ +zone-c +zone-c `,
 		`Tenant cluster +export KUBECONFIG=/`,
+		`kubectl, clusterctl and berth +export PATH=/`,
 	} {
 		term.Expect(output).To(MatchRegexp(row))
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -93,7 +94,7 @@ func (d *demo) stay(ctx context.Context) error {
 	printTable([][]string{
 		{"Management and infra cluster", "export KUBECONFIG=" + d.lab.Management.Kubeconfig},
 		{"Tenant cluster", "export KUBECONFIG=" + tenant.Kubeconfig},
-		{"kubectl and clusterctl", controlplane.Tool("")},
+		{"kubectl, clusterctl and berth", "export PATH=" + controlplane.Tool("") + ":" + filepath.Dir(lab.Binary()) + ":$PATH"},
 		{"Logs", d.lab.Path("logs")},
 	})
 	select {
