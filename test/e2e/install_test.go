@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
@@ -177,7 +178,7 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 func createFlavor(ctx context.Context, flavor string, spec lab.ClusterSpec) *lab.Cluster {
 	GinkgoHelper()
 	Expect(client.IgnoreAlreadyExists(management.Create(ctx, &corev1.Namespace{ObjectMeta: named("", spec.Name)}))).To(Succeed())
-	Expect(lab.Apply(ctx, management, renderFlavor(ctx, flavor, spec.Name, "WORKER_MACHINE_COUNT=1"))).To(Succeed())
+	Expect(testenv.Apply(ctx, management, renderFlavor(ctx, flavor, spec.Name, "WORKER_MACHINE_COUNT=1"))).To(Succeed())
 	cluster := theLab.Cluster(spec)
 	DeferCleanup(cluster.Delete)
 	return cluster

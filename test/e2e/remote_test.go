@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
@@ -41,11 +42,11 @@ func issueCredential(ctx context.Context, credential lab.Credential) {
 
 	rbac, status := runBerth(ctx, "credentials", "rbac", "-n", credential.Namespace)
 	Expect(status).To(BeZero())
-	Expect(lab.Apply(ctx, infra.Client, []byte(rbac))).To(Succeed())
+	Expect(testenv.Apply(ctx, infra.Client, []byte(rbac))).To(Succeed())
 	secret, status := runBerth(ctx, "credentials", "secret", "-n", credential.Namespace, "--kubeconfig", infra.Kubeconfig,
 		"--secret-name", credential.Secret.Name, "--secret-namespace", credential.Secret.Namespace)
 	Expect(status).To(BeZero())
-	Expect(lab.Apply(ctx, management, []byte(secret))).To(Succeed())
+	Expect(testenv.Apply(ctx, management, []byte(secret))).To(Succeed())
 }
 
 var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,8 +14,6 @@ import (
 	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
-const berthNamespace = "berth-system"
-
 // Binary is the path of the program that `make build` writes.
 func Binary() string { return testenv.Path("bin", "berth") }
 
@@ -25,7 +22,7 @@ func (l *Lab) startBerth(ctx context.Context, server *controlplane.APIServer) (*
 	if _, err := os.Stat(Binary()); err != nil {
 		return nil, fmt.Errorf("run `make build` first: %w", err)
 	}
-	if err := applyShippedRBAC(ctx, server.Client); err != nil {
+	if err := testenv.ApplyShippedRBAC(ctx, server.Client); err != nil {
 		return nil, err
 	}
 	manager, err := l.NewBerth(ctx, server, server.Address, controlplane.Command{Name: "berth"})
@@ -40,7 +37,7 @@ func (l *Lab) startBerth(ctx context.Context, server *controlplane.APIServer) (*
 
 // NewBerth returns a copy of the manager that reaches the server at an address, and does not start it.
 func (l *Lab) NewBerth(ctx context.Context, server *controlplane.APIServer, at netip.AddrPort, command controlplane.Command) (*controlplane.Manager, error) {
-	config, err := server.ServiceAccount(ctx, berthNamespace, "berth-manager")
+	config, err := server.ServiceAccount(ctx, testenv.ManagerNamespace, "berth-manager")
 	if err != nil {
 		return nil, err
 	}
@@ -64,24 +61,4 @@ func installWebhooks(ctx context.Context, c client.Client, manager *controlplane
 	}
 	redirect(configuration, manager)
 	return Create(ctx, c, configuration)
-}
-
-func applyShippedRBAC(ctx context.Context, c client.Client) error {
-	if err := ensureNamespace(ctx, c, berthNamespace); err != nil {
-		return err
-	}
-	files, err := filepath.Glob(testenv.Path("config", "rbac", "*.yaml"))
-	if err != nil {
-		return err
-	}
-	for _, file := range files {
-		manifest, err := os.ReadFile(file)
-		if err != nil {
-			return err
-		}
-		if err := Apply(ctx, c, manifest); err != nil {
-			return fmt.Errorf("%s: %w", file, err)
-		}
-	}
-	return nil
 }

@@ -39,5 +39,5 @@ func (l *Lab) CreateCluster(ctx context.Context, spec ClusterSpec, template Temp
 	if err := ensureNamespace(ctx, l.Management.Client, spec.namespace()); err != nil {
 		return nil, err
 	}
-	return l.Cluster(spec), Apply(ctx, l.Management.Client, manifest)
+	return l.Cluster(spec), testenv.Apply(ctx, l.Management.Client, manifest)
 }

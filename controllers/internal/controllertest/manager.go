@@ -5,21 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/testenv"
@@ -62,13 +55,13 @@ func (e *Env) run(m *testing.M, setups []controllers.Setup) (err error) {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	if err := installRBAC(ctx, e.Management.Client); err != nil {
+	if err := testenv.ApplyShippedRBAC(ctx, e.Management.Client); err != nil {
 		return err
 	}
 	management := rest.CopyConfig(e.Management.Config)
 	management.Impersonate.UserName = "system:serviceaccount:berth-system:berth-manager"
 	config := controllers.Config{Concurrency: Concurrency}
-	config.Policy.CredentialNamespaces = []string{"berth-system"}
+	config.Policy.CredentialNamespaces = []string{testenv.ManagerNamespace}
 	config.Manager.Metrics.BindAddress = "0"
 	mgr, err := controllers.NewManager(ctx, management, config, setups...)
 	if err != nil {
@@ -79,42 +72,4 @@ func (e *Env) run(m *testing.M, setups []controllers.Setup) (err error) {
 	m.Run()
 	cancel()
 	return <-stopped
-}
-
-func installRBAC(ctx context.Context, c client.Client) error {
-	if err := c.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "berth-system"}}); err != nil {
-		return err
-	}
-	files, err := filepath.Glob(testenv.Path("config", "rbac", "*.yaml"))
-	if err != nil {
-		return err
-	}
-	for _, file := range files {
-		if err := createAll(ctx, c, file); err != nil {
-			return fmt.Errorf("%s: %w", file, err)
-		}
-	}
-	return nil
-}
-
-func createAll(ctx context.Context, c client.Client, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	for decoder := yaml.NewYAMLToJSONDecoder(file); ; {
-		obj := &unstructured.Unstructured{}
-		if err := decoder.Decode(&obj.Object); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if obj.Object == nil {
-			continue
-		}
-		if err := c.Create(ctx, obj); err != nil {
-			return err
-		}
-	}
 }
