@@ -21,6 +21,11 @@ rm "$out"/kubevirt/*_datavolumetemplatespecs.yaml
 for kind in virtualmachines virtualmachineinstancemigrations; do
   printf '    subresources:\n      status: {}\n' >>"$out/kubevirt/kubevirt.io_$kind.yaml"
 done
+for names in virtualmachines:vm virtualmachineinstances:vmi virtualmachineinstancemigrations:vmim; do
+  edit "$out/kubevirt/kubevirt.io_${names%:*}.yaml" "/^    plural: /a\\
+\\    shortNames: [${names#*:}, ${names#*:}s]
+"
+done
 for file in "$out"/kubevirt/*_virtualmachinecluster*.yaml; do
   edit "$file" 's/^  scope: Namespaced$/  scope: Cluster/'
 done

@@ -121,7 +121,7 @@ func (p *pass) release(ctx context.Context, message string) error {
 }
 
 func summary(outcome volumes.Outcome, namespace string) string {
-	parts := []string{fmt.Sprintf("deleted %d volumes and snapshots in infra namespace %s", len(outcome.Deleted), namespace)}
+	parts := []string{fmt.Sprintf("of the volumes and snapshots in infra namespace %s, deleted %d", namespace, len(outcome.Deleted))}
 	for _, why := range slices.Sorted(maps.Keys(outcome.Kept)) {
 		parts = append(parts, fmt.Sprintf("kept %d (%s)", len(outcome.Kept[why]), why))
 	}
