@@ -200,6 +200,8 @@ func refusal(err error) error {
 	switch {
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
 		return fmt.Errorf("%w: %w", ErrQuota, err)
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("%w: %w", ErrDenied, err)
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return fmt.Errorf("%w: the infra cluster says: %w", ErrInvalid, err)
 	case apierrors.IsAlreadyExists(err):

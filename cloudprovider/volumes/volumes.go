@@ -29,6 +29,8 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	ErrSize    = errors.New("size out of range")
 	ErrQuota   = errors.New("over the infra cluster's quota")
+	// ErrDenied says that the infra cluster forbade a write, which so had no effect.
+	ErrDenied = errors.New("denied by the infra cluster")
 	// ErrTopology says that a new volume cannot be where it is wanted.
 	ErrTopology = errors.New("no zone fits")
 	// ErrPrecondition says that something else has to happen first.

@@ -80,6 +80,18 @@ func (s *service) exclusively(ctx context.Context, key string, operation func() 
 	return coded(operation())
 }
 
+// creating is exclusively for an operation that makes something. A denied read leaves open whether an earlier attempt
+// succeeded, but a sidecar would take PermissionDenied for proof that none did, and never delete what it made.
+func (s *service) creating(ctx context.Context, key string, operation func() error) error {
+	return s.exclusively(ctx, key, func() error {
+		err := operation()
+		if status.Code(coded(err)) == codes.PermissionDenied && !errors.Is(err, volumes.ErrDenied) {
+			return status.Errorf(codes.Unavailable, "the infra cluster says: %v", err)
+		}
+		return err
+	})
+}
+
 var sentinelCodes = []struct {
 	err  error
 	code codes.Code
@@ -91,6 +103,7 @@ var sentinelCodes = []struct {
 	{volumes.ErrInvalid, codes.InvalidArgument},
 	{volumes.ErrSize, codes.OutOfRange},
 	{volumes.ErrQuota, codes.ResourceExhausted},
+	{volumes.ErrDenied, codes.PermissionDenied},
 	{volumes.ErrTopology, codes.ResourceExhausted},
 	{volumes.ErrPrecondition, codes.FailedPrecondition},
 	{volumes.ErrBusy, codes.Aborted},

@@ -26,7 +26,7 @@ func (s *service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 		return config.snapshotClass(request.GetParameters()[SnapshotClassParameter], storageClass)
 	}
 	var snapshot volumes.Snapshot
-	err := s.exclusively(ctx, "snapshot "+spec.ID, func() (err error) {
+	err := s.creating(ctx, "snapshot "+spec.ID, func() (err error) {
 		snapshot, err = s.backend.CreateSnapshot(ctx, spec)
 		return err
 	})

@@ -25,7 +25,7 @@ func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 		return nil, err
 	}
 	var volume volumes.Volume
-	err = s.exclusively(ctx, "volume "+spec.ID, func() error {
+	err = s.creating(ctx, "volume "+spec.ID, func() error {
 		config, err := s.config.read()
 		if err != nil {
 			return err

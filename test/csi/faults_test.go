@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -138,4 +139,45 @@ func TestAFailedReadIsNeverTakenForAVolumeThatIsGone(t *testing.T) {
 	f.Expect(f.unpublish(volume, "worker")).To(failWith(codes.Unavailable, ""))
 	f.Expect(errorOf(f.published())).To(failWith(codes.Unavailable, ""))
 	f.Expect(errorOf(f.ListSnapshots(f.ctx, &csi.ListSnapshotsRequest{}))).To(failWith(codes.Unavailable, ""))
+}
+
+// A sidecar takes PermissionDenied for proof that nothing was made, and then never deletes it.
+func TestACreateIsDeniedForGoodOnlyIfItMadeNothing(t *testing.T) {
+	f := parallel(t)
+	source := f.create(storage.Replicated)
+	var answer atomic.Pointer[testenv.Intercept]
+	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if intercept := answer.Load(); intercept != nil && !r.URL.Query().Has("watch") {
+			(*intercept)(w, r, forward)
+		} else {
+			forward.ServeHTTP(w, r)
+		}
+	}})
+	onPost := func(code int, stored bool) *testenv.Intercept {
+		return new(testenv.Intercept(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+			if r.Method != http.MethodPost {
+				forward.ServeHTTP(w, r)
+				return
+			}
+			if w.WriteHeader(code); stored {
+				forward.ServeHTTP(httptest.NewRecorder(), r)
+			}
+		}))
+	}
+	denyAll := testenv.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(http.StatusForbidden) })
+	volume, snapshot := claim(storage.Replicated), &csi.CreateSnapshotRequest{Name: "snapshot-1", SourceVolumeId: source.VolumeId}
+
+	for kind, create := range map[string]func() error{
+		"volume":   func() error { return f.tryCreate(volume) },
+		"snapshot": func() error { return errorOf(f.CreateSnapshot(f.ctx, snapshot)) },
+	} {
+		answer.Store(onPost(http.StatusForbidden, false))
+		f.Expect(create()).To(failWith(codes.PermissionDenied, "denied by the infra cluster"), kind)
+		answer.Store(onPost(http.StatusBadGateway, true))
+		f.Expect(create()).To(failWith(codes.Unavailable, ""), kind)
+		answer.Store(&denyAll)
+		f.Expect(create()).To(failWith(codes.Unavailable, "the infra cluster says"), kind)
+		answer.Store(nil)
+		f.Expect(create()).To(Succeed(), kind)
+	}
 }
