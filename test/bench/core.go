@@ -56,6 +56,8 @@ func (w *world) addCluster(ctx context.Context, name string, infraKubeconfig []b
 	patch := client.MergeFrom(owner.DeepCopy())
 	owner.Status.Initialization = clusterv1.ClusterInitializationStatus{InfrastructureProvisioned: new(true), ControlPlaneInitialized: new(true)}
 	owner.Status.Conditions = []metav1.Condition{
+		// CAPK goes by the conditions, and Berth by the fields above.
+		{Type: clusterv1.ClusterInfrastructureReadyCondition, Status: metav1.ConditionTrue, Reason: "Ready", LastTransitionTime: metav1.Now()},
 		{Type: clusterv1.ClusterControlPlaneInitializedCondition, Status: metav1.ConditionTrue, Reason: "Initialized", LastTransitionTime: metav1.Now()},
 	}
 	if err := c.Status().Patch(ctx, owner, patch); err != nil {

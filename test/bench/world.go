@@ -21,8 +21,12 @@ import (
 	"github.com/capi-berth/berth/test/lab/sim/storage"
 )
 
-// patience bounds one step, and leaves room for a provider with one worker.
-const patience = 15 * time.Minute
+const (
+	// patience bounds one step, so that a provider that is stuck shows its log soon.
+	patience = 2 * time.Minute
+	// patienceEach is added for each machine, and leaves room for a provider with one worker.
+	patienceEach = time.Second
+)
 
 // world is a management cluster that is also the infra cluster, and one API server for all tenants. No controller runs in
 // either but the provider.
@@ -105,7 +109,11 @@ func (w *world) must(err error) {
 
 // await waits until done, which must cost little.
 func (w *world) await(what string, done func() bool) error {
-	for deadline := time.Now().Add(patience); !done(); {
+	return w.awaitWithin(patience, what, done)
+}
+
+func (w *world) awaitWithin(limit time.Duration, what string, done func() bool) error {
+	for deadline := time.Now().Add(limit); !done(); {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("gave up waiting for %s; the provider's log ends:\n%s", what, w.provider.Tail(10))
 		}
@@ -189,7 +197,7 @@ func (s *stamps) last(names []string) (last time.Time, all bool) {
 
 // awaitAll returns the time of the last of the names.
 func (w *world) awaitAll(what string, s *stamps, names []string) (last time.Time, err error) {
-	err = w.await(what, func() (all bool) { last, all = s.last(names); return all })
+	err = w.awaitWithin(patience+time.Duration(len(names))*patienceEach, what, func() (all bool) { last, all = s.last(names); return all })
 	return last, err
 }
 
