@@ -7,6 +7,7 @@ linters:
     - bodyclose
     - copyloopvar
     - errorlint
+    - forbidigo
     - ginkgolinter
     - gocritic
     - misspell
@@ -20,6 +21,10 @@ linters:
     # make verify runs go vet itself.
     - govet
   settings:
+    forbidigo:
+      forbid:
+        - pattern: PartialObjectMetadata|OnlyMetadata|WatchesMetadata
+          msg: a cached read or a watch of metadata alone leaks a goroutine; see tenantCache
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -30,6 +35,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      - linters: [forbidigo]
+        path-except: ^controllers/
       - linters: [revive]
         text: dot-imports
         source: github.com/onsi/

@@ -60,7 +60,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	tenants, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
 		SecretClient:     tenantKubeconfigs{mgr.GetAPIReader(), config.Policy, mgr.GetEventRecorder("berth")},
 		WatchFilterValue: config.WatchFilter,
-		Cache:            clustercache.CacheOptions{DefaultTransform: trimTenantObject},
+		Cache:            tenantCache(),
 		Client: clustercache.ClientOptions{
 			QPS:       management.QPS,
 			Burst:     management.Burst,
@@ -85,12 +85,4 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		return nil, err
 	}
 	return mgr, nil
-}
-
-// trimTenantObject drops the bulk of what tenant caches would hold.
-func trimTenantObject(item any) (any, error) {
-	if node, ok := item.(*corev1.Node); ok {
-		node.Status.Images = nil
-	}
-	return cache.TransformStripManagedFields()(item)
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -79,7 +78,7 @@ func (p *pass) requireUnused(ctx context.Context, m *move) error {
 	return nil
 }
 
-// podUsing returns the name of a pod that has the claim and has not ended, or "". Only the pods' metadata is watched.
+// podUsing returns the name of a pod that has the claim and has not ended, or "".
 func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (string, error) {
 	if _, asked := t.pods[claim.Namespace]; !asked {
 		var list corev1.PodList
@@ -93,8 +92,7 @@ func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (s
 			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 		})
 		if uses && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-			kind := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
-			return pod.Name, t.Watch(ctx, kind, podDeleted)
+			return pod.Name, t.Watch(ctx, &corev1.Pod{}, podDeleted)
 		}
 	}
 	return "", nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -44,7 +45,7 @@ func (p *pass) hold(ctx context.Context) error {
 	if err := p.addFinalizer(ctx, p.cluster, nil); err != nil || credentialOf(p.bridge) == "" {
 		return err
 	}
-	secret, key := secretMeta(), client.ObjectKey{Namespace: p.bridge.Namespace, Name: credentialOf(p.bridge)}
+	secret, key := &corev1.Secret{}, client.ObjectKey{Namespace: p.bridge.Namespace, Name: credentialOf(p.bridge)}
 	if p.held.Get(ctx, key, secret) != nil {
 		if err := p.uncached.Get(ctx, key, secret); err != nil {
 			return client.IgnoreNotFound(err) // The connection reports it, and watches for it.

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,11 +47,7 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 	if err := (&releaser{r, &clusterv1.Cluster{}, mgr.GetCache(), clusterOf}).setup(mgr, "cluster"); err != nil {
 		return err
 	}
-	return (&releaser{r, secretMeta(), held, credentialOf}).setup(mgr, "credential")
-}
-
-func secretMeta() *metav1.PartialObjectMetadata {
-	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: corev1.SchemeGroupVersion.String(), Kind: "Secret"}}
+	return (&releaser{r, &corev1.Secret{}, held, credentialOf}).setup(mgr, "credential")
 }
 
 func (r *reconciler) requestsFor(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {

@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,22 +58,15 @@ func (p *pass) keepInTenant(ctx context.Context, t *tenant, objects []client.Obj
 	return account, nil
 }
 
-// read returns the metadata of the object with the kind and name of like, which is empty if there is none, and watches the
-// kind. Only DaemonSets are cached whole, as their status counts.
+// read returns the metadata of the object with the kind and name of like, which is empty if there is none, and watches the kind.
 func (t *tenant) read(ctx context.Context, like client.Object) (metav1.Object, error) {
-	gvk, err := t.GroupVersionKindFor(like)
-	if err != nil {
-		return nil, err
-	}
-	var live client.Object = &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind}}
-	if _, whole := like.(*appsv1.DaemonSet); whole {
-		live = &appsv1.DaemonSet{}
-	}
+	kind := reflect.TypeOf(like).Elem()
+	live := reflect.New(kind).Interface().(client.Object)
 	if err := t.Watch(ctx, live.DeepCopyObject().(client.Object), concernsDriver); err != nil {
 		return nil, err
 	}
 	if err := t.Get(ctx, client.ObjectKeyFromObject(like), live); client.IgnoreNotFound(err) != nil {
-		return nil, fmt.Errorf("reading the tenant's %s %s: %w", gvk.Kind, like.GetName(), err)
+		return nil, fmt.Errorf("reading the tenant's %s %s: %w", kind.Name(), like.GetName(), err)
 	}
 	return live, nil
 }

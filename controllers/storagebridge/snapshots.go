@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
@@ -25,8 +24,6 @@ import (
 	"github.com/capi-berth/berth/internal/classes"
 	"github.com/capi-berth/berth/internal/record"
 )
-
-const snapshotClassCRD = "volumesnapshotclasses.snapshot.storage.k8s.io"
 
 // snapshotPolicy is what the CSI controller is told of snapshot classes, if this pass knows.
 type snapshotPolicy struct {
@@ -77,12 +74,11 @@ func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup)
 }
 
 func (t *tenant) servesSnapshots(ctx context.Context) (bool, error) {
-	crd := &metav1.PartialObjectMetadata{}
-	crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
-	if err := t.Watch(ctx, crd.DeepCopy(), predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == snapshotClassCRD })); err != nil {
+	if err := t.Watch(ctx, &apiextensionsv1.CustomResourceDefinition{}); err != nil {
 		return false, err
 	}
-	err := t.Get(ctx, client.ObjectKey{Name: snapshotClassCRD}, crd)
+	crd := &apiextensionsv1.CustomResourceDefinition{}
+	err := t.Get(ctx, client.ObjectKey{Name: classes.SnapshotClassCRD}, crd)
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}

@@ -9,8 +9,12 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
 
-// SnapshotDefaultMark makes a VolumeSnapshotClass the default for its driver.
-const SnapshotDefaultMark = "snapshot.storage.kubernetes.io/is-default-class"
+const (
+	// SnapshotClassCRD names the CRD that a cluster with snapshots has.
+	SnapshotClassCRD = "volumesnapshotclasses.snapshot.storage.k8s.io"
+	// SnapshotDefaultMark makes a VolumeSnapshotClass the default for its driver.
+	SnapshotDefaultMark = "snapshot.storage.kubernetes.io/is-default-class"
+)
 
 // SnapshotClass is an infra VolumeSnapshotClass that a tenant can use.
 type SnapshotClass struct {

@@ -150,6 +150,7 @@ func (r *Report) send(changes sections, write func(client.Object, client.Patch) 
 	if err != nil {
 		return err
 	}
+	//nolint:forbidigo // It takes the reply of a write, and no cache sees it.
 	stored := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: r.object.GetNamespace(), Name: r.object.GetName()}}
 	stored.SetGroupVersionKind(gvk)
 	if err := write(stored, patch); err != nil {
