@@ -13,10 +13,17 @@ import (
 // Admit has the last word on an attachment. It runs under the lock that WhileDetached holds.
 type Admit func(context.Context, *kubevirtv1.VirtualMachine, *kubevirtv1.VirtualMachineInstance) error
 
-// Attach returns once the disk is Ready in the VM's VMI. It waits for a VM that is stopped or migrating.
+// Attach returns once the disk is Ready in the VM's VMI. It waits for a VM that is stopped or migrating, and takes its request
+// back if another VM has got the volume first.
 func (p *Plugger) Attach(ctx context.Context, vm string, disk Disk, admit Admit) error {
 	a := &attachment{Plugger: p, vm: vm, disk: disk, admit: admit}
-	return p.drive(ctx, a.decide)
+	err := p.drive(ctx, a.decide)
+	if a.sent && errors.Is(err, ErrInUse) {
+		if undone := p.Detach(ctx, vm, disk.Volume); undone != nil {
+			return fmt.Errorf("%s, and withdrawing from VM %s failed: %w", err.Error(), vm, undone)
+		}
+	}
+	return err
 }
 
 // attachment is the progress of one call of Attach.
@@ -110,14 +117,8 @@ func (a *attachment) excuses(name string, m machine) bool {
 // request has shown every earlier one, so whoever asked second finds the first here, and withdraws.
 func (a *attachment) yieldToEarlier(ctx context.Context) error {
 	a.setUnseen(a.disk.Volume, a.vm, false)
-	err := a.requireFree(ctx, a.disk.Volume, a.excuses)
-	if errors.Is(err, ErrInUse) {
-		if undone := a.Detach(ctx, a.vm, a.disk.Volume); undone != nil {
-			return fmt.Errorf("%s, and withdrawing from VM %s failed: %w", err.Error(), a.vm, undone)
-		}
-	}
 	a.seen = true
-	return err
+	return a.requireFree(ctx, a.disk.Volume, a.excuses)
 }
 
 // confirm vouches for an attachment that an earlier call began. That call may have ended before it could yield, and

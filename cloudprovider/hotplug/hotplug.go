@@ -118,15 +118,23 @@ func (p *Plugger) request(ctx context.Context, vm string, call func() error) err
 	}
 	defer unlock()
 
-	err = call()
-	// Admission can know of a migration before the watch does.
-	metMigration := apierrors.IsInvalid(err) && strings.Contains(err.Error(), "migration is in progress")
-	switch {
+	switch err := call(); {
 	case err == nil, apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 		return err
-	case apierrors.IsBadRequest(err), apierrors.IsInvalid(err) && !metMigration:
+	case refusedForGood(err):
 		return fmt.Errorf("%w for VM %s: %w", ErrRefused, vm, err)
 	default:
 		return retryable{fmt.Errorf("hot-plug request for VM %s: %w", vm, err)}
 	}
+}
+
+// refusedForGood tells KubeVirt's 422s apart. Admission gives causes, and a request that lost to another write of the VM has none.
+func refusedForGood(err error) bool {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || !apierrors.IsInvalid(err) {
+		return apierrors.IsBadRequest(err)
+	}
+	details := refusal.Status().Details
+	// Admission can know of a migration before the watch does.
+	return details != nil && len(details.Causes) > 0 && !strings.Contains(err.Error(), "migration is in progress")
 }

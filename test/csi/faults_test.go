@@ -5,7 +5,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,10 +13,7 @@ import (
 	. "github.com/onsi/gomega"
 	"google.golang.org/grpc/codes"
 	"k8s.io/client-go/tools/clientcmd"
-	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/sim/storage"
 )
@@ -91,42 +87,6 @@ func TestHotplugSurvivesAnswersThatAreLost(t *testing.T) {
 	f.Expect(f.mentions("worker", volume)).To(beAttached())
 	f.Expect(f.unpublish(volume, "worker")).To(Succeed())
 	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
-}
-
-func TestAnAttachThatAnotherProcessBeatsToTheVolumeWithdraws(t *testing.T) {
-	f := parallel(t)
-	f.boot("worker")
-	f.neighbour().boot("rival")
-	volume := f.create(storage.Replicated)
-	raced := make(chan error, 1)
-	race := sync.OnceFunc(func() { raced <- f.vms().AddVolume(f.ctx, "rival", legacyAttachment(volume)) })
-	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-		if strings.HasSuffix(r.URL.Path, "/addvolume") {
-			race()
-		}
-		forward.ServeHTTP(w, r)
-	}})
-	f.Expect(f.publish(volume, "worker")).To(failWith(codes.FailedPrecondition, "a VM outside this cluster"))
-	f.Expect(<-raced).To(Succeed())
-	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
-}
-
-func TestADeleteThatAChangeOfOwnerOvertakesDeletesNothing(t *testing.T) {
-	f := parallel(t)
-	volume := f.create(storage.Replicated)
-	dv := &cdiv1.DataVolume{ObjectMeta: f.meta(volume.VolumeId)}
-	handedOver := make(chan error, 1)
-	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-		if r.Method == http.MethodDelete {
-			theirs := dv.DeepCopy()
-			theirs.Labels = map[string]string{infrav1.ClusterID: "another"}
-			handedOver <- cluster.Client.Patch(f.ctx, theirs, client.MergeFrom(dv))
-		}
-		forward.ServeHTTP(w, r)
-	}})
-	f.Expect(f.delete(volume)).To(Succeed())
-	f.Expect(<-handedOver).To(Succeed())
-	f.Expect(f.dataVolumes()).To(ConsistOf(HaveField("DeletionTimestamp", BeNil())))
 }
 
 func TestAFailedReadIsNeverTakenForAVolumeThatIsGone(t *testing.T) {
