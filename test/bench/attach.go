@@ -80,10 +80,16 @@ func (b *bench) attach(ctx context.Context) error {
 	})
 }
 
+// enableDriver gives the bridge an image, without which it installs no driver.
+func (c cluster) enableDriver(ctx context.Context) (*infrav1.StorageBridge, error) {
+	bridge := &infrav1.StorageBridge{ObjectMeta: c.meta(c.name)}
+	return bridge, c.Patch(ctx, bridge, merge(`{"spec":{"driver":{"image":%q}}}`, lab.DriverImage))
+}
+
 // runDriver runs the Deployment that the bridge makes.
 func (w *world) runDriver(ctx context.Context, c cluster) (pod *podrunner.Pod, owner volumes.Owner, err error) {
-	bridge := &infrav1.StorageBridge{ObjectMeta: c.meta(c.name)}
-	if err := c.Patch(ctx, bridge, merge(`{"spec":{"driver":{"image":%q}}}`, lab.DriverImage)); err != nil {
+	bridge, err := c.enableDriver(ctx)
+	if err != nil {
 		return nil, owner, err
 	}
 	deployment := &appsv1.Deployment{ObjectMeta: deploy.Driver{Bridge: bridge}.Meta()}

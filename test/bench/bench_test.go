@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -58,16 +59,17 @@ func expectNoneAtRest(ctx context.Context, g *WithT, w *world, c cluster) {
 	g.Expect(w.requests(since)).To(BeEmpty())
 }
 
-// Only watches hold memory. The one list of all VMs that precedes a purge of volumes does not.
 func expectNarrowWatches(g *WithT, w *world) {
 	events, err := w.audit(time.Time{})
 	g.Expect(err).NotTo(HaveOccurred())
-	var watches []string
+	var listings []string
 	for _, event := range events {
 		bulky := slices.Contains([]string{"secrets", "pods", "virtualmachines", "virtualmachineinstances"}, event.ObjectRef.Resource)
-		if bulky && event.Verb == "watch" {
-			watches = append(watches, event.RequestURI)
+		// The purge of a cluster's volumes looks at every VM that might hold one, and keeps none in memory.
+		census := event.Verb == "list" && strings.HasPrefix(event.RequestURI, "/apis/kubevirt.io/v1/namespaces/"+withDriver+"/")
+		if bulky && !census && (event.Verb == "list" || event.Verb == "watch") {
+			listings = append(listings, event.RequestURI)
 		}
 	}
-	g.Expect(watches).To(HaveEach(MatchRegexp(`(label|field)Selector=[^&]`)))
+	g.Expect(listings).To(HaveEach(MatchRegexp(`(label|field)Selector=[^&]`)))
 }

@@ -13,8 +13,10 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
-	"github.com/capi-berth/berth/test/lab"
 )
+
+// withDriver is the passing cluster with a CSI driver, which brings watches of its own. The tenants' one API server has room for one.
+const withDriver = "passing-0"
 
 var createdBy = regexp.MustCompile(`\ncreated by (\S+)`)
 
@@ -45,9 +47,8 @@ func expectNoGoroutineLeft(ctx context.Context, g *WithT, w *world) {
 		}
 		return err
 	})).To(Succeed())
-	// The driver brings watches of its own. The tenants share an API server, which has room for one.
-	c := cluster{w.management.Client, names[0]}
-	g.Expect(c.Patch(ctx, &infrav1.StorageBridge{ObjectMeta: c.meta(c.name)}, merge(`{"spec":{"driver":{"image":%q}}}`, lab.DriverImage))).To(Succeed())
+	c := cluster{w.management.Client, withDriver}
+	g.Expect(c.enableDriver(ctx)).Error().NotTo(HaveOccurred())
 	g.Eventually(func() error {
 		return w.tenant.Client.Get(ctx, client.ObjectKey{Namespace: deploy.TenantNamespace, Name: deploy.NodeName}, &appsv1.DaemonSet{})
 	}, time.Minute, 100*time.Millisecond).Should(Succeed())

@@ -82,11 +82,15 @@ func TestHotplugSurvivesAnswersThatAreLost(t *testing.T) {
 		}
 		forward.ServeHTTP(w, r)
 	}})
+	f.expectAttachAndDetach("worker")
+}
+
+func (f *tenant) expectAttachAndDetach(vm string) {
 	volume := f.create(storage.Replicated)
-	f.Expect(f.publish(volume, "worker")).To(Succeed())
-	f.Expect(f.mentions("worker", volume)).To(beAttached())
-	f.Expect(f.unpublish(volume, "worker")).To(Succeed())
-	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
+	f.Expect(f.publish(volume, vm)).To(Succeed())
+	f.Expect(f.mentions(vm, volume)).To(beAttached())
+	f.Expect(f.unpublish(volume, vm)).To(Succeed())
+	f.Expect(f.mentions(vm, volume)).To(BeEmpty())
 }
 
 func TestAFailedReadIsNeverTakenForAVolumeThatIsGone(t *testing.T) {

@@ -42,11 +42,7 @@ func TestAHotplugRequestThatLosesToAnotherWriteOfTheVMIsRepeated(t *testing.T) {
 		w.WriteHeader(int(lost.ErrStatus.Code))
 		_ = json.NewEncoder(w).Encode(lost.ErrStatus)
 	}})
-	volume := f.create(storage.Replicated)
-	f.Expect(f.publish(volume, "worker")).To(Succeed())
-	f.Expect(f.mentions("worker", volume)).To(beAttached())
-	f.Expect(f.unpublish(volume, "worker")).To(Succeed())
-	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
+	f.expectAttachAndDetach("worker")
 }
 
 func TestAHotplugRequestThatAdmissionRefusesIsNotRepeated(t *testing.T) {
