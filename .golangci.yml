@@ -1,6 +1,8 @@
 version: "2"
 run:
   timeout: 20m
+  # Checkouts share no cache, so they need not share a lock.
+  allow-parallel-runners: true
 linters:
   default: standard
   enable:

@@ -37,7 +37,11 @@ generate: $(TOOLS)/bin/controller-gen ## Regenerate deep copies, CRDs, RBAC, web
 	go run ./hack/apidocs config/crd/*.yaml >docs/api.md
 
 .PHONY: verify
-verify: verify-generated $(GOLANGCI_LINT) ## Lint, vet, and look for stale generated files
+verify: verify-generated ## Look for stale generated files, then lint
+	@$(MAKE) --no-print-directory lint
+
+.PHONY: lint
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, and check that the modules are tidy
 	for module in $(MODULES); do (cd $$module && go mod tidy -diff && go vet ./... && $(GOLANGCI_LINT) run); done
 
 .PHONY: verify-generated
@@ -60,7 +64,7 @@ IS_ROOT := $(filter 0,$(shell id -u))
 .PHONY: test
 test: tools bin/demo bin/e2e $(if $(IS_ROOT),image $(NODE_TOOLS)) ## Run every test
 	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image) \
-		$(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(IS_ROOT),test-node) test-unit test-demo test-csi test-lab
+		$(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(IS_ROOT),test-node) test-unit test-demo test-csi test-lab test-lint
 	@$(if $(IS_ROOT),,echo "test-node was NOT run: it needs root")
 
 .PHONY: test-unit
@@ -74,6 +78,10 @@ test-lab: build $(API_SERVER) $(CRDS) ## Test the parts of the lab, and what the
 .PHONY: test-csi
 test-csi: $(API_SERVER) $(CRDS) ## Test the CSI controller against the simulator, csi-sanity included
 	go -C test $(GO_TEST) ./csi/...
+
+.PHONY: test-lint
+test-lint: $(GOLANGCI_LINT) ## Test that a checkout's findings do not depend on other checkouts
+	GOLANGCI_LINT=$(GOLANGCI_LINT) go -C test $(GO_TEST) -count=1 ./lint
 
 E2E := cd test/e2e && ../../bin/e2e -test.v -test.timeout=0 -ginkgo.timeout=6h -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
 

@@ -24,6 +24,9 @@ CRDS := $(TOOLS)/crds.done
 LAB := $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/,capi-core capi-bootstrap capi-controlplane clusterctl \
 	csi-provisioner csi-attacher csi-resizer csi-snapshotter snapshot-controller)
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+# The linter finds a result by content, but stores it with an absolute path. One from another folder would miss the rules
+# that name a path, so each place of a checkout has its own cache.
+export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache$(CURDIR)
 HELM := $(TOOLS)/bin/helm
 
 .PHONY: tools
