@@ -31,23 +31,28 @@ var faults = []step{
 	{"kill a CSI controller", 4, (*Soak).killDriver},
 	{"kill an API server", 1, (*Soak).killServer},
 	{"rotate a credential", 3, (*Soak).rotate},
-	throughProxy("down", func(p *proxy, _ time.Duration) mischief { p.cut(); return down }),
-	throughProxy("slow", func(p *proxy, while time.Duration) mischief { p.holdWatches(while); return slow(while / 3) }),
-	throughProxy("409", always(answering(http.StatusConflict, metav1.StatusReasonConflict))),
-	throughProxy("429", always(answering(http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests))),
-	throughProxy("500", always(answering(http.StatusInternalServerError, metav1.StatusReasonInternalError))),
-	throughProxy("lost replies", always(losingReplies)),
-	throughProxy("expired watches", func(p *proxy, _ time.Duration) mischief { p.cut(); return expiringWatches() }),
+	throughAnyProxy("down", func(p *proxy, _ time.Duration) mischief { p.cut(); return down }),
+	throughAnyProxy("slow", func(p *proxy, while time.Duration) mischief { p.holdWatches(while); return slow(while / 3) }),
+	throughAnyProxy("409", always(answering(http.StatusConflict, metav1.StatusReasonConflict))),
+	throughAnyProxy("429", always(answering(http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests))),
+	throughAnyProxy("500", always(answering(http.StatusInternalServerError, metav1.StatusReasonInternalError))),
+	throughAnyProxy("lost replies", always(losingReplies)),
+	throughAnyProxy("expired watches", func(p *proxy, _ time.Duration) mischief { p.cut(); return expiringWatches() }),
+	throughProxy(func(s *Soak) *proxy { return s.infra }, "lost hot-plug races", always(losingRaces)),
 }
 
 func always(m mischief) func(*proxy, time.Duration) mischief {
 	return func(*proxy, time.Duration) mischief { return m }
 }
 
-func throughProxy(name string, begin func(*proxy, time.Duration) mischief) step {
+func throughAnyProxy(name string, begin func(*proxy, time.Duration) mischief) step {
+	// The infra cluster counts twice, as it has the data.
+	return throughProxy(func(s *Soak) *proxy { return pick(s, append(s.proxies(), s.infra)) }, name, begin)
+}
+
+func throughProxy(choose func(*Soak) *proxy, name string, begin func(*proxy, time.Duration) mischief) step {
 	return step{name, 6, func(s *Soak, _ context.Context) (string, error) {
-		// The infra cluster counts twice, as it has the data.
-		p, while := pick(s, append(s.proxies(), s.infra)), time.Duration(500+s.random.IntN(2500))*time.Millisecond
+		p, while := choose(s), time.Duration(500+s.random.IntN(2500))*time.Millisecond
 		if s.struck[name] == nil {
 			s.struck[name] = new(atomic.Int64)
 		}

@@ -3,6 +3,7 @@ package soak
 import (
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"strings"
 	"sync"
 	"time"
@@ -34,6 +35,15 @@ func answering(code int, reason metav1.StatusReason) mischief {
 		refuse(w, code, reason)
 		return true
 	}
+}
+
+// losingRaces answers as KubeVirt does when another write of the VM came first: with a 422 that has no causes.
+func losingRaces(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+	if action := path.Base(r.URL.Path); action != "addvolume" && action != "removevolume" {
+		return false
+	}
+	refuse(w, http.StatusUnprocessableEntity, metav1.StatusReasonInvalid)
+	return true
 }
 
 // losingReplies lets a write through, and ends the connection instead of answering.
