@@ -23,8 +23,8 @@ import (
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 	"github.com/capi-berth/berth/test/lab/podrunner"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // classes goes by each bridge's status. As the tenants share an API server, the class itself is there with the first of them.

@@ -13,7 +13,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/scheme"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // userdata is about as long as a kubeadm worker's.

@@ -17,8 +17,8 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/test/lab/sim/subresources"
-	"github.com/capi-berth/berth/test/lab/sim/virt"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/subresources"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
 // plugTime stands for the start of an attachment Pod, which carries all of a VM's new volumes.

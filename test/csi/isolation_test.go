@@ -17,7 +17,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/csi-bridge/driver"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // expectOutOfReach makes every call that takes a volume. Those that succeed must do nothing, which the caller checks.

@@ -11,7 +11,7 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	"github.com/capi-berth/berth/csi-bridge/driver"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 func takingOver(f *tenant) {

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/capi-berth/berth/test/lab/controlplane"
-	"github.com/capi-berth/berth/test/lab/sim"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim"
 )
 
 // patience only bounds a failure.

@@ -10,7 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 func (d *demo) showClasses(ctx context.Context) error {

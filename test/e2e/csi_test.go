@@ -25,8 +25,8 @@ import (
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // metricsOf is for Eventually: it returns a function that reads the metrics of each copy of a CSI controller, by Pod.
@@ -164,7 +164,7 @@ var _ = Describe("The CSI bridge with the real sidecars", Label("csi"), Ordered,
 	})
 
 	It("shows an infra failure on the tenant's claim, and goes on once it is mended", func(ctx context.Context) {
-		mend := user.Infra.Simulator.FailProvisioning(storage.SingleWriter, "no replica could be scheduled")
+		mend := user.Infra.Platform.FailProvisioning(storage.SingleWriter, "no replica could be scheduled")
 		DeferCleanup(mend)
 		user.add(ctx, lab.Claim("failing", storage.SingleWriter), lab.Pod("failing", "a-1"))
 		Eventually(ctx, user.Warnings).WithArguments("failing").Should(ContainElement(MatchRegexp("^PersistentVolumeClaim: .*no replica could be scheduled")))

@@ -14,7 +14,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 )
 
 // Leaving out the second label spares a run the clusters with a KubeadmControlPlane.

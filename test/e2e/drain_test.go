@@ -16,8 +16,8 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // aDrainedHost has one drain meet a machine of each sort, so that their waits overlap.
@@ -82,8 +82,8 @@ func aDrainedHost(shared func() *lab.Cluster) {
 		volume = must(cluster.AddVolume(ctx, "database", "", "live"))
 		plugByHand(ctx, cluster, "handmade", storage.ZoneA)
 
-		DeferCleanup(cluster.Infra.Simulator.FailMigration(client.ObjectKeyFromObject(before["failing"].VM), "the target ran out of memory"))
-		DeferCleanup(cluster.Infra.Simulator.HoldMigration(client.ObjectKeyFromObject(before["slow"].VM)))
+		DeferCleanup(cluster.Infra.Simulator().FailMigration(client.ObjectKeyFromObject(before["failing"].VM), "the target ran out of memory"))
+		DeferCleanup(cluster.Infra.Platform.HoldMigration(client.ObjectKeyFromObject(before["slow"].VM)))
 		finished = startDrain(cluster, firstHost)
 	})
 

@@ -15,8 +15,8 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // userdataOf returns the name of the Secret that a VM boots from.
@@ -75,7 +75,7 @@ var _ = Describe("A machine's life", Label("topology"), Ordered, ContinueOnFailu
 			ObjectMeta: metav1.ObjectMeta{Namespace: before.Namespace, Name: *before.Spec.Bootstrap.DataSecretName},
 		})).To(Succeed())
 
-		Expect(cluster.Infra.Simulator.Crash(ctx, client.ObjectKeyFromObject(before.VM))).To(Succeed())
+		Expect(cluster.Infra.Platform.Crash(ctx, client.ObjectKeyFromObject(before.VM))).To(Succeed())
 
 		Eventually(ctx, reread(cluster.Infra.Client, before.VMI)).Should(And(
 			HaveField("UID", Not(Equal(before.VMI.UID))), HaveField("Status.Phase", kubevirtv1.Running)))

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 )
 
 var firstHost = hosts.Name(hosts.ZoneA, 1)

@@ -14,8 +14,8 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 var _ = Describe("On the local infra cluster,", Label("migration"), Ordered, ContinueOnFailure, func() {
@@ -89,7 +89,7 @@ func anOperatorsMigration(shared func() *lab.Cluster) {
 		tenant := must(cluster.AwaitTenant(ctx)).Client
 		Expect(cluster.AwaitDriver(ctx)).To(Succeed())
 		leaving := must(cluster.AddVolume(ctx, "leaving", "", name))
-		release := sync.OnceFunc(cluster.Infra.Simulator.HoldMigration(client.ObjectKey{Namespace: cluster.InfraNamespace, Name: name}))
+		release := sync.OnceFunc(cluster.Infra.Platform.HoldMigration(client.ObjectKey{Namespace: cluster.InfraNamespace, Name: name}))
 		DeferCleanup(release)
 		phase := migrate(ctx, cluster, name)
 		Eventually(ctx, phase).Should(Equal(kubevirtv1.MigrationRunning))

@@ -15,9 +15,9 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/topology"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/cdi"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/cdi"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 var _ = Describe("A machine's placement", Label("topology"), Ordered, ContinueOnFailure, func() {

@@ -21,8 +21,8 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/controlplane"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // relocationOf returns a request for one claim of the default namespace.

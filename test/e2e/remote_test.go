@@ -16,8 +16,8 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // runBerth runs a command of the binary, and returns its standard output and exit status.
@@ -95,8 +95,8 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 		out, _ := doctor(ctx, remote)
 		Expect(out).To(And(ContainSubstring("has every permission"), ContainSubstring("can be hot-plugged"), ContainSubstring("hosts are in 3 zones")))
 
-		Expect(external().Simulator.SetFeatureGates(ctx)).To(Succeed())
-		DeferCleanup(external().Simulator.ResetFeatureGates)
+		Expect(external().Platform.SetFeatureGates(ctx)).To(Succeed())
+		DeferCleanup(external().Platform.ResetFeatureGates)
 		create(ctx, external().Client, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "nowhere", Labels: map[string]string{"kubevirt.io/schedulable": "false"}}})
 		edit(ctx, external().Client, must(reread(external().Client, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: credential.Namespace, Name: "berth-manager"}})(ctx)),
 			func(role *rbacv1.Role) { role.Rules = role.Rules[:len(role.Rules)-1] })

@@ -17,7 +17,7 @@ import (
 	"github.com/capi-berth/berth/internal/ledger"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // berthVolumes runs `berth volumes` against a cluster, and returns all that it printed.

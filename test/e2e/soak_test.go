@@ -15,9 +15,9 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
-	"github.com/capi-berth/berth/test/lab/sim/virt"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 	"github.com/capi-berth/berth/test/soak"
 )
 

@@ -5,16 +5,17 @@ import (
 	"fmt"
 
 	storagev1 "k8s.io/api/storage/v1"
-	"kubevirt.io/client-go/kubevirt"
+	kubevirtclient "kubevirt.io/client-go/kubevirt"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/guest"
+	"github.com/capi-berth/berth/test/lab/kubevirt"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 	"github.com/capi-berth/berth/test/lab/podrunner"
-	"github.com/capi-berth/berth/test/lab/sim"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
 )
 
 // AllZones is a StorageClass, beside the simulator's own, that binds late in any of the three zones.
@@ -24,11 +25,14 @@ const AllZones = "ceph-all-zones"
 type Infra struct {
 	*controlplane.APIServer
 	// KubeVirt is the official client, with every permission.
-	KubeVirt  kubevirt.Interface
-	Simulator *sim.Simulator
+	KubeVirt kubevirtclient.Interface
+	Platform kubevirt.Platform
 
 	drivers *podrunner.Kubelet
 }
+
+// Simulator gives the controls that only the simulator has. It panics on the real KubeVirt.
+func (i *Infra) Simulator() *sim.Simulator { return i.Platform.(*sim.Simulator) }
 
 // StartInfra starts an external infra cluster. AddCredential lets Berth use it.
 func (l *Lab) StartInfra(ctx context.Context, name string) (*Infra, error) {
@@ -44,7 +48,7 @@ func (l *Lab) StartInfra(ctx context.Context, name string) (*Infra, error) {
 
 func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (infra *Infra, err error) {
 	infra = &Infra{APIServer: server, drivers: &podrunner.Kubelet{Runner: DriverRunner(l.Supervisor, server), Selects: runsDriver}}
-	if infra.KubeVirt, err = kubevirt.NewForConfig(server.Config); err != nil {
+	if infra.KubeVirt, err = kubevirtclient.NewForConfig(server.Config); err != nil {
 		return nil, err
 	}
 	if _, err := server.StartScheduler(); err != nil {
@@ -57,14 +61,14 @@ func (l *Lab) runInfra(ctx context.Context, server *controlplane.APIServer) (inf
 	options := sim.Options{Dir: l.Path(), Logger: ctrl.Log.WithName(server.Name), RunsElsewhere: runsDriver}
 	// The simulator has one context for its start and its life, and an interrupted start must not wait for it.
 	abort := context.AfterFunc(ctx, func() { l.end(context.Cause(ctx)) })
-	infra.Simulator, err = sim.Start(l.life, server.Config, options)
+	infra.Platform, err = sim.Start(l.life, server.Config, options)
 	abort()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", server.Name, err)
 	}
 	l.background.Go(func() {
 		<-l.life.Done()
-		if err := infra.Simulator.Stop(); err != nil {
+		if err := infra.Platform.Stop(); err != nil {
 			controlplane.Warn(fmt.Errorf("the simulator of %s failed: %w", server.Name, err))
 		}
 	})

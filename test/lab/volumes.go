@@ -164,6 +164,6 @@ func (c *Cluster) Volume(ctx context.Context, name string) (v Volume, err error)
 	if v.InfraPV, err = find[corev1.PersistentVolume](ctx, c.Infra.Client, "", v.InfraClaim.Spec.VolumeName); err != nil {
 		return v, err
 	}
-	v.File, err = c.Infra.Simulator.VolumeFile(ctx, client.ObjectKeyFromObject(v.InfraClaim))
+	v.File, err = c.Infra.Platform.VolumeFile(ctx, client.ObjectKeyFromObject(v.InfraClaim))
 	return v, err
 }

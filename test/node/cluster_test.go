@@ -24,8 +24,8 @@ import (
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/kubelet"
-	"github.com/capi-berth/berth/test/lab/sim"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 )
 
 const infraNamespace = "default"

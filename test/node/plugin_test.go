@@ -14,7 +14,7 @@ import (
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/csi-bridge/node"
 	"github.com/capi-berth/berth/test/lab/kubelet"
-	"github.com/capi-berth/berth/test/lab/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 )
 
 // replacePlugin deletes the node's plugin pod and waits until it is gone. The other tests' mounts must outlive it.

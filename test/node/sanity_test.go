@@ -16,7 +16,7 @@ import (
 
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/test/lab/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // The suite skips its specs of two optional capabilities that the plugin does not announce:

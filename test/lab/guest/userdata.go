@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/capi-berth/berth/test/lab/controlplane"
-	"github.com/capi-berth/berth/test/lab/sim/virt"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
 // kubeadm is what the userdata asks of kubeadm.

@@ -9,8 +9,8 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/test/lab/sim"
-	"github.com/capi-berth/berth/test/lab/sim/virt"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
 const (

@@ -1,0 +1,72 @@
+package sim
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/retry"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/internal/loop"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
+)
+
+// VolumeFile returns the sparse file that holds a bound claim's bytes.
+func (s *Simulator) VolumeFile(ctx context.Context, claim client.ObjectKey) (string, error) {
+	return s.driver.File(ctx, claim)
+}
+
+// SetFeatureGates replaces the KubeVirt object's feature gates, as an operator would.
+func (s *Simulator) SetFeatureGates(ctx context.Context, gates ...string) error {
+	kubevirt := &kubevirtv1.KubeVirt{}
+	if err := s.client.Get(ctx, client.ObjectKey{Namespace: virt.Namespace, Name: virt.Name}, kubevirt); err != nil {
+		return err
+	}
+	before := kubevirt.DeepCopy()
+	kubevirt.Spec.Configuration.DeveloperConfiguration = &kubevirtv1.DeveloperConfiguration{FeatureGates: gates}
+	return loop.Save(ctx, s.client, before, kubevirt)
+}
+
+// ResetFeatureGates undoes SetFeatureGates.
+func (s *Simulator) ResetFeatureGates(ctx context.Context) error {
+	return s.SetFeatureGates(ctx, defaultGates...)
+}
+
+// FailProvisioning makes new volumes of a class fail with the message, until the returned function is called.
+func (s *Simulator) FailProvisioning(class, message string) (mend func()) {
+	return s.driver.Fail(class, message)
+}
+
+// HoldMigration keeps a VM's migrations Running, until the returned function is called.
+func (s *Simulator) HoldMigration(vm client.ObjectKey) (release func()) { return s.migrations.Hold(vm) }
+
+// FailMigration makes a VM's migrations fail where they would have finished, until the returned function is called.
+func (s *Simulator) FailMigration(vm client.ObjectKey, reason string) (mend func()) {
+	return s.migrations.Fail(vm, reason)
+}
+
+// Crash kills a VM's launcher, so that its VMI fails.
+func (s *Simulator) Crash(ctx context.Context, vm client.ObjectKey) error {
+	return s.endGuest(ctx, vm, corev1.PodFailed)
+}
+
+// PowerOff shuts a VM's guest down from within, so that its VMI succeeds.
+func (s *Simulator) PowerOff(ctx context.Context, vm client.ObjectKey) error {
+	return s.endGuest(ctx, vm, corev1.PodSucceeded)
+}
+
+func (s *Simulator) endGuest(ctx context.Context, vm client.ObjectKey, phase corev1.PodPhase) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		var vmi kubevirtv1.VirtualMachineInstance
+		if err := s.client.Get(ctx, vm, &vmi); err != nil {
+			return err
+		}
+		var launcher corev1.Pod
+		if err := s.client.Get(ctx, client.ObjectKey{Namespace: vm.Namespace, Name: virt.ActiveLauncherName(&vmi)}, &launcher); err != nil {
+			return err
+		}
+		return hosts.Exit(ctx, s.client, &launcher, phase)
+	})
+}

@@ -1,0 +1,127 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+)
+
+// The provisioners that the simulator answers for, in its own classes and in any that a test adds.
+const (
+	LINSTOR  = "linstor.csi.linbit.com"
+	Ceph     = "rbd.csi.ceph.com"
+	Longhorn = "driver.longhorn.io"
+	NFS      = "nfs.csi.k8s.io"
+	TopoLVM  = "topolvm.io"
+)
+
+const (
+	remoteAccessParameter = LINSTOR + "/allowRemoteVolumeAccess"
+	zonalPoolsParameter   = "topologyConstrainedPools"
+
+	// SelectedNode is where the scheduler records the host of a late-binding claim's first consumer.
+	SelectedNode = "volume.kubernetes.io/selected-node"
+)
+
+// Mode is a way in which a backend can serve a volume.
+type Mode struct {
+	Access corev1.PersistentVolumeAccessMode
+	Volume corev1.PersistentVolumeMode
+}
+
+// Backend is what a provisioner can do.
+type Backend struct {
+	// Modes are in CDI's order of preference.
+	Modes []Mode
+	// SnapshotClass names the backend's VolumeSnapshotClass, if it takes snapshots.
+	SnapshotClass string
+
+	local bool
+}
+
+var (
+	sharedBlock = Mode{corev1.ReadWriteMany, corev1.PersistentVolumeBlock}
+	sharedFile  = Mode{corev1.ReadWriteMany, corev1.PersistentVolumeFilesystem}
+	singleBlock = Mode{corev1.ReadWriteOnce, corev1.PersistentVolumeBlock}
+	singleFile  = Mode{corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem}
+
+	backends = map[string]Backend{
+		LINSTOR:  {Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "linstor"},
+		Ceph:     {Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "ceph"},
+		Longhorn: {Modes: []Mode{singleBlock, singleFile}, SnapshotClass: "longhorn"},
+		NFS:      {Modes: []Mode{sharedFile}},
+		TopoLVM:  {Modes: []Mode{singleBlock, singleFile}, local: true},
+	}
+)
+
+// BackendOf returns the backend behind a provisioner's name, if it is simulated.
+func BackendOf(provisioner string) (Backend, bool) {
+	backend, ok := backends[provisioner]
+	return backend, ok
+}
+
+// serves fails if the backend cannot give the claim its modes. What can be shared can also be used by one.
+func (b Backend) serves(claim *corev1.PersistentVolumeClaim) error {
+	for _, access := range claim.Spec.AccessModes {
+		if !slices.ContainsFunc(b.Modes, func(m Mode) bool {
+			return m.Volume == *claim.Spec.VolumeMode && (access != corev1.ReadWriteMany || m.Access == access)
+		}) {
+			return fmt.Errorf("rpc error: code = InvalidArgument desc = access mode %s is not supported in %s mode", access, *claim.Spec.VolumeMode)
+		}
+	}
+	return nil
+}
+
+// place picks the host at which a new volume is made, and returns the hosts that can then reach it: nil for all.
+func (d *Driver) place(ctx context.Context, class *storagev1.StorageClass, selected string) (*corev1.VolumeNodeAffinity, error) {
+	candidates, err := hosts.List(ctx, d.Client)
+	if err != nil {
+		return nil, err
+	}
+	candidates = slices.DeleteFunc(candidates, func(host corev1.Node) bool {
+		_, allowed := allowedKeys(class, &host)
+		return !allowed || selected != "" && host.Name != selected
+	})
+	if len(candidates) == 0 {
+		return nil, errors.New("error generating accessibility requirements: no available topology found")
+	}
+	host := &candidates[rand.IntN(len(candidates))]
+	keys, _ := allowedKeys(class, host)
+	if backends[class.Provisioner].local || class.Parameters[remoteAccessParameter] == "false" {
+		keys = []string{corev1.LabelHostname}
+	} else if len(keys) == 0 && class.Parameters[zonalPoolsParameter] != "" {
+		keys = []string{corev1.LabelTopologyRegion, corev1.LabelTopologyZone}
+	}
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	var term corev1.NodeSelectorTerm
+	for _, key := range keys {
+		term.MatchExpressions = append(term.MatchExpressions,
+			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{host.Labels[key]}})
+	}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}, nil
+}
+
+// allowedKeys returns the keys of the first term of the class's allowedTopologies that admits the host.
+func allowedKeys(class *storagev1.StorageClass, host *corev1.Node) (keys []string, allowed bool) {
+	for _, term := range class.AllowedTopologies {
+		keys = nil
+		for _, expression := range term.MatchLabelExpressions {
+			if value, ok := host.Labels[expression.Key]; ok && slices.Contains(expression.Values, value) {
+				keys = append(keys, expression.Key)
+			}
+		}
+		if len(keys) == len(term.MatchLabelExpressions) {
+			return keys, true
+		}
+	}
+	return nil, len(class.AllowedTopologies) == 0
+}

@@ -1,0 +1,109 @@
+// Package storage imitates the infra cluster's storage drivers: provisioning, expansion, clones and snapshots.
+package storage
+
+import (
+	"context"
+	"encoding/json"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/internal/loop"
+)
+
+// The StorageClasses that the simulator installs. All allow expansion and delete released volumes.
+const (
+	// Replicated is the default: LINSTOR, reachable from every host, ReadWriteMany block, bound immediately.
+	Replicated = "replicated"
+	// ZoneA, ZoneB and ZoneC are Ceph pools in one zone each, bound late.
+	ZoneA = "ceph-zone-a"
+	ZoneB = "ceph-zone-b"
+	ZoneC = "ceph-zone-c"
+	// MultiZone has a Ceph pool in each of zones a and b. A volume lands in the zone of its first consumer.
+	MultiZone = "ceph-multi-zone"
+	// MultiZoneImmediate has the same pools, and the provisioner picks one.
+	MultiZoneImmediate = "ceph-multi-zone-immediate"
+	// SingleWriter is Longhorn: reachable from every host, but only ReadWriteOnce, so it blocks live migration.
+	SingleWriter = "longhorn"
+	// SharedFilesystem is NFS: ReadWriteMany in Filesystem mode only, so filesystem overhead applies.
+	SharedFilesystem = "nfs"
+	// NodeLocal is TopoLVM: a volume stays on the host of its first consumer.
+	NodeLocal = "local"
+)
+
+// DefaultClassAnnotation marks Kubernetes' default StorageClass.
+const DefaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
+
+const defaultSnapshotClassAnnotation = "snapshot.storage.kubernetes.io/is-default-class"
+
+// Install creates the StorageClasses, and the CSIDriver and VolumeSnapshotClass of each backend that has them.
+func Install(ctx context.Context, c client.Client) error {
+	late, immediate := storagev1.VolumeBindingWaitForFirstConsumer, storagev1.VolumeBindingImmediate
+	replicated := class(Replicated, LINSTOR, immediate)
+	replicated.Annotations = map[string]string{DefaultClassAnnotation: "true"}
+	replicated.Parameters = map[string]string{remoteAccessParameter: "true", LINSTOR + "/placementCount": "3"}
+	objects := []client.Object{
+		replicated,
+		CephClass(ZoneA, late, hosts.ZoneA),
+		CephClass(ZoneB, late, hosts.ZoneB),
+		CephClass(ZoneC, late, hosts.ZoneC),
+		CephClass(MultiZone, late, hosts.ZoneA, hosts.ZoneB),
+		CephClass(MultiZoneImmediate, immediate, hosts.ZoneA, hosts.ZoneB),
+		class(SingleWriter, Longhorn, immediate),
+		class(SharedFilesystem, NFS, immediate),
+		class(NodeLocal, TopoLVM, late),
+	}
+	for name, backend := range backends {
+		objects = append(objects, &storagev1.CSIDriver{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
+		})
+		if backend.SnapshotClass != "" {
+			objects = append(objects, &snapshotv1.VolumeSnapshotClass{
+				ObjectMeta:     metav1.ObjectMeta{Name: backend.SnapshotClass, Annotations: map[string]string{defaultSnapshotClassAnnotation: "true"}},
+				Driver:         name,
+				DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete,
+			})
+		}
+	}
+	return loop.Create(ctx, c, objects...)
+}
+
+func class(name, provisioner string, mode storagev1.VolumeBindingMode) *storagev1.StorageClass {
+	return &storagev1.StorageClass{
+		ObjectMeta:           metav1.ObjectMeta{Name: name},
+		Provisioner:          provisioner,
+		VolumeBindingMode:    &mode,
+		AllowVolumeExpansion: new(true),
+	}
+}
+
+// CephClass returns a class with one Ceph pool in each of the zones.
+func CephClass(name string, mode storagev1.VolumeBindingMode, zones ...string) *storagev1.StorageClass {
+	type pool struct {
+		Name     string              `json:"poolName"`
+		Segments []map[string]string `json:"domainSegments"`
+	}
+	var pools []pool
+	for _, zone := range zones {
+		pools = append(pools, pool{zone, []map[string]string{{"domainLabel": "zone", "value": zone}}})
+	}
+	encoded, _ := json.Marshal(pools) // Strings always encode.
+
+	ceph := class(name, Ceph, mode)
+	ceph.Parameters = map[string]string{zonalPoolsParameter: string(encoded)}
+	ceph.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+		{Key: corev1.LabelTopologyRegion, Values: []string{hosts.Region}},
+		{Key: corev1.LabelTopologyZone, Values: zones},
+	}}}
+	return ceph
+}
+
+// BindsLate reports whether the class waits for a consumer.
+func BindsLate(class *storagev1.StorageClass) bool {
+	return class != nil && class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+}

@@ -1,0 +1,59 @@
+package vmi
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
+)
+
+// connect gives each interface of a booting guest new addresses: IPv4, IPv6 and a link-local one.
+func (c *Controller) connect(in *instance) {
+	pod := virt.PodInterface(&in.Spec)
+	for i, nic := range in.Spec.Domain.Devices.Interfaces {
+		n := c.addresses.Add(1)
+		status := kubevirtv1.VirtualMachineInstanceNetworkInterface{
+			Name:          nic.Name,
+			InterfaceName: fmt.Sprintf("eth%d", i),
+			MAC:           cmp.Or(nic.MacAddress, fmt.Sprintf("02:00:00:00:%02x:%02x", byte(n>>8), byte(n))),
+			InfoSource:    "domain, guest-agent",
+			IPs:           []string{fmt.Sprintf("198.19.%d.%d", n/250%250, n%250+2), fmt.Sprintf("2001:db8:1::%x", n), fmt.Sprintf("fe80::%x", n)},
+		}
+		status.IP = status.IPs[0]
+		if pod != nil && nic.Name == pod.Name {
+			in.takePodAddresses(&status)
+		}
+		in.Status.Interfaces = append(in.Status.Interfaces, status)
+	}
+}
+
+func (in *instance) takePodAddresses(status *kubevirtv1.VirtualMachineInstanceNetworkInterface) {
+	linkLocal := status.IPs[len(status.IPs)-1]
+	status.IP, status.IPs = in.launcher.Status.PodIP, nil
+	for _, address := range in.launcher.Status.PodIPs {
+		status.IPs = append(status.IPs, address.IP)
+	}
+	status.IPs = append(status.IPs, linkLocal)
+}
+
+// followLauncher keeps up with a migration. A masqueraded guest is reached at its new Pod; a bridged one keeps its address.
+func (in *instance) followLauncher() {
+	in.Status.ActivePods = map[types.UID]string{}
+	for _, pod := range in.pods {
+		if virt.IsLauncher(&pod) && hosts.Running(&pod) {
+			in.Status.ActivePods[pod.UID] = pod.Spec.NodeName
+		}
+	}
+	if nic := virt.PodInterface(&in.Spec); nic != nil && nic.Masquerade != nil {
+		i := slices.IndexFunc(in.Status.Interfaces, func(s kubevirtv1.VirtualMachineInstanceNetworkInterface) bool { return s.Name == nic.Name })
+		// An interface whose addresses a test has cleared stays without.
+		if i >= 0 && len(in.Status.Interfaces[i].IPs) > 0 {
+			in.takePodAddresses(&in.Status.Interfaces[i])
+		}
+	}
+}
