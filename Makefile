@@ -59,13 +59,12 @@ shard.soak := soak
 shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.soak))
 # make verify runs go vet.
 GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m
-IS_ROOT := $(filter 0,$(shell id -u))
 
 .PHONY: test
-test: tools bin/demo bin/e2e $(if $(IS_ROOT),image $(NODE_TOOLS)) ## Run every test
+test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) tools bin/demo bin/e2e ## Run every test
 	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image) \
-		$(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(IS_ROOT),test-node) test-unit test-demo test-csi test-lab test-lint
-	@$(if $(IS_ROOT),,echo "test-node was NOT run: it needs root")
+		$(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-unit test-demo test-csi test-lab test-lint
+	@$(if $(NODE_LACKS),echo "test-node was NOT run: it needs $(NODE_LACKS)")
 
 .PHONY: test-unit
 test-unit: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter) ## Run the tests of the main module, the quick loop

@@ -15,6 +15,7 @@ from_release() {
     echo "Kubernetes releases its servers for Linux only; set KUBERNETES_BIN_DIR to a folder with ${programs[*]}" >&2
     exit 1
   fi
+  command -v curl >/dev/null || "$(dirname "$0")/debian-packages.sh" curl ca-certificates
   local url program sum
   url=${KUBERNETES_RELEASE_URL:-https://dl.k8s.io/release}/v$version/bin/linux/$(go env GOHOSTARCH)
   mkdir -p "$prefix/bin"

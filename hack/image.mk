@@ -5,13 +5,18 @@ IMAGE_ARCHIVE := bin/berth-image.tar
 # Delete this file to take up Debian's updates.
 DEBIAN_LAYER := $(TOOLS)/debian-layer.tar
 GUEST_KERNEL := $(TOOLS)/guest-kernel/vmlinuz
-NODE_TOOLS := $(API_SERVER) $(CRDS) $(GUEST_KERNEL) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer)
+debian.node := containerd runc busybox-static iproute2 e2fsprogs xfsprogs qemu-system-x86
+# What this user or machine lacks for test-node, if anything. The guest's kernel is a package that only Debian has.
+NODE_LACKS := $(if $(filter 0,$(shell id -u)),$(shell grep -qsx ID=debian /etc/os-release && [ "$$(uname -m)" = x86_64 ] || echo Debian on x86-64),root)
+NODE_TOOLS := packages-node $(API_SERVER) $(CRDS) $(GUEST_KERNEL) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer)
 
 $(DEBIAN_LAYER): test/image/debian.go
 	@mkdir -p $(@D)
+	@hack/apt-update.sh
 	go -C test run ./image/build -base $@
 
 $(GUEST_KERNEL): hack/guest-kernel.sh
+	@hack/apt-update.sh
 	hack/guest-kernel.sh $(@D)
 
 .PHONY: image
@@ -20,5 +25,6 @@ image: build $(DEBIAN_LAYER) ## Build the image named IMAGE into bin/berth-image
 		-name '$(IMAGE)' -version '$(VERSION)' -o $(CURDIR)/$(IMAGE_ARCHIVE)
 
 .PHONY: test-node
-test-node: image $(NODE_TOOLS) ## Test the node plugin on loop devices and real kubelets; needs root
+test-node: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) ## Test the node plugin on loop devices and real kubelets; needs root
+	$(if $(NODE_LACKS),$(error test-node needs $(NODE_LACKS)))
 	go -C test/node $(GO_TEST) -v

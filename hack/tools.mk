@@ -5,6 +5,11 @@ KUBERNETES_VERSION := 1.34.3
 GOLANGCI_LINT_VERSION := 2.12.2
 HELM_VERSION := 4.2.0
 
+# make would take tools that it cannot see for missing ones.
+ifneq ($(and $(filter-out help build,$(MAKECMDGOALS)),$(shell [ ! -e .tools -a ! -L .tools ] || [ -r .tools -a -x .tools ] || echo no)),)
+$(error $(shell id -un) cannot read $(TOOLS); remove it or change its owner, or work in a clone of your own)
+endif
+
 package.controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
 package.etcd := go.etcd.io/etcd/server/v3
 package.capi-core := sigs.k8s.io/cluster-api/core
@@ -32,9 +37,9 @@ HELM := $(TOOLS)/bin/helm
 .PHONY: tools
 tools: $(GO_TOOLS) $(KUBERNETES) $(CRDS) $(HELM) ## Fetch and build the programs that the lab runs
 
-.PHONY: downloads
-downloads: $(KUBERNETES) $(GOLANGCI_LINT) $(HELM)
-	go -C test mod download
+# A target that depends on packages-NAME gets the Debian packages in the variable debian.NAME.
+packages-%:
+	@hack/debian-packages.sh $(or $(debian.$*),$(error debian.$* names no package))
 
 $(GO_TOOLS): $(TOOLS)/bin/%: test/go.mod
 	@echo "building $*"

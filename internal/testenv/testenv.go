@@ -2,7 +2,9 @@
 package testenv
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -54,8 +56,10 @@ var running sync.WaitGroup
 // Start starts a server. That takes seconds, so a package shares one from TestMain and gives each test a Namespace.
 func Start(crds ...CRDs) (*Server, error) {
 	bin := Path(".tools", "bin")
-	if _, err := os.Stat(filepath.Join(bin, "kube-apiserver")); err != nil {
+	if _, err := os.Stat(filepath.Join(bin, "kube-apiserver")); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("run `make tools` first: %w", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("this user cannot read the tools; remove .tools or change its owner, or work in a clone of your own: %w", err)
 	}
 	// The limits are wide because they only bound a failure, and test packages compete for few cores.
 	env := &envtest.Environment{
