@@ -46,7 +46,11 @@ func (w *world) startProvider(ctx context.Context, command []string) (p *provide
 	if p.scraper, err = w.newScraper(ctx); err != nil {
 		return nil, err
 	}
-	return p, p.Start(ctx, "--diagnostics-address="+p.diagnostics.String())
+	if err := p.Start(ctx, "--diagnostics-address="+p.diagnostics.String()); err != nil {
+		return nil, err
+	}
+	// A manager is ready before its diagnostics server, which first makes a certificate, listens.
+	return p, p.Await(ctx, controlplane.Answers(p.scraper, "https://"+p.diagnostics.String()+"/metrics"))
 }
 
 // providerKubeconfig has every permission, so that any provider can use it.

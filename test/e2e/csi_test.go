@@ -29,12 +29,16 @@ import (
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
-// metricsOf is for Eventually: it returns a function that reads the metrics of each copy of a CSI controller, by Pod.
+// metricsOf returns a function that reads the metrics of each copy of a CSI controller, by Pod, once that copy is ready.
 func metricsOf(cluster *lab.Cluster) func(context.Context) (map[string]string, error) {
 	return func(ctx context.Context) (map[string]string, error) {
 		pods, err := cluster.DriverPods(ctx)
 		metrics := map[string]string{}
 		for _, pod := range pods {
+			// A Pod is listed as soon as its processes exist, which is before they listen.
+			if err := pod.Local.AwaitReady(ctx); err != nil {
+				return nil, err
+			}
 			url := "http://" + pod.Local.Address(intstr.FromString("http")).String() + controller.MetricsPath
 			response, err := http.DefaultClient.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))
 			if err != nil {
@@ -212,8 +216,9 @@ var _ = Describe("The CSI bridge with the real sidecars", Label("csi"), Ordered,
 
 		By("letting a new copy start, which stands by")
 		Expect(management.Delete(ctx, quota)).To(Succeed())
-		must(user.AddVolume(ctx, "other-copy", "", "b-1"))
-		Expect(metricsOf(user.Cluster)(ctx)).To(HaveKeyWithValue(HavePrefix("second-"), ContainSubstring(`method="CreateVolume"`)))
 		Expect(user.AwaitDriver(ctx)).To(Succeed())
+		must(user.AddVolume(ctx, "other-copy", "", "b-1"))
+		Expect(metricsOf(user.Cluster)(ctx)).To(And(
+			HaveKeyWithValue(HavePrefix("second-"), ContainSubstring(`method="CreateVolume"`)), HaveKeyWithValue(HavePrefix(original.Name), standby)))
 	})
 })

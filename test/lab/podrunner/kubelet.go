@@ -70,8 +70,8 @@ func (k *Kubelet) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	}
 	wanted := object.Spec.NodeName != "" && object.DeletionTimestamp == nil
 	if found, ok := k.running.Load(key); ok && (!wanted || found.(*instance).uid != object.UID) {
+		k.running.Delete(key) // First, so that nobody is given a Pod whose ports are closing.
 		found.(*instance).Stop()
-		k.running.Delete(key)
 	}
 	if !wanted {
 		return ctrl.Result{}, nil
