@@ -15,6 +15,7 @@ func main() {
 		cli.CSI(cli.CSIController(), cli.CSINode()),
 		cli.Plan(),
 		cli.Doctor(),
+		cli.Verify(),
 		cli.Credentials(),
 		cli.Volumes(),
 		cli.Version(),

@@ -3,11 +3,8 @@ package plan
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"io"
-	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"sigs.k8s.io/yaml"
 
@@ -34,8 +31,8 @@ func printYAML(w io.Writer, p Plan) error {
 }
 
 func printTables(w io.Writer, p Plan) error {
-	machines := table{{"MACHINE", "NAMESPACE", "INFRA", "REGION", "ZONE", "MIGRATION", "REASON"}}
-	obstacles := table{{"CANNOT MOVE FREELY", "NAMESPACE", "BY", "REASON"}}
+	machines := printable.Table{{"MACHINE", "NAMESPACE", "INFRA", "REGION", "ZONE", "MIGRATION", "REASON"}}
+	obstacles := printable.Table{{"CANNOT MOVE FREELY", "NAMESPACE", "BY", "REASON"}}
 	for _, m := range p.Machines {
 		reason := m.Reason
 		if m.Error != "" {
@@ -44,15 +41,15 @@ func printTables(w io.Writer, p Plan) error {
 		machines = append(machines, []string{m.Kind + "/" + m.Name, m.Namespace, m.Infra, cmp.Or(m.Region, "-"), cmp.Or(m.Zone, "-"), m.migration(), reason})
 		obstacles = append(obstacles, m.obstacles()...)
 	}
-	classes := table{{"TENANT CLASS", "BRIDGE", "INFRA", "INFRA CLASS", "REACH", "ZONES", "MIGRATION", "REASON"}}
+	classes := printable.Table{{"TENANT CLASS", "BRIDGE", "INFRA", "INFRA CLASS", "REACH", "ZONES", "MIGRATION", "REASON"}}
 	for _, c := range p.Classes {
 		classes = append(classes, []string{c.title(), c.Bridge, c.Infra, c.InfraClass, string(c.Reach), c.zones(), c.migration(), c.Reason})
 	}
-	withheld := table{{"WITHHELD", "BRIDGE", "INFRA", "REASON", "MESSAGE"}}
+	withheld := printable.Table{{"WITHHELD", "BRIDGE", "INFRA", "REASON", "MESSAGE"}}
 	for _, c := range p.Withheld {
 		withheld = append(withheld, []string{c.InfraClass, c.Bridge, c.Infra, c.Reason, c.Message})
 	}
-	notes := table{{"NOTES"}}
+	notes := printable.Table{{"NOTES"}}
 	for _, note := range p.Notes {
 		notes = append(notes, []string{note})
 	}
@@ -61,10 +58,8 @@ func printTables(w io.Writer, p Plan) error {
 	if len(p.Machines) == 0 {
 		parts = append(parts, "No machines found.\n")
 	}
-	for _, t := range []table{machines, obstacles, classes, withheld, notes} {
-		if len(t) > 1 {
-			parts = append(parts, t.String())
-		}
+	if tables := printable.Tables(machines, obstacles, classes, withheld, notes); tables != "" {
+		parts = append(parts, tables)
 	}
 	_, err := io.WriteString(w, strings.Join(parts, "\n"))
 	return err
@@ -95,28 +90,4 @@ func (c Class) migration() string {
 		return "blocked"
 	}
 	return "allowed"
-}
-
-// table is a header and its rows.
-type table [][]string
-
-// String leaves out the columns that are empty in every row.
-func (t table) String() string {
-	var used []int
-	for column := range t[0] {
-		if slices.ContainsFunc(t[1:], func(row []string) bool { return row[column] != "" }) {
-			used = append(used, column)
-		}
-	}
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range t {
-		cells := make([]string, len(used))
-		for i, column := range used {
-			cells[i] = printable.Line(row[column])
-		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
-	}
-	_ = w.Flush() // A Builder takes everything.
-	return text.String()
 }
