@@ -12,9 +12,10 @@ import (
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rootdisk"
 )
 
-// Of returns the guest's CPUs, memory and GPUs. The instancetype may be nil. Memory is absent if nothing sets it.
+// Of returns the guest's CPUs, memory, ephemeral storage and GPUs. The instancetype may be nil. What nothing sets is absent.
 func Of(vm *kubevirtv1.VirtualMachineSpec, instancetype *instancetypev1.VirtualMachineInstancetypeSpec) corev1.ResourceList {
 	domain := &vm.Template.Spec.Domain
 	cpus, memory, gpus := cpusOf(domain), memoryOf(domain), domain.Devices.GPUs
@@ -25,6 +26,9 @@ func Of(vm *kubevirtv1.VirtualMachineSpec, instancetype *instancetypev1.VirtualM
 	capacity := corev1.ResourceList{corev1.ResourceCPU: *resource.NewQuantity(cpus, resource.DecimalSI)}
 	if !memory.IsZero() {
 		capacity[corev1.ResourceMemory] = memory
+	}
+	if size := rootDiskSize(vm); !size.IsZero() {
+		capacity[corev1.ResourceEphemeralStorage] = size
 	}
 	for _, gpu := range gpus {
 		if name := gpuResource(gpu.DeviceName); name != "" {
@@ -51,6 +55,27 @@ func memoryOf(domain *kubevirtv1.DomainSpec) resource.Quantity {
 		return *request
 	}
 	return *domain.Resources.Limits.Memory()
+}
+
+// rootDiskSize is zero unless the root disk is made from a DataVolume template that gives its size.
+func rootDiskSize(vm *kubevirtv1.VirtualMachineSpec) resource.Quantity {
+	var name string
+	switch root := rootdisk.Of(&vm.Template.Spec); {
+	case root.DataVolume != nil:
+		name = root.DataVolume.Name
+	case root.PersistentVolumeClaim != nil:
+		name = root.PersistentVolumeClaim.ClaimName
+	}
+	for _, template := range vm.DataVolumeTemplates {
+		switch {
+		case template.Name != name:
+		case template.Spec.Storage != nil:
+			return *template.Spec.Storage.Resources.Requests.Storage()
+		case template.Spec.PVC != nil:
+			return *template.Spec.PVC.Resources.Requests.Storage()
+		}
+	}
+	return resource.Quantity{}
 }
 
 // gpuResource turns the host's name for a device, such as nvidia.com/GA102GL_A10, into the one that the vendor's device

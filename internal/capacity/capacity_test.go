@@ -40,6 +40,31 @@ func TestCapacityIsWhatTheGuestSees(t *testing.T) {
 	}
 }
 
+func TestEphemeralStorageIsTheSizeOfTheRootDisk(t *testing.T) {
+	const (
+		templates = `dataVolumeTemplates: [
+			{metadata: {name: a}, spec: {storage: {resources: {requests: {storage: 30Gi}}}}},
+			{metadata: {name: b}, spec: {pvc: {resources: {requests: {storage: 500Gi}}}}},
+			{metadata: {name: c}, spec: {storage: {}}}]`
+		volumes = `volumes: [
+			{name: seed, cloudInitNoCloud: {}}, {name: a, dataVolume: {name: a}}, {name: b, persistentVolumeClaim: {claimName: b}},
+			{name: sizeless, dataVolume: {name: c}}, {name: image, containerDisk: {image: node}}]`
+	)
+	for disks, want := range map[string]string{
+		"":                                    "30Gi",
+		"{name: b}, {name: a}":                "500Gi",
+		"{name: a}, {name: b, bootOrder: 1}":  "500Gi",
+		"{name: image, cdrom: {}}, {name: a}": "30Gi",
+		"{name: image}, {name: a}":            "0",
+		"{name: sizeless}, {name: a}":         "0",
+	} {
+		g := NewWithT(t)
+		vm := parse[kubevirtv1.VirtualMachineSpec](g, "{"+templates+", template: {spec: {"+volumes+", domain: {devices: {disks: ["+disks+"]}}}}}")
+		offered := capacity.Of(vm, nil)
+		g.Expect(offered.StorageEphemeral().String()).To(Equal(want), disks)
+	}
+}
+
 func TestThePlatformComesFromTheTemplateAndElseFromTheHosts(t *testing.T) {
 	g := NewWithT(t)
 	for _, row := range []struct{ vm, hosts, architecture, system string }{

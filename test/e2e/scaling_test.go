@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -77,7 +79,9 @@ var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
 		Eventually(ctx, reread(management, thePool(cluster))).Should(HaveField("Annotations",
 			HaveKeyWithValue(autoscalerLabels, "team=data,"+regionKey+"="+hosts.Region+","+zoneKey+"="+hosts.ZoneA)))
 		Eventually(ctx, reread(management, &infrav1.KubevirtMachineTemplate{ObjectMeta: thePool(cluster).ObjectMeta})).Should(
-			HaveField("Status.Capacity", Equal(corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("4Gi")})))
+			HaveField("Status.Capacity", Equal(corev1.ResourceList{
+				"cpu": resource.MustParse("2"), "memory": resource.MustParse("4Gi"), "ephemeral-storage": resource.MustParse("10Gi"),
+			})))
 	})
 
 	It("goes from 0 to 30 and back, and leaves nothing behind", func(ctx context.Context) {
@@ -86,6 +90,13 @@ var _ = Describe("A MachineDeployment", Label("scaling"), Ordered, func() {
 		}
 		scale(ctx, cluster, 0)
 		expectNoMachinesLeft(ctx, cluster)
+	})
+
+	It("has promised every resource that a Node offers", func(ctx context.Context) {
+		offered := scale(ctx, cluster, 1)[0].Node.Status.Capacity
+		delete(offered, corev1.ResourcePods) // cluster-autoscaler assumes 110.
+		promised := must(reread(management, &infrav1.KubevirtMachineTemplate{ObjectMeta: thePool(cluster).ObjectMeta})(ctx)).Status.Capacity
+		Expect(slices.Collect(maps.Keys(promised))).To(ConsistOf(slices.Collect(maps.Keys(offered))))
 	})
 
 	It("puts its machines on different hosts", func(ctx context.Context) {
