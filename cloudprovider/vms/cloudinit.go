@@ -11,6 +11,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/netconfig"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/rootdisk"
 )
 
 const (
@@ -39,16 +40,22 @@ func (b Blueprint) attachCloudInit(vm *kubevirtv1.VirtualMachine) (*corev1.Secre
 		Data:       map[string][]byte{userdataKey: b.Userdata},
 	}
 	source.UserDataSecretRef = &corev1.LocalObjectReference{Name: secret.Name}
-	if len(b.Addresses) == 0 {
-		return secret, nil
-	}
 
-	if source.NetworkData != "" || source.NetworkDataBase64 != "" || source.NetworkDataSecretRef != nil {
+	var interfaces []netconfig.Interface
+	switch own := source.NetworkData != "" || source.NetworkDataBase64 != "" || source.NetworkDataSecretRef != nil; {
+	case own && len(b.Addresses) > 0:
 		return nil, problem.Stalled(infrav1.ReasonInvalidNetwork, "volume %s has network data of its own; remove that, or network.static", volume.Name)
+	case len(b.Addresses) > 0:
+		interfaces = b.configureInterfaces(vm)
+	case !own && b.remembersMAC(&vm.Spec.Template.Spec):
+		interfaces = b.keepFirstInterface(vm)
+	}
+	if len(interfaces) == 0 {
+		return secret, nil
 	}
 	source.NetworkDataSecretRef = &corev1.LocalObjectReference{Name: secret.Name}
 	var err error
-	secret.Data[networkdataKey], err = format(b.configureInterfaces(vm))
+	secret.Data[networkdataKey], err = format(interfaces)
 	return secret, err
 }
 
@@ -68,9 +75,11 @@ func (b Blueprint) cloudInitVolume(spec *kubevirtv1.VirtualMachineInstanceSpec) 
 		spec.Volumes = append(spec.Volumes, volume)
 	}
 
-	disks := &spec.Domain.Devices.Disks
-	if !slices.ContainsFunc(*disks, func(d kubevirtv1.Disk) bool { return d.Name == volume.Name }) {
-		*disks = append(*disks, kubevirtv1.Disk{
+	devices := &spec.Domain.Devices
+	isVolumes := func(d kubevirtv1.Disk) bool { return d.Name == volume.Name }
+	if !slices.ContainsFunc(devices.Disks, isVolumes) {
+		// It comes after the disks that KubeVirt would add, as a guest boots from the first.
+		devices.Disks = append(slices.DeleteFunc(rootdisk.Disks(spec), isVolumes), kubevirtv1.Disk{
 			Name:       volume.Name,
 			DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusVirtio}},
 		})

@@ -18,6 +18,10 @@ import (
 
 // Create makes the userdata Secret and then the VM, and returns the VM. It can be repeated after any failure.
 func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kubevirtv1.VirtualMachine, error) {
+	var err error
+	if b.hardware, err = b.readHardware(ctx, infra); err != nil {
+		return nil, err
+	}
 	vm, secret, err := b.render(infra.Namespace())
 	if err != nil {
 		return nil, err

@@ -3,6 +3,8 @@ package vms
 import (
 	"cmp"
 	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +31,16 @@ type Blueprint struct {
 	Userdata   []byte
 	// Addresses holds the static addresses by interface name.
 	Addresses map[string][]netconfig.Address
+
+	hardware netconfig.Hardware
+}
+
+func (b Blueprint) decode() (*kubevirtv1.VirtualMachineSpec, error) {
+	spec, err := b.Spec.VirtualMachineTemplate.Decode()
+	if err != nil {
+		return nil, problem.Stalled(infrav1.ReasonVMCreateFailed, "%v", err)
+	}
+	return spec, nil
 }
 
 // render returns the VM, as far as Berth's KubeVirt API can express it, and its Secret. It only changes list items in
@@ -39,9 +51,12 @@ func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, *corev1
 		return nil, nil, problem.Stalled(infrav1.ReasonVMCreateFailed,
 			"the name %s cannot label a VM, so choose another: %s", b.Owner.Name, strings.Join(causes, "; "))
 	}
-	spec, err := template.Decode()
+	spec, err := b.decode()
 	if err != nil {
-		return nil, nil, problem.Stalled(infrav1.ReasonVMCreateFailed, "%v", err)
+		return nil, nil, err
+	}
+	if err := b.checkHostname(spec.Template.Spec.Hostname); err != nil {
+		return nil, nil, err
 	}
 	own := labels.Merge(b.Owner.labels(), labels.Set{
 		kubevirtv1.VirtualMachineLabel: b.Owner.Name,
@@ -71,6 +86,24 @@ func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, *corev1
 	secret, err := b.attachCloudInit(vm)
 	return vm, secret, err
 }
+
+// checkHostname refuses a guest whose Node would not get the machine's name, by which alone it is found. Userdata that
+// has the name may well give it to the Node.
+func (b Blueprint) checkHostname(hostname string) error {
+	name := b.Owner.Name
+	short, _, _ := strings.Cut(name, ".")
+	switch {
+	case cmp.Or(hostname, short) == name, slices.Contains(dnsName.FindAllString(string(b.Userdata), -1), name):
+		return nil
+	case short != name:
+		return problem.Stalled(infrav1.ReasonVMCreateFailed,
+			"a guest's hostname cannot have a dot, so its Node would not be named %s; give the machine, or its deployment or control plane, a name without one", name)
+	}
+	return problem.Stalled(infrav1.ReasonVMCreateFailed,
+		"the VM template sets the hostname %s, so the Node would not be named %s; remove spec.template.spec.hostname", hostname, name)
+}
+
+var dnsName = regexp.MustCompile(`[a-z0-9.-]+`)
 
 // spreadOverHosts makes siblings prefer different hosts, so that losing one host costs as few of them as it can.
 func (b Blueprint) spreadOverHosts(spec *kubevirtv1.VirtualMachineInstanceSpec) {

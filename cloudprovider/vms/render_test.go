@@ -133,3 +133,34 @@ func TestSiblingsPreferDifferentHostsUnlessTheTemplateSaysOtherwise(t *testing.T
 		})
 	}
 }
+
+func TestAGuestWhoseNodeWouldGetAnotherNameIsRefused(t *testing.T) {
+	for _, row := range []struct{ name, hostname, userdata, cause string }{
+		{name: "m", hostname: "m"},
+		{name: "m", hostname: "node", userdata: "kubeadm join", cause: "sets the hostname node"},
+		{name: "shop.eu-x", userdata: "endpoint: shop.eu-x.example.com", cause: "cannot have a dot"},
+		{name: "shop.eu-x", hostname: "shop", cause: "cannot have a dot"},
+		{name: "shop.eu-x", userdata: "nodeRegistration:\n  name: shop.eu-x\n"},
+	} {
+		g := NewWithT(t)
+		b := blueprint(g, `template: {spec: {hostname: "`+row.hostname+`"}}`)
+		b.Owner.Name, b.Userdata = row.name, []byte(row.userdata)
+		if _, _, err := b.render("infra"); row.cause == "" {
+			g.Expect(err).NotTo(HaveOccurred())
+		} else {
+			g.Expect(err).To(MatchError(ContainSubstring(row.cause)), "%+v", row)
+		}
+	}
+}
+
+func TestTheCloudInitDiskComesAfterThoseThatKubeVirtWouldAdd(t *testing.T) {
+	g := NewWithT(t)
+	vm, _, err := blueprint(g, `
+template:
+  spec:
+    domain: {devices: {filesystems: [{name: share, virtiofs: {}}]}}
+    volumes: [{name: root, dataVolume: {name: root}}, {name: share, configMap: {name: share}}]
+`).render("infra")
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(vm.Spec.Template.Spec.Domain.Devices.Disks).To(HaveExactElements(HaveField("Name", "root"), HaveField("Name", cloudInitVolume)))
+}

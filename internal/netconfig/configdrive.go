@@ -16,7 +16,9 @@ type networkData struct {
 type link struct {
 	ID   string `json:"id"`
 	Type string `json:"type"`
-	MAC  string `json:"ethernet_mac_address"`
+	MAC  string `json:"ethernet_mac_address,omitempty"`
+	// Name is cloud-init's addition to the format.
+	Name string `json:"name,omitempty"`
 }
 
 type network struct {
@@ -43,8 +45,12 @@ type service struct {
 func ConfigDrive(interfaces []Interface) ([]byte, error) {
 	var data networkData
 	routes := defaultRoutes{}
-	for _, nic := range interfaces {
-		data.Links = append(data.Links, link{ID: nic.Name, Type: "phy", MAC: nic.MAC})
+	for _, nic := range entries(interfaces) {
+		l := link{ID: nic.Name, Type: "phy", MAC: nic.MAC}
+		if nic.MAC == "" {
+			l.Name = nic.Name
+		}
+		data.Links = append(data.Links, l)
 		if len(nic.Addresses) == 0 {
 			data.Networks = append(data.Networks, network{ID: nic.Name, Link: nic.Name, Type: "ipv4_dhcp"})
 		}

@@ -4,16 +4,39 @@ package netconfig
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 )
 
 // Interface is one network interface of a guest. Without addresses it uses DHCP.
 type Interface struct {
-	Name        string
+	// Name is the one in the VM template.
+	Name string
+	// The guest finds it by MAC, or else has it under one of Names.
 	MAC         string
+	Names       []string
 	Addresses   []Address
 	Nameservers []string
+}
+
+// entries returns the interfaces under the keys that they have in network data. One without a MAC address is there once
+// for each of its names, as only one of cloud-init's renderers knows patterns.
+func entries(interfaces []Interface) []Interface {
+	var all []Interface
+	for _, nic := range interfaces {
+		names := nic.Names
+		if nic.MAC != "" {
+			names = []string{nic.Name}
+			if slices.ContainsFunc(interfaces, func(other Interface) bool { return slices.Contains(other.Names, nic.Name) }) {
+				names[0] += ".mac" // KubeVirt allows no dot in a name.
+			}
+		}
+		for _, nic.Name = range names {
+			all = append(all, nic)
+		}
+	}
+	return all
 }
 
 // Address is a static address with its subnet. The gateway may be the zero value.

@@ -4,7 +4,9 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
+	"sigs.k8s.io/yaml"
 
 	"github.com/capi-berth/berth/internal/netconfig"
 )
@@ -58,5 +60,45 @@ func TestABadAllocationNamesItsFault(t *testing.T) {
 	} {
 		_, err := netconfig.FromIPAM(spec)
 		g.Expect(err).To(MatchError(ContainSubstring(cause)))
+	}
+}
+
+func TestAnInterfaceWithoutAMACGoesByEachOfItsNames(t *testing.T) {
+	g := NewWithT(t)
+	interfaces := []netconfig.Interface{{Name: "default", Names: []string{"enp1s0", "eth0"}}, {Name: "eth0", MAC: "02:00:00:00:00:02"}}
+	g.Expect(netconfig.NoCloud(interfaces)).To(MatchJSON(`{"version": 2, "ethernets": {
+		"enp1s0": {"dhcp4": true}, "eth0": {"dhcp4": true}, "eth0.mac": {"match": {"macaddress": "02:00:00:00:00:02"}, "dhcp4": true}}}`))
+	g.Expect(netconfig.ConfigDrive(interfaces)).To(MatchJSON(`{
+		"links": [
+			{"id": "enp1s0", "type": "phy", "name": "enp1s0"},
+			{"id": "eth0", "type": "phy", "name": "eth0"},
+			{"id": "eth0.mac", "type": "phy", "ethernet_mac_address": "02:00:00:00:00:02"}],
+		"networks": [
+			{"id": "enp1s0", "link": "enp1s0", "type": "ipv4_dhcp"},
+			{"id": "eth0", "link": "eth0", "type": "ipv4_dhcp"},
+			{"id": "eth0.mac", "link": "eth0.mac", "type": "ipv4_dhcp"}]}`))
+}
+
+func TestNamesAreGivenOnlyWhereTheHardwareTellsThem(t *testing.T) {
+	first := []string{"enp1s0", "eth0"}
+	for hardware, want := range map[string][]string{
+		`template: {}`:                                                                            first,
+		`{template: {}, architecture: arm64}`:                                                     first,
+		`{template: {}, architecture: s390x}`:                                                     nil,
+		`template: {spec: {domain: {machine: {type: pc-q35-rhel9.6.0}}}}`:                         first,
+		`template: {spec: {domain: {machine: {type: pc-i440fx-rhel7.6.0}}}}`:                      nil,
+		`template: {spec: {domain: {devices: {filesystems: [{name: a}]}}}}`:                       {"enp2s0", "eth0"},
+		`template: {spec: {domain: {devices: {interfaces: [{model: e1000e}]}}}}`:                  first,
+		`template: {spec: {domain: {devices: {interfaces: [{model: e1000}]}}}}`:                   nil,
+		`template: {spec: {domain: {devices: {interfaces: [{pciAddress: "0000:03:00.0"}]}}}}`:     nil,
+		`template: {spec: {domain: {devices: {disks: [{disk: {pciAddress: "0000:01:00.0"}}]}}}}`:  nil,
+		`template: {metadata: {annotations: {kubevirt.io/placePCIDevicesOnRootComplex: "true"}}}`: nil,
+		`{template: {}, preference: {devices: {preferredInterfaceModel: rtl8139}}}`:               nil,
+		`{template: {}, preference: {devices: {preferredUseVirtioTransitional: true}}}`:           nil,
+	} {
+		g := NewWithT(t)
+		var h netconfig.Hardware
+		g.Expect(yaml.UnmarshalStrict([]byte(hardware), &h)).To(Succeed())
+		g.Expect(h.Names(0, kubevirtv1.Interface{})).To(Equal(want), hardware)
 	}
 }

@@ -13,7 +13,7 @@ type netplan struct {
 type ethernet struct {
 	Match struct {
 		MAC string `json:"macaddress"`
-	} `json:"match"`
+	} `json:"match,omitzero"`
 	DHCP4       bool           `json:"dhcp4,omitempty"`
 	Addresses   []netip.Prefix `json:"addresses,omitempty"`
 	Routes      []netplanRoute `json:"routes,omitempty"`
@@ -31,7 +31,7 @@ type netplanRoute struct {
 // taken for a number.
 func NoCloud(interfaces []Interface) ([]byte, error) {
 	config, routes := netplan{Version: 2, Ethernets: map[string]ethernet{}}, defaultRoutes{}
-	for _, nic := range interfaces {
+	for _, nic := range entries(interfaces) {
 		e := ethernet{DHCP4: len(nic.Addresses) == 0}
 		e.Match.MAC, e.Nameservers.Addresses = nic.MAC, nic.Nameservers
 		for _, address := range nic.Addresses {

@@ -13,6 +13,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 func withSecondNetwork(vm *kubevirtv1.VirtualMachineSpec) {
@@ -38,16 +39,30 @@ func addressesOf(m lab.Machine, addressType clusterv1.MachineAddressType) (addre
 var _ = Describe("A machine's networks", Label("scaling"), Ordered, ContinueOnFailure, func() {
 	var cluster *lab.Cluster
 	pool := ipamv1.IPPoolReference{APIGroup: ipamv1.GroupVersion.Group, Kind: "InClusterIPPool", Name: "lan"}
+	persistent := map[string]lab.Worker{
+		"config-drive": {},
+		"no-cloud":     {Machine: func(m *infrav1.KubevirtMachineSpec) { m.CloudInit = infrav1.CloudInitNoCloud }},
+		"masquerade":   {VM: withSecondNetwork},
+		"vlan":         {VM: lab.OnVLAN},
+	}
 
 	BeforeAll(func(ctx context.Context) {
 		cluster = hostedCluster(ctx, lab.ClusterSpec{Name: "networks"})
 		Expect(cluster.AddMachine(ctx, "chosen", lab.Worker{VM: withSecondNetwork, Machine: func(m *infrav1.KubevirtMachineSpec) {
 			m.Network = infrav1.NetworkPolicy{Internal: []string{"default"}, External: []string{"lan"}}
 		}})).To(Succeed())
-		Expect(cluster.AddMachine(ctx, "static", lab.Worker{VM: withSecondNetwork, Machine: func(m *infrav1.KubevirtMachineSpec) {
+		bridged := func(vm *kubevirtv1.VirtualMachineSpec) {
+			withSecondNetwork(vm)
+			vm.Template.Spec.Domain.Devices.Interfaces[0] = *kubevirtv1.DefaultBridgeNetworkInterface()
+		}
+		Expect(cluster.AddMachine(ctx, "static", lab.Worker{VM: bridged, Machine: func(m *infrav1.KubevirtMachineSpec) {
 			m.CloudInit = infrav1.CloudInitNoCloud
 			m.Network = infrav1.NetworkPolicy{Internal: []string{"lan"}, Static: []infrav1.StaticInterface{{Interface: "lan", Pools: []ipamv1.IPPoolReference{pool}}}}
 		}})).To(Succeed())
+		for name, worker := range persistent {
+			worker.Classes = []string{storage.Replicated}
+			Expect(cluster.AddMachine(ctx, name, worker)).To(Succeed())
+		}
 	})
 
 	It("give internal and external addresses as chosen, in both families", func(ctx context.Context) {
@@ -58,7 +73,22 @@ var _ = Describe("A machine's networks", Label("scaling"), Ordered, ContinueOnFa
 		Expect(addressesOf(m, clusterv1.MachineExternalIP)).To(And(ContainElement(lan.IP), HaveEach(BeElementOf(lan.IPs))))
 	})
 
-	It("take a static address through NoCloud, and give it back with the machine", func(ctx context.Context) {
+	It("come back after a restart from a persistent root disk", func(ctx context.Context) {
+		var machines []lab.Machine
+		for name := range persistent {
+			machines = append(machines, must(cluster.AwaitMachine(ctx, name)))
+			Expect(cluster.Infra.KubeVirt.KubevirtV1().VirtualMachines(cluster.InfraNamespace).Restart(ctx, name, &kubevirtv1.RestartOptions{})).To(Succeed())
+		}
+		for _, m := range machines {
+			Eventually(ctx, reread(must(cluster.Tenant(ctx)).Client, m.Node)).Should(
+				HaveField("Status.NodeInfo.BootID", Not(Equal(m.Node.Status.NodeInfo.BootID))), m.Name)
+			if after := must(cluster.AwaitMachine(ctx, m.Name)); after.VMI.Spec.Domain.Devices.Interfaces[0].MacAddress == "" {
+				Expect(after.VMI.Status.Interfaces[0].MAC).NotTo(Equal(m.VMI.Status.Interfaces[0].MAC), "or %s shows nothing", m.Name)
+			}
+		}
+	})
+
+	It("take a static address beside a pod network that filters MAC addresses, and give it back with the machine", func(ctx context.Context) {
 		// The spec plays the IPAM provider.
 		claim := &ipamv1.IPAddressClaim{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Name: "static-0-0"}}
 		Eventually(ctx, lookUp(management, claim)).Should(Succeed())

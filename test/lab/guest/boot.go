@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -25,12 +26,13 @@ var errPowerOff = errors.New("the VM has stopped")
 type guest struct {
 	infra   client.Reader
 	tenants *Tenants
+	disks   *rootDisks
 	vmi     atomic.Pointer[kubevirtv1.VirtualMachineInstance]
 	wake    chan struct{}
 }
 
-func newGuest(vmi *kubevirtv1.VirtualMachineInstance, infra client.Reader, tenants *Tenants) *guest {
-	g := &guest{infra: infra, tenants: tenants, wake: make(chan struct{}, 1)}
+func newGuest(vmi *kubevirtv1.VirtualMachineInstance, infra client.Reader, tenants *Tenants, disks *rootDisks) *guest {
+	g := &guest{infra: infra, tenants: tenants, disks: disks, wake: make(chan struct{}, 1)}
 	g.observe(vmi)
 	return g
 }
@@ -49,7 +51,8 @@ func (g *guest) poke() {
 
 func (g *guest) hostname() string {
 	vmi := g.vmi.Load()
-	return cmp.Or(vmi.Spec.Hostname, vmi.Name)
+	name, _, _ := strings.Cut(vmi.Name, ".")
+	return cmp.Or(vmi.Spec.Hostname, name)
 }
 
 // run is the guest's life from power on to power off.
@@ -59,6 +62,9 @@ func (g *guest) run(ctx context.Context) {
 		tenant *Tenant
 	)
 	if !persist(ctx, "cloud-init", func() (err error) { config, err = readUserdata(ctx, g.infra, g.vmi.Load()); return err }) {
+		return
+	}
+	if !persist(ctx, "network", func() error { return g.connect(ctx, config) }) {
 		return
 	}
 	if !persist(ctx, "kubeadm", func() (err error) { tenant, err = g.join(ctx, config); return err }) {
@@ -91,6 +97,15 @@ func persist(ctx context.Context, step string, attempt func() error) bool {
 		}
 		return err == nil, nil
 	}) == nil
+}
+
+func (g *guest) connect(ctx context.Context, config *kubeadm) error {
+	vmi := g.vmi.Load()
+	networkData, err := readNetworkData(ctx, g.infra, vmi)
+	if err != nil {
+		return err
+	}
+	return g.disks.connect(vmi, networkData, config.networkAtEveryBoot)
 }
 
 // join does what `kubeadm init` or `kubeadm join` would. A guest that has been through it before only boots.

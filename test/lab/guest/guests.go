@@ -1,6 +1,6 @@
 // Package guest stands in for what runs inside the VMs: cloud-init, kubeadm and kubelet. A guest knows only what a real
-// one would, which is its hostname, its addresses and the userdata that its VM references. It never sets a provider ID,
-// and sets topology labels only as the CSI node plugin reports them.
+// one would, which is its hostname, its interfaces and the cloud-init data that its VM references. It never sets a provider
+// ID, and sets topology labels only as the CSI node plugin reports them.
 package guest
 
 import (
@@ -42,6 +42,7 @@ type guests struct {
 	cache   client.Reader
 	infra   client.Reader
 	tenants *Tenants
+	disks   rootDisks
 
 	running sync.Map // From the VMI's key to its *instance.
 	wait    sync.WaitGroup
@@ -80,7 +81,7 @@ func (g *guests) powerOn(vmi *kubevirtv1.VirtualMachineInstance) *instance {
 	log := ctrl.Log.WithName("guest").WithValues("vmi", client.ObjectKeyFromObject(vmi))
 	ctx, cancel := context.WithCancelCause(ctrl.LoggerInto(g.life, log))
 	done := make(chan struct{})
-	guest := newGuest(vmi, g.infra, g.tenants)
+	guest := newGuest(vmi, g.infra, g.tenants, &g.disks)
 	g.wait.Go(func() {
 		defer close(done)
 		guest.run(ctx)

@@ -30,6 +30,8 @@ type kubeadm struct {
 	// init is set for the first control plane machine, and discovery for the others.
 	init      *initialization
 	discovery discovery
+	// networkAtEveryBoot is a setting of cloud-init's own, in the userdata or in a file that it writes.
+	networkAtEveryBoot bool
 }
 
 type initialization struct {
@@ -93,14 +95,16 @@ func parseUserdata(data []byte) (*kubeadm, error) {
 		return nil, fmt.Errorf("the userdata is not a cloud-config: %w", err)
 	}
 	files := map[string]string{}
+	everyBoot := updatesNetworkAtBoot(string(data))
 	for _, file := range cloudConfig.Files {
 		files[file.Path] = file.Content
+		everyBoot = everyBoot || strings.HasPrefix(file.Path, "/etc/cloud/cloud.cfg.d/") && updatesNetworkAtBoot(file.Content)
 	}
 
 	authority := func(path string) controlplane.Authority {
 		return controlplane.Authority{Cert: []byte(files[path+".crt"]), Key: []byte(files[path+".key"])}
 	}
-	config := &kubeadm{authority: authority("/etc/kubernetes/pki/ca"), etcdAuthority: authority("/etc/kubernetes/pki/etcd/ca")}
+	config := &kubeadm{authority: authority("/etc/kubernetes/pki/ca"), etcdAuthority: authority("/etc/kubernetes/pki/etcd/ca"), networkAtEveryBoot: everyBoot}
 	var endpoint string
 	for text := range strings.SplitSeq(files["/run/kubeadm/kubeadm.yaml"]+files["/run/kubeadm/kubeadm-join-config.yaml"], "---\n") {
 		var doc document
