@@ -40,7 +40,14 @@ func (s *Simulator) FailProvisioning(class, message string) (mend func()) {
 }
 
 // HoldMigration keeps a VM's migrations Running, until the returned function is called.
-func (s *Simulator) HoldMigration(vm client.ObjectKey) (release func()) { return s.migrations.Hold(vm) }
+func (s *Simulator) HoldMigration(vm client.ObjectKey) (release func()) {
+	return s.HoldMigrationIn(vm, kubevirtv1.MigrationRunning)
+}
+
+// HoldMigrationIn is HoldMigration for any phase. A migration that is held in Pending still gets its Pods.
+func (s *Simulator) HoldMigrationIn(vm client.ObjectKey, phase kubevirtv1.VirtualMachineInstanceMigrationPhase) (release func()) {
+	return s.migrations.Hold(vm, phase)
+}
 
 // FailMigration makes a VM's migrations fail where they would have finished, until the returned function is called.
 func (s *Simulator) FailMigration(vm client.ObjectKey, reason string) (mend func()) {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"kubevirt.io/client-go/kubevirt"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
@@ -58,6 +59,21 @@ func (f *fixture) useGates(gates ...string) {
 	f.t.Cleanup(func() {
 		f.Expect(simulator.ResetFeatureGates(context.WithoutCancel(f.ctx))).To(Succeed())
 	})
+}
+
+// configure changes the KubeVirt object and its status, until the returned function is called or the test ends.
+func (f *fixture) configure(change func(*kubevirtv1.KubeVirt)) (restore func()) {
+	ctx, original := context.WithoutCancel(f.ctx), &kubevirtv1.KubeVirt{}
+	f.Expect(cluster.Client.Get(ctx, client.ObjectKey{Namespace: virt.Namespace, Name: virt.Name}, original)).To(Succeed())
+	changed := original.DeepCopy()
+	change(changed)
+	turn := func(from, to *kubevirtv1.KubeVirt) {
+		f.Expect(cluster.Client.Patch(ctx, to.DeepCopy(), client.MergeFrom(from))).To(Succeed())
+	}
+	turn(original, changed)
+	restore = func() { turn(changed, original) }
+	f.t.Cleanup(restore)
+	return restore
 }
 
 // phasesUntil collects the phases that a volume passes through, up to the last: "" for gone.
@@ -117,6 +133,19 @@ func TestTheGatesDecideWhichEndpointsAnswer(t *testing.T) {
 	}).Should(Succeed())
 	f.Expect(f.vms.Restart(f.ctx, "vm", &kubevirtv1.RestartOptions{})).To(Succeed())
 	f.Expect(f.awaitSuccessor(first)).To(haveOnlyItsRootVolume())
+}
+
+func TestFromVersion19HotplugIsDeclarativeWithoutAGate(t *testing.T) {
+	f := serial(t)
+	f.provision(f.blank("data", ""))
+	f.boot(f.newVM("vm", ""))
+	f.useGates()
+	f.configure(func(kubevirt *kubevirtv1.KubeVirt) { kubevirt.Status.ObservedKubeVirtVersion = "v1.9.0" })
+	f.attach("data")
+	f.Expect(f.vmis.RemoveVolume(f.ctx, "vm", remove("data"))).To(beRefused(http.StatusBadRequest, "is owned by a VM"))
+	config, err := virt.ReadConfig(f.ctx, cluster.Client)
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(config.Enabled(virt.ExpandDisks)).To(BeTrue())
 }
 
 func TestHotplugRefusals(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
@@ -157,4 +158,75 @@ func TestAHotpluggedVolumeThatCannotFollowFailsTheMigration(t *testing.T) {
 	f.Expect(f.awaitReady("vm")).To(haveVolume("data", kubevirtv1.VolumeReady))
 	f.Eventually(f.pods).Should(HaveEach(Or(Satisfy(func(pod corev1.Pod) bool { return virt.IsLauncher(&pod) && hosts.Finished(&pod) }),
 		HaveField("Spec.NodeName", HavePrefix("host-"+hosts.ZoneA)))))
+}
+
+func TestAVolumeThatComesAfterTheTargetsPodsWedgesTheMigration(t *testing.T) {
+	for wedged, earlier := range map[kubevirtv1.VirtualMachineInstanceMigrationPhase][]string{
+		kubevirtv1.MigrationScheduling: nil, kubevirtv1.MigrationPreparingTarget: {"early"},
+	} {
+		t.Run(string(wedged), func(t *testing.T) {
+			f := parallel(t)
+			f.provision(f.blank("late", ""))
+			f.boot(f.newVM("vm", ""))
+			for _, name := range earlier {
+				f.provision(f.blank(name, ""))
+				f.attach(name)
+			}
+			release := simulator.HoldMigrationIn(f.key("vm"), kubevirtv1.MigrationScheduling)
+			f.Expect(f.migrate("m", "vm", nil)).To(Succeed())
+			f.awaitMigration("m", kubevirtv1.MigrationScheduling)
+			f.attach("late")
+			release()
+
+			phases := f.awaitMigration("m", kubevirtv1.MigrationFailed).Status.PhaseTransitionTimestamps
+			f.Expect(phases[len(phases)-2].Phase).To(Equal(wedged))
+		})
+	}
+}
+
+func TestDeletingAMigrationDoesNothingWhileItsTargetIsPrepared(t *testing.T) {
+	f := parallel(t)
+	f.boot(f.newVM("vm", ""))
+	release := simulator.HoldMigrationIn(f.key("vm"), kubevirtv1.MigrationPreparingTarget)
+	f.Expect(f.migrate("m", "vm", nil)).To(Succeed())
+	migration := f.awaitMigration("m", kubevirtv1.MigrationPreparingTarget)
+	f.delete(migration)
+	f.Eventually(read[vmiMigration](f, "m")).Should(And(inPhase(kubevirtv1.MigrationPreparingTarget),
+		haveCondition(kubevirtv1.VirtualMachineInstanceMigrationAbortRequested, corev1.ConditionTrue, "", "")))
+
+	release()
+	f.awaitGone(migration)
+	f.Expect(f.vmi("vm")()).To(HaveField("Status.MigrationState.AbortStatus", kubevirtv1.MigrationAbortSucceeded))
+}
+
+func TestTheClustersLimitOnMigrationsComesFromTheConfiguration(t *testing.T) {
+	f := serial(t)
+	f.create(f.newVM("first", storage.ZoneA), f.newVM("second", storage.ZoneB))
+	f.awaitReady("first")
+	f.awaitReady("second")
+	restore := f.configure(func(kubevirt *kubevirtv1.KubeVirt) {
+		kubevirt.Spec.Configuration.MigrationConfiguration = &kubevirtv1.MigrationConfiguration{ParallelMigrationsPerCluster: new(uint32(1))}
+	})
+	defer simulator.HoldMigration(f.key("first"))()
+	f.Expect(f.migrate("first", "first", nil)).To(Succeed())
+	f.awaitMigration("first", kubevirtv1.MigrationRunning)
+	f.Expect(f.migrate("second", "second", nil)).To(Succeed())
+	f.awaitMigration("second", kubevirtv1.MigrationPending)
+	f.Consistently(read[vmiMigration](f, "second")).Should(inPhase(kubevirtv1.MigrationPending))
+
+	restore()
+	f.awaitMigration("second", kubevirtv1.MigrationSucceeded)
+}
+
+func TestAMigrationSaysThatAQuotaKeepsItsTargetOut(t *testing.T) {
+	f := parallel(t)
+	f.boot(f.newVM("vm", ""))
+	quota := &corev1.ResourceQuota{ObjectMeta: f.meta("pods"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}}}
+	f.create(quota)
+	f.Eventually(read[corev1.ResourceQuota](f, "pods")).Should(HaveField("Status.Used", HaveKey(corev1.ResourcePods)))
+	f.Expect(f.migrate("m", "vm", nil)).To(Succeed())
+	f.Eventually(read[vmiMigration](f, "m")).Should(And(inPhase(kubevirtv1.MigrationPending),
+		haveCondition(kubevirtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, corev1.ConditionTrue, "", "")))
+	f.delete(quota)
+	f.awaitMigration("m", kubevirtv1.MigrationSucceeded)
 }

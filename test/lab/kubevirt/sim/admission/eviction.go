@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -20,10 +21,15 @@ import (
 // admitEviction answers every refusal with 429, on which `kubectl drain` tries again.
 func (w *Webhooks) admitEviction(ctx context.Context, request admission.Request) admission.Response {
 	pod, _ := loop.Find[corev1.Pod](ctx, w.Client, request.Namespace, request.Name) // KubeVirt lets a Pod that it cannot read go.
-	if pod == nil || !virt.IsLauncher(pod) || hosts.Finished(pod) {
-		return admission.Allowed("")
+	var refusal string
+	switch {
+	case pod == nil:
+	case virt.IsAttachment(pod):
+		refusal = w.keepAttachment(ctx, pod)
+	case virt.IsLauncher(pod) && !hosts.Finished(pod):
+		refusal = w.refuseEviction(ctx, pod, isDryRun(request))
 	}
-	if refusal := w.refuseEviction(ctx, pod, isDryRun(request)); refusal != "" {
+	if refusal != "" {
 		response := admission.Denied(refusal)
 		response.Result.Code, response.Result.Reason = http.StatusTooManyRequests, ""
 		return response
@@ -37,6 +43,18 @@ func isDryRun(request admission.Request) bool {
 		return true
 	}
 	return request.DryRun != nil && *request.DryRun
+}
+
+// keepAttachment returns why an attachment Pod must stay, or "". It stays as long as its launcher, whatever the strategy.
+func (w *Webhooks) keepAttachment(ctx context.Context, pod *corev1.Pod) string {
+	launcher, err := loop.Find[corev1.Pod](ctx, w.Client, pod.Namespace, metav1.GetControllerOf(pod).Name)
+	switch {
+	case err != nil:
+		return fmt.Sprintf("reading the launcher of hotplug pod %s: %v", pod.Name, err)
+	case launcher == nil || hosts.Finished(launcher):
+		return ""
+	}
+	return fmt.Sprintf("cannot evict hotplug pod %s, which serves the VMI %s", pod.Name, virt.InstanceName(pod))
 }
 
 // refuseEviction returns why the launcher must stay, or "", and marks a VMI that is to be evacuated.

@@ -4,6 +4,7 @@ package migration
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,15 +23,14 @@ import (
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
-// pendingTimeout is KubeVirt's for a target Pod that does not start.
-const pendingTimeout = 15 * time.Minute
-
 // Timing says how long the parts of a migration take.
 type Timing struct {
 	// Copy is how long a migration stays Running.
 	Copy time.Duration
 	// UnschedulableTimeout fails a migration whose target Pod finds no host.
 	UnschedulableTimeout time.Duration
+	// TargetPatience is how long a target that lacks a volume waits for its guest.
+	TargetPatience time.Duration
 	// EvacuationBackoff is the pause before a failed evacuation is tried again.
 	EvacuationBackoff time.Duration
 }
@@ -42,16 +42,20 @@ type Controller struct {
 	Live   client.Reader
 	Timing Timing
 
-	pending, copying, backoff loop.Timers
-	held, failing             sync.Map
-	released                  chan event.TypedGenericEvent[client.ObjectKey]
+	pending, idle, copying, backoff loop.Timers
+	held, failing                   sync.Map
+	released                        chan event.TypedGenericEvent[client.ObjectKey]
+	// starting is held from finding room for a migration until its target exists.
+	starting sync.Mutex
 }
 
-// job is a migration with what was observed around it. The VMI and the target may be nil.
+// job is a migration with what was observed around it. The VMI, the target and its attachment Pod may be nil.
 type job struct {
 	*kubevirtv1.VirtualMachineInstanceMigration
-	vmi    *kubevirtv1.VirtualMachineInstance
-	target *corev1.Pod
+	vmi                *kubevirtv1.VirtualMachineInstance
+	target, attachment *corev1.Pod
+	// held says that a test keeps the migration in its phase.
+	held bool
 }
 
 // Setup adds the migration and evacuation controllers to the manager.
@@ -66,6 +70,8 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 		loop.New(mgr, "migration", &kubevirtv1.VirtualMachineInstanceMigration{}).
 			Watches(&kubevirtv1.VirtualMachineInstance{}, of(client.Object.GetName)).
 			Watches(&corev1.Pod{}, of(virt.InstanceName)).
+			Watches(&kubevirtv1.VirtualMachineInstanceMigration{}, handler.EnqueueRequestsFromMapFunc(c.queued)).
+			Watches(&kubevirtv1.KubeVirt{}, handler.EnqueueRequestsFromMapFunc(c.queued)).
 			WatchesRawSource(source.Channel(c.released, handler.TypedEnqueueRequestsFromMapFunc(c.migrationsOf))).
 			Complete(loop.Timed(c.Client, c.reconcile)),
 		loop.New(mgr, "evacuation", &kubevirtv1.VirtualMachineInstance{}).
@@ -93,9 +99,9 @@ func (c *Controller) migrationsOf(ctx context.Context, vmi client.ObjectKey) []r
 	return requests
 }
 
-// Hold keeps the VMI's migrations Running, until the returned function is called.
-func (c *Controller) Hold(vmi client.ObjectKey) (release func()) {
-	c.held.Store(vmi, true)
+// Hold keeps the VMI's migrations in a phase, until the returned function is called.
+func (c *Controller) Hold(vmi client.ObjectKey, phase kubevirtv1.VirtualMachineInstanceMigrationPhase) (release func()) {
+	c.held.Store(vmi, phase)
 	return func() {
 		c.held.Delete(vmi)
 		c.released <- event.TypedGenericEvent[client.ObjectKey]{Object: vmi}
@@ -133,7 +139,18 @@ func (c *Controller) observe(ctx context.Context, migration *kubevirtv1.VirtualM
 	if j.vmi, err = loop.Find[kubevirtv1.VirtualMachineInstance](ctx, c.Live, j.Namespace, j.Spec.VMIName); j.vmi == nil {
 		return j, err
 	}
-	j.target, err = loop.Find[corev1.Pod](ctx, c.Live, j.Namespace, j.targetName())
+	if phase, held := c.held.Load(client.ObjectKeyFromObject(j.vmi)); held {
+		j.held = phase == j.Status.Phase
+	}
+	var pods corev1.PodList
+	err = c.Live.List(ctx, &pods, client.InNamespace(j.Namespace), client.MatchingLabels{kubevirtv1.MigrationJobLabel: string(j.UID)})
+	for i := range pods.Items {
+		if pod := &pods.Items[i]; virt.IsLauncher(pod) {
+			j.target = pod
+		} else {
+			j.attachment = pod
+		}
+	}
 	return j, err
 }
 
@@ -153,9 +170,25 @@ func (j job) setPhase(phase kubevirtv1.VirtualMachineInstanceMigrationPhase) {
 		kubevirtv1.VirtualMachineInstanceMigrationPhaseTransitionTimestamp{Phase: phase, PhaseTransitionTimestamp: metav1.Now()})
 }
 
+// moveOn enters the next phase, unless the migration is held.
+func (j job) moveOn(phase kubevirtv1.VirtualMachineInstanceMigrationPhase) {
+	if !j.held {
+		j.setPhase(phase)
+	}
+}
+
+func (j job) setCondition(kind kubevirtv1.VirtualMachineInstanceMigrationConditionType) {
+	if !slices.ContainsFunc(j.Status.Conditions, func(c kubevirtv1.VirtualMachineInstanceMigrationCondition) bool { return c.Type == kind }) {
+		j.Status.Conditions = append(j.Status.Conditions, kubevirtv1.VirtualMachineInstanceMigrationCondition{
+			Type: kind, Status: corev1.ConditionTrue, LastProbeTime: metav1.Now(),
+		})
+	}
+}
+
 // finish ends the launcher that the guest is not in, and lets the migration go.
 func (c *Controller) finish(ctx context.Context, j job) error {
 	c.pending.Forget(j.UID)
+	c.idle.Forget(j.UID)
 	c.copying.Forget(j.UID)
 	if len(j.Finalizers) == 0 {
 		return nil

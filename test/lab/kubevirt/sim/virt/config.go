@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,6 +22,9 @@ const (
 	Name      = "kubevirt"
 	User      = "system:serviceaccount:kubevirt:kubevirt-controller"
 )
+
+// Version is the release of KubeVirt that the simulator follows, and reports in the KubeVirt object's status.
+const Version = "v1.8.4"
 
 // The feature gates that the simulator knows.
 const (
@@ -35,23 +40,37 @@ func Install(ctx context.Context, c client.Client, gates []string) error {
 		Spec: kubevirtv1.KubeVirtSpec{Configuration: kubevirtv1.KubeVirtConfiguration{
 			DeveloperConfiguration: &kubevirtv1.DeveloperConfiguration{FeatureGates: gates},
 		}},
-		Status: kubevirtv1.KubeVirtStatus{Phase: kubevirtv1.KubeVirtPhaseDeployed, ObservedKubeVirtVersion: "v1.6.0"},
+		Status: kubevirtv1.KubeVirtStatus{Phase: kubevirtv1.KubeVirtPhaseDeployed, ObservedKubeVirtVersion: Version},
 	})
 }
 
-// Config is the KubeVirt object's configuration.
-type Config kubevirtv1.KubeVirtConfiguration
+// Config is the KubeVirt object's configuration, with the version that its status reports.
+type Config struct {
+	kubevirtv1.KubeVirtConfiguration
+	version string
+}
 
 // ReadConfig returns the current configuration, which is empty without a KubeVirt object.
 func ReadConfig(ctx context.Context, c client.Reader) (*Config, error) {
 	var kubevirt kubevirtv1.KubeVirt
 	err := c.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: Name}, &kubevirt)
-	return (*Config)(&kubevirt.Spec.Configuration), client.IgnoreNotFound(err)
+	return &Config{kubevirt.Spec.Configuration, kubevirt.Status.ObservedKubeVirtVersion}, client.IgnoreNotFound(err)
 }
 
-// Enabled reports whether a feature gate is on.
+// Enabled reports whether a feature gate is on. From v1.9, two are without being listed.
 func (c *Config) Enabled(gate string) bool {
+	if gate == DeclarativeHotplugVolumes || gate == ExpandDisks {
+		if running, err := version.ParseGeneric(c.version); err == nil && running.AtLeast(version.MajorMinor(1, 9)) {
+			return true
+		}
+	}
 	return c.DeveloperConfiguration != nil && slices.Contains(c.DeveloperConfiguration.FeatureGates, gate)
+}
+
+// ParallelMigrations returns how many migrations may be under way in the cluster, and how many off one host.
+func (c *Config) ParallelMigrations() (perCluster, perHost uint32) {
+	limits := cmp.Or(c.MigrationConfiguration, &kubevirtv1.MigrationConfiguration{})
+	return ptr.Deref(limits.ParallelMigrationsPerCluster, 5), ptr.Deref(limits.ParallelOutboundMigrationsPerNode, 2)
 }
 
 // Declarative reports whether the VM's template drives hot-plug. The older gate wins if both are on.

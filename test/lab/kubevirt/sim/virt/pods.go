@@ -50,6 +50,9 @@ func ActiveLauncherName(vmi *kubevirtv1.VirtualMachineInstance) string {
 // IsLauncher reports whether the Pod is a virt-launcher.
 func IsLauncher(pod *corev1.Pod) bool { return pod.Labels[kubevirtv1.AppLabel] == launcherApp }
 
+// IsAttachment reports whether the Pod brings hot-plugged volumes to a launcher's host.
+func IsAttachment(pod *corev1.Pod) bool { return pod.Labels[kubevirtv1.AppLabel] == attachmentApp }
+
 // InstanceName returns the VMI that a launcher or attachment Pod serves, or "".
 func InstanceName(pod client.Object) string { return pod.GetAnnotations()[kubevirtv1.DomainAnnotation] }
 
@@ -90,6 +93,17 @@ func UserDataSecret(volume kubevirtv1.Volume) string {
 		return source.UserDataSecretRef.Name
 	}
 	return ""
+}
+
+// GuestMemory returns the memory that the guest sees.
+func GuestMemory(domain *kubevirtv1.DomainSpec) *resource.Quantity {
+	if domain.Memory != nil && domain.Memory.Guest != nil {
+		return domain.Memory.Guest
+	}
+	if requested := domain.Resources.Requests.Memory(); !requested.IsZero() {
+		return requested
+	}
+	return domain.Resources.Limits.Memory()
 }
 
 func requests(domain *kubevirtv1.DomainSpec) corev1.ResourceList {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/admission"
@@ -72,7 +73,9 @@ func (c *Controller) updateLive(ctx context.Context, vm *kubevirtv1.VirtualMachi
 			vmi.Spec.NodeSelector = template.NodeSelector
 		}
 	}
-	if config.Declarative() && vmi.IsRunning() {
+	// Under this strategy KubeVirt takes any change of the template's volumes for a request to move their data.
+	movesData := ptr.Deref(vm.Spec.UpdateVolumesStrategy, "") == kubevirtv1.UpdateVolumesStrategyMigration
+	if config.Declarative() && vmi.IsRunning() && !movesData {
 		declareVolumes(template, vmi)
 		if err := admission.CheckHotplug(before, vmi); err != nil {
 			return err

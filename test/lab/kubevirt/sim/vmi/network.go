@@ -2,25 +2,28 @@ package vmi
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
+	"net"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
-// connect gives each interface of a booting guest new addresses: IPv4, IPv6 and a link-local one.
+// connect gives each interface of a booting guest new addresses: IPv4, IPv6 and a link-local one. Unless its MAC is
+// pinned, it takes that of the launcher's interface, and keeps it until the next boot.
 func (c *Controller) connect(in *instance) {
 	pod := virt.PodInterface(&in.Spec)
 	for i, nic := range in.Spec.Domain.Devices.Interfaces {
 		n := c.addresses.Add(1)
+		ofLauncher := sha256.Sum256([]byte(string(in.launcher.UID) + nic.Name))
 		status := kubevirtv1.VirtualMachineInstanceNetworkInterface{
 			Name:          nic.Name,
 			InterfaceName: fmt.Sprintf("eth%d", i),
-			MAC:           cmp.Or(nic.MacAddress, fmt.Sprintf("02:00:00:00:%02x:%02x", byte(n>>8), byte(n))),
+			MAC:           cmp.Or(nic.MacAddress, "02:"+net.HardwareAddr(ofLauncher[:5]).String()),
 			InfoSource:    "domain, guest-agent",
 			IPs:           []string{fmt.Sprintf("198.19.%d.%d", n/250%250, n%250+2), fmt.Sprintf("2001:db8:1::%x", n), fmt.Sprintf("fe80::%x", n)},
 		}
@@ -45,7 +48,7 @@ func (in *instance) takePodAddresses(status *kubevirtv1.VirtualMachineInstanceNe
 func (in *instance) followLauncher() {
 	in.Status.ActivePods = map[types.UID]string{}
 	for _, pod := range in.pods {
-		if virt.IsLauncher(&pod) && hosts.Running(&pod) {
+		if virt.IsLauncher(&pod) { // Also a target without a host, and a source that has ended.
 			in.Status.ActivePods[pod.UID] = pod.Spec.NodeName
 		}
 	}

@@ -94,6 +94,7 @@ func (c *Controller) boot(ctx context.Context, in *instance) (time.Duration, err
 		return 0, err
 	}
 	in.setPhase(kubevirtv1.Running)
+	in.layOutPorts()
 	c.connect(in)
 	in.followLauncher()
 	in.reportMigratable()

@@ -26,13 +26,17 @@ func inGuest(phase kubevirtv1.VolumePhase) bool {
 func (c *Controller) reportVolumes(ctx context.Context, in *instance) error {
 	var statuses []kubevirtv1.VolumeStatus
 	var errs []error
+	var refusal error
 	// Only a Pod with every hot-plugged volume counts, so one volume that is not ready holds up the others.
 	pod := in.pod(virt.Attachment(in.VirtualMachineInstance, in.launcher, virt.Hotplugged(&in.Spec)...).Name)
 	for _, volume := range in.Spec.Volumes {
 		status := cmp.Or(virt.FindVolumeStatus(in.VirtualMachineInstance, volume.Name), &kubevirtv1.VolumeStatus{Name: volume.Name})
 		errs = append(errs, c.describeClaim(ctx, status, in.backings[volume.Name].Claim))
 		if virt.Hotpluggable(volume) {
-			errs = append(errs, in.attach(status, volume, pod))
+			// libvirt is given the disks in order, and none after one that it refuses.
+			if err := in.attach(status, volume, pod, refusal != nil); err != nil {
+				refusal = err
+			}
 		}
 		statuses = append(statuses, *status)
 	}
@@ -44,7 +48,7 @@ func (c *Controller) reportVolumes(ctx context.Context, in *instance) error {
 	slices.SortFunc(statuses, func(a, b kubevirtv1.VolumeStatus) int { return cmp.Compare(a.Name, b.Name) })
 	in.Status.VolumeStatus = statuses
 	in.nameTargets()
-	return errors.Join(errs...)
+	return errors.Join(append(errs, refusal)...)
 }
 
 func (c *Controller) describeClaim(ctx context.Context, status *kubevirtv1.VolumeStatus, claim *corev1.PersistentVolumeClaim) error {
@@ -63,7 +67,7 @@ func (c *Controller) describeClaim(ctx context.Context, status *kubevirtv1.Volum
 	return err
 }
 
-func (in *instance) attach(status *kubevirtv1.VolumeStatus, volume kubevirtv1.Volume, pod *corev1.Pod) error {
+func (in *instance) attach(status *kubevirtv1.VolumeStatus, volume kubevirtv1.Volume, pod *corev1.Pod, heldUp bool) error {
 	set := func(phase kubevirtv1.VolumePhase, reason, format string, args ...any) {
 		status.Phase, status.Reason, status.Message = phase, reason, fmt.Sprintf(format, args...)
 	}
@@ -77,7 +81,11 @@ func (in *instance) attach(status *kubevirtv1.VolumeStatus, volume kubevirtv1.Vo
 	}
 	switch claim, disk := in.backings[volume.Name].Claim, virt.FindDisk(&in.Spec, volume.Name); {
 	case status.Phase == kubevirtv1.VolumeReady:
+	case status.Phase == kubevirtv1.HotplugVolumeMounted && (heldUp || virt.Migrating(in.VirtualMachineInstance)):
 	case status.Phase == kubevirtv1.HotplugVolumeMounted:
+		if virt.Bus(disk) == kubevirtv1.DiskBusVirtio && !in.hasFreePort() {
+			return &syncError{reasonDomainFailed, fmt.Sprintf("attaching disk %s: internal error: No more available PCI slots", disk.Name)}
+		}
 		if virt.Bus(disk) == kubevirtv1.DiskBusSCSI && len(disk.Serial) > maxSCSISerial {
 			return &syncError{reasonDomainFailed, fmt.Sprintf("attaching disk %s: The serial number can't be longer than %d characters", disk.Name, maxSCSISerial)}
 		}
@@ -101,6 +109,9 @@ func (in *instance) attach(status *kubevirtv1.VolumeStatus, volume kubevirtv1.Vo
 
 // detach moves on a volume that has left the spec, and reports whether its status stays: as long as a Pod holds it.
 func (in *instance) detach(status *kubevirtv1.VolumeStatus) bool {
+	if status.Phase == kubevirtv1.VolumeReady && virt.Migrating(in.VirtualMachineInstance) {
+		return true // A guest's disks do not change while its memory is copied.
+	}
 	if inGuest(status.Phase) {
 		status.Phase, status.Target = kubevirtv1.HotplugVolumeUnMounted, ""
 		status.Reason, status.Message = "VolumeUnMountedFromPod", fmt.Sprintf("Volume %s has been unmounted from virt-launcher pod", status.Name)
