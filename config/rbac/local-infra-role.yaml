@@ -92,6 +92,12 @@ rules:
 - apiGroups:
   - cdi.kubevirt.io
   resources:
+  - cdis
+  verbs:
+  - list
+- apiGroups:
+  - cdi.kubevirt.io
+  resources:
   - datavolumes
   verbs:
   - create

@@ -1,11 +1,13 @@
 package machine_test
 
 import (
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 
@@ -67,6 +69,24 @@ func TestStaticAddressesAreClaimedConfiguredAndHeldUntilTheVMIsGone(t *testing.T
 	f.Edit(f.infra, f.vmi, func() { f.vmi.Finalizers = nil })
 	f.AwaitGone(f.Management, f.machine)
 	f.Expect(f.Exists(f.Management, v4) || f.Exists(f.Management, v6)).To(BeFalse())
+}
+
+func TestAnInterfaceIsNotNamedWhereAPreferenceMovesIt(t *testing.T) {
+	for model, named := range map[string]bool{"virtio": true, "e1000": false} {
+		t.Run(model, func(t *testing.T) {
+			f := setup(t)
+			f.infra.Create(t, &instancetypev1.VirtualMachinePreference{ObjectMeta: f.Meta("guest"), Spec: instancetypev1.VirtualMachinePreferenceSpec{
+				Devices: &instancetypev1.DevicePreferences{PreferredInterfaceModel: model},
+			}})
+			f.machine.Spec.VirtualMachineTemplate.Spec.Raw = []byte(`{"preference":{"kind":"VirtualMachinePreference","name":"guest"},
+				"template":{"spec":{"domain":{"devices":{}},"volumes":[{"name":"root","hostDisk":{"path":"/root.img","type":"Disk"}}]}}}`)
+			f.create()
+			f.awaitVM()
+			secret, err := controllertest.Read(f.Fixture, f.infra, f.secret)()
+			f.Expect(err).NotTo(HaveOccurred())
+			f.Expect(strings.Contains(string(secret.Data["networkdata"]), "enp1s0")).To(Equal(named))
+		})
+	}
 }
 
 func TestAFaultyNetworkPolicyClaimsNothing(t *testing.T) {

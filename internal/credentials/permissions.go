@@ -19,7 +19,7 @@ var (
 	// clusterWide are read outside the namespace.
 	clusterWide = []string{
 		"namespaces", "nodes", "persistentvolumes", "storageclasses", "storageprofiles", "cdiconfigs", "volumesnapshotclasses",
-		"virtualmachineclusterinstancetypes", "virtualmachineclusterpreferences", "kubevirts",
+		"virtualmachineclusterinstancetypes", "virtualmachineclusterpreferences", "kubevirts", "cdis",
 	}
 	// withheld would let one namespace's credential change everybody's roles.
 	withheld = []string{"clusterroles", "clusterrolebindings"}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,16 +10,18 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/controllers"
 )
 
 // checkClusters repeats what the controllers have found, whose messages name their own remedies.
-func (e *examination) checkClusters(o *objects) {
+func (e *examination) checkClusters(ctx context.Context, o *objects) {
 	for i := range o.clusters.Items {
 		cluster := &o.clusters.Items[i]
 		name := cmp.Or(controllers.ClusterName(cluster), cluster.Name)
 		e.subject = fmt.Sprintf("Cluster %s/%s", cluster.Namespace, name)
+		e.checkTenantVersions(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name})
 		before, bridged := len(e.findings), false
 		var troubled tally
 		troubled.add("KubevirtCluster", cluster.Name, cluster.Status.Conditions)

@@ -9,14 +9,10 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/doctor"
-	"github.com/capi-berth/berth/internal/testenv"
 )
 
 func TestMachinesWithTheSameTroubleShareAFinding(t *testing.T) {
 	g := NewWithT(t)
-	server, err := testenv.Start(testenv.Berth)
-	g.Expect(err).NotTo(HaveOccurred())
-	t.Cleanup(func() { g.Expect(server.Stop()).To(Succeed()) })
 	namespace := server.Namespace(t)
 	named := func(name string) metav1.ObjectMeta {
 		return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{clusterv1.ClusterNameLabel: "shop"}}
@@ -36,9 +32,8 @@ func TestMachinesWithTheSameTroubleShareAFinding(t *testing.T) {
 	machines("VMLiveMigratable", "Bound", "use another class", "f")
 	machines(clusterv1.ReadyCondition, "Bound", "use another class", "g", "h")
 
-	findings, err := doctor.Examine(t.Context(), server.Config, doctor.Options{Namespace: namespace})
+	findings := examine(t, server.Config, namespace)
 
-	g.Expect(err).NotTo(HaveOccurred())
 	subject := "Cluster " + namespace + "/shop"
 	var ofMachines []doctor.Finding
 	g.Expect(findings).To(ContainElement(HaveField("Text", HavePrefix("KubevirtMachine")), &ofMachines))

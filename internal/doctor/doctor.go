@@ -61,6 +61,8 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]Findi
 	if err := e.checkCRDs(ctx); err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
 	}
+	e.checkKubernetes(managementKubernetes, config)
+	e.checkClusterAPI(ctx)
 	objects, err := e.list(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
@@ -68,7 +70,7 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]Findi
 	for _, s := range objects.sites(options) {
 		e.checkInfra(ctx, s)
 	}
-	e.checkClusters(objects)
+	e.checkClusters(ctx, objects)
 	return e.findings, nil
 }
 

@@ -11,9 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/rest"
-	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
@@ -68,7 +66,9 @@ func (e *examination) checkInfra(ctx context.Context, s site) {
 		func(ctx context.Context, infra *cloudprovider.Infra) error {
 			return e.checkPermissions(ctx, infra, s, grant)
 		})
-	run("cannot check the hot-plug gate", grant, Warning, e.checkHotplug)
+	run("cannot tell the version of Kubernetes", grant, Warning, e.checkInfraKubernetes)
+	run("cannot tell the version of CDI", grant, Warning, e.checkCDIVersion)
+	run("cannot tell the version or the gates of KubeVirt", grant, Warning, e.checkInstallation)
 	run("cannot check the classes", grant, Warning, e.checkClasses)
 	run("cannot check the hosts", grant, Warning, e.checkHosts)
 }
@@ -117,7 +117,7 @@ func (e *examination) checkPermissions(ctx context.Context, infra *cloudprovider
 	return nil
 }
 
-func (e *examination) checkHotplug(ctx context.Context, infra *cloudprovider.Infra) error {
+func (e *examination) checkInstallation(ctx context.Context, infra *cloudprovider.Infra) error {
 	installations, err := infra.Installations(ctx)
 	if err != nil {
 		return err
@@ -126,28 +126,15 @@ func (e *examination) checkHotplug(ctx context.Context, infra *cloudprovider.Inf
 		e.found(Broken, "there is no KubeVirt object, so KubeVirt is not deployed", "create the KubeVirt object that its operator waits for")
 		return nil
 	}
-	if gate := hotplugGate(&installations[0]); gate != "" {
-		e.fine("volumes can be hot-plugged (%s)", gate)
-		return nil
-	}
-	e.found(Broken, "no hot-plug gate is on, so tenant volumes cannot attach", fmt.Sprintf(
-		"add HotplugVolumes to spec.configuration.developerConfiguration.featureGates of KubeVirt %s/%s", installations[0].Namespace, installations[0].Name))
+	e.checkVersion(kubeVirt, installations[0].Status.ObservedKubeVirtVersion, nil)
+	e.checkGates(&installations[0])
 	return nil
 }
 
-// hotplugGate returns the gate that is in force, or "".
-func hotplugGate(kv *kubevirtv1.KubeVirt) string {
-	if developer := kv.Spec.Configuration.DeveloperConfiguration; developer != nil {
-		for _, gate := range []string{"HotplugVolumes", "DeclarativeHotplugVolumes"} {
-			if slices.Contains(developer.FeatureGates, gate) {
-				return gate
-			}
-		}
-	}
-	if v, err := version.ParseGeneric(kv.Status.ObservedKubeVirtVersion); err == nil && v.AtLeast(version.MajorMinor(1, 9)) {
-		return "DeclarativeHotplugVolumes, on by default"
-	}
-	return ""
+func (e *examination) checkInfraKubernetes(_ context.Context, infra *cloudprovider.Infra) error {
+	config, _ := infra.Config()
+	e.checkKubernetes(infraKubernetes, config)
+	return nil
 }
 
 func (e *examination) checkClasses(ctx context.Context, infra *cloudprovider.Infra) error {

@@ -94,6 +94,9 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 	It("has `berth doctor` pass what works, and name the remedy for what does not", func(ctx context.Context) {
 		out, _ := doctor(ctx, remote)
 		Expect(out).To(And(ContainSubstring("has every permission"), ContainSubstring("can be hot-plugged"), ContainSubstring("hosts are in 3 zones")))
+		Expect(out).To(And(
+			ContainSubstring("ok      KubeVirt is v1."), ContainSubstring("ok      CDI is v1."), ContainSubstring("ok      Cluster API is v1."),
+			Not(ContainSubstring("cannot tell")), Not(ContainSubstring("tested only")), Not(ContainSubstring("not supported"))))
 
 		Expect(external().Platform.SetFeatureGates(ctx)).To(Succeed())
 		DeferCleanup(external().Platform.ResetFeatureGates)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -33,6 +35,7 @@ type provider struct {
 	program    string
 	folder     string // In the Cluster API module.
 	flags      []string
+	version    string
 	components resmap.ResMap
 	// label and repository are how clusterctl knows it.
 	label      string
@@ -52,7 +55,7 @@ func clusterAPIModule(ctx context.Context) (dir, version string, err error) {
 
 // renderProviders renders the components that Cluster API releases, from its module.
 func renderProviders(ctx context.Context) ([]provider, error) {
-	module, _, err := clusterAPIModule(ctx)
+	module, version, err := clusterAPIModule(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -65,6 +68,7 @@ func renderProviders(ctx context.Context) ([]provider, error) {
 		{program: "capi-controlplane", folder: "controlplane/kubeadm", label: "control-plane-kubeadm", repository: repository{Name: "kubeadm", Type: "ControlPlaneProvider"}},
 	}
 	for i, p := range providers {
+		providers[i].version = version
 		folder := filepath.Join(module, p.folder, "config", "default")
 		if providers[i].components, err = krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), folder); err != nil {
 			return nil, fmt.Errorf("rendering %s: %w", folder, err)
@@ -73,8 +77,8 @@ func renderProviders(ctx context.Context) ([]provider, error) {
 	return providers, nil
 }
 
-// install creates a provider's CRDs and webhook configurations, or takes over those that clusterctl made, and
-// returns the manager that they point to.
+// install creates a provider's CRDs, webhook configurations and Deployment, or takes over those that clusterctl made,
+// and returns the manager that stands behind them.
 func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p provider) (*controlplane.Manager, error) {
 	manager, err := l.NewManager(controlplane.Command{
 		Name: server.Name + "-" + p.program,
@@ -105,7 +109,14 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 		}
 		// clusterctl move looks only at the CRDs that have this label, which clusterctl init gives them.
 		obj.SetLabels(labels.Merge(obj.GetLabels(), labels.Set{clusterctlv1.ClusterctlLabel: ""}))
-		if _, err := ctrl.CreateOrUpdate(ctx, server.Client, obj, func() error { redirect(obj, manager); return nil }); err != nil {
+		_, err = ctrl.CreateOrUpdate(ctx, server.Client, obj, func() error {
+			redirect(obj, manager)
+			if d, ok := obj.(*appsv1.Deployment); ok {
+				d.Spec.Replicas, d.Spec.Template.Spec.Containers[0].Image = new(int32(0)), "lab.invalid/"+p.program+":"+p.version
+			}
+			return nil
+		})
+		if err != nil {
 			return nil, fmt.Errorf("installing %s: %w", obj.GetName(), err)
 		}
 		if crd, ok := obj.(*apiextensionsv1.CustomResourceDefinition); ok {
@@ -115,9 +126,14 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 	return manager, envtest.WaitForCRDs(server.Config, crds, envtest.CRDInstallOptions{MaxTime: Patience, PollInterval: PollInterval})
 }
 
-// installed returns an empty object for the kinds that a manager needs when it runs outside the cluster.
+// installed returns an empty object for the kinds that a manager needs when it runs outside the cluster, and for those
+// that tell its version.
 func installed(kind string) client.Object {
 	switch kind {
+	case "Namespace":
+		return &corev1.Namespace{}
+	case "Deployment":
+		return &appsv1.Deployment{}
 	case "CustomResourceDefinition":
 		return &apiextensionsv1.CustomResourceDefinition{}
 	case "MutatingWebhookConfiguration":

@@ -32,7 +32,7 @@ func Install(ctx context.Context, c client.Client) error {
 			return err
 		}
 	}
-	return loop.Create(ctx, c, &cdiv1.CDIConfig{
+	return loop.Create(ctx, c, installation(), &cdiv1.CDIConfig{
 		ObjectMeta: metav1.ObjectMeta{Name: ConfigName},
 		Status:     cdiv1.CDIConfigStatus{FilesystemOverhead: &cdiv1.FilesystemOverhead{Global: defaultOverhead}},
 	})

@@ -1,0 +1,20 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/capi-berth/berth/internal/testenv"
+)
+
+func TestTheManualStatesTheVersionsThatAreChecked(t *testing.T) {
+	g := NewWithT(t)
+	manual, err := os.ReadFile(testenv.Path("docs", "install.md"))
+	g.Expect(err).NotTo(HaveOccurred())
+	for _, s := range []support{kubeVirt, cdi, clusterAPI, managementKubernetes, infraKubernetes, tenantKubernetes} {
+		g.Expect(string(manual)).To(ContainSubstring(fmt.Sprintf("| %s | %s | %s.", s.name, s.oldest, s.tested)))
+	}
+}
