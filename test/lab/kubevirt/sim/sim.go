@@ -24,6 +24,7 @@ import (
 
 	"github.com/capi-berth/berth/internal/scheme"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/cdi"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/expansion"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/migration"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
@@ -141,12 +142,13 @@ func (s *Simulator) newManager(ctx context.Context, config *rest.Config, options
 	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "simulator"})
 
 	cached := mgr.GetClient()
-	s.driver = &storage.Driver{Client: cached, Live: s.client, Events: recorder}
+	s.driver = &storage.Driver{Client: cached, Live: s.client, Events: recorder, BareImages: true}
 	s.migrations = &migration.Controller{Client: cached, Live: s.client, Timing: options.Migration}
 	return mgr, errors.Join(
 		(&hosts.Kubelet{Client: cached, Lingers: virt.IsLauncher, Skips: options.RunsElsewhere}).Setup(mgr),
 		s.driver.Setup(mgr),
 		(&cdi.Controller{Client: cached, Events: recorder, Driver: s.driver}).Setup(mgr),
+		(&expansion.Controller{Client: cached, Driver: s.driver}).Setup(mgr),
 		(&vm.Controller{Client: cached, Live: s.client}).Setup(ctx, mgr),
 		(&vmi.Controller{Client: cached, Live: s.client, BootDelay: options.BootDelay}).Setup(ctx, mgr),
 		s.migrations.Setup(mgr),

@@ -11,6 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -33,7 +34,7 @@ func withoutPopulator() map[string]string {
 func (f *fixture) provision(dv *cdiv1.DataVolume) *corev1.PersistentVolumeClaim {
 	f.t.Helper()
 	f.create(dv)
-	f.Eventually(read[cdiv1.DataVolume](f, dv.Name)).Should(inPhase(cdiv1.Succeeded))
+	f.Eventually(read[cdiv1.DataVolume](f, dv.Name)).Should(And(inPhase(cdiv1.Succeeded), haveCondition(cdiv1.DataVolumeBound, corev1.ConditionTrue, "Bound", "")))
 	return get[corev1.PersistentVolumeClaim](f, dv.Name)
 }
 
@@ -71,6 +72,24 @@ func (f *fixture) expectToHold(claim, word string) {
 	f.Expect(string(found)).To(Equal(word))
 }
 
+func (f *fixture) expectEvent(object, reason, words string) {
+	f.t.Helper()
+	f.Eventually(func() ([]corev1.Event, error) {
+		var events corev1.EventList
+		err := cluster.Client.List(f.ctx, &events, client.InNamespace(f.namespace), client.MatchingFields{"involvedObject.name": object})
+		return events.Items, err
+	}).Should(ContainElement(And(HaveField("Reason", reason), HaveField("Message", ContainSubstring(words)))))
+}
+
+func (f *fixture) limitStorage(limit string) *corev1.ResourceQuota {
+	quota := &corev1.ResourceQuota{ObjectMeta: f.meta("quota"), Spec: corev1.ResourceQuotaSpec{
+		Hard: corev1.ResourceList{corev1.ResourceRequestsStorage: resource.MustParse(limit)},
+	}}
+	f.create(quota)
+	f.Eventually(read[corev1.ResourceQuota](f, quota.Name)).Should(HaveField("Status.Used", Not(BeEmpty())))
+	return quota
+}
+
 func TestAClaimTakesItsModesFromTheProfileOfItsClass(t *testing.T) {
 	f := parallel(t)
 	haveModes := func(class string, access corev1.PersistentVolumeAccessMode, mode corev1.PersistentVolumeMode, bytes int64) OmegaMatcher {
@@ -83,7 +102,7 @@ func TestAClaimTakesItsModesFromTheProfileOfItsClass(t *testing.T) {
 	asFile.Spec.Storage.VolumeMode = new(corev1.PersistentVolumeFilesystem)
 
 	f.Expect(f.provision(f.blank("default", ""))).To(haveModes(storage.Replicated, corev1.ReadWriteMany, corev1.PersistentVolumeBlock, gib))
-	f.Expect(f.provision(f.blank("single", storage.SingleWriter))).To(haveModes(storage.SingleWriter, corev1.ReadWriteOnce, corev1.PersistentVolumeBlock, gib))
+	f.Expect(f.provision(f.blank("single", storage.SingleWriter))).To(haveModes(storage.SingleWriter, corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem, withOverhead))
 	f.Expect(f.provision(asFile)).To(haveModes(storage.Replicated, corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem, withOverhead))
 	f.Expect(f.volumeOf("default").Spec.NodeAffinity).To(BeNil())
 	f.Eventually(read[cdiv1.CDIConfig](f, cdi.ConfigName)).Should(
@@ -120,14 +139,11 @@ func TestADataVolumeExplainsWhyItHasNoVolume(t *testing.T) {
 	f := parallel(t)
 	unknown := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-unknown"}, Provisioner: "example.com/unknown"}
 	failing := storage.CephClass(f.namespace+"-failing", storagev1.VolumeBindingImmediate, hosts.ZoneA)
-	quota := &corev1.ResourceQuota{ObjectMeta: f.meta("quota"), Spec: corev1.ResourceQuotaSpec{
-		Hard: corev1.ResourceList{corev1.ResourceRequestsStorage: resource.MustParse("2Gi")},
-	}}
 	large := f.blank("large", "")
 	large.Spec.Storage.Resources.Requests = size("3Gi")
 	mend := simulator.FailProvisioning(failing.Name, "pool is full")
-	f.create(unknown, failing, quota)
-	f.Eventually(read[corev1.ResourceQuota](f, quota.Name)).Should(HaveField("Status.Used", Not(BeEmpty())))
+	f.create(unknown, failing)
+	quota := f.limitStorage("2Gi")
 	f.create(f.blank("unknown", unknown.Name), f.blank("absent", "absent"), f.blank("failing", failing.Name), large)
 
 	for name, cause := range map[string][2]string{
@@ -138,16 +154,50 @@ func TestADataVolumeExplainsWhyItHasNoVolume(t *testing.T) {
 	} {
 		f.Eventually(read[cdiv1.DataVolume](f, name)).Should(haveCondition(cdiv1.DataVolumeBound, corev1.ConditionFalse, cause[0], cause[1]))
 	}
-	f.Eventually(func() ([]corev1.Event, error) {
-		var events corev1.EventList
-		err := cluster.Client.List(f.ctx, &events, client.InNamespace(f.namespace), client.MatchingFields{"involvedObject.name": "failing"})
-		return events.Items, err
-	}).Should(ContainElement(And(HaveField("Reason", "ProvisioningFailed"), HaveField("Message", ContainSubstring("pool is full")))))
+	f.expectEvent("failing", "ProvisioningFailed", "pool is full")
 
 	mend()
 	f.delete(quota)
 	f.Eventually(read[cdiv1.DataVolume](f, "failing")).Should(inPhase(cdiv1.Succeeded))
 	f.Eventually(read[cdiv1.DataVolume](f, "large")).Should(inPhase(cdiv1.Succeeded))
+}
+
+func TestAnImportTakesThreeClaimsForAWhile(t *testing.T) {
+	f := parallel(t)
+	quota := f.limitStorage("3Gi")
+	dv := f.blank("disk", "")
+	dv.Spec.Source = &cdiv1.DataVolumeSource{HTTP: &cdiv1.DataVolumeSourceHTTP{URL: "http://images.invalid/disk.qcow2"}}
+	f.create(dv)
+	f.Eventually(read[cdiv1.DataVolume](f, "disk")).Should(inPhase(cdiv1.ImportScheduled))
+	prime := "prime-" + string(get[corev1.PersistentVolumeClaim](f, "disk").UID)
+	f.expectEvent(prime, "ErrExceededQuota", prime+"-scratch")
+
+	f.delete(quota)
+	f.Eventually(read[cdiv1.DataVolume](f, "disk")).Should(inPhase(cdiv1.Succeeded))
+	f.awaitGone(&corev1.PersistentVolumeClaim{ObjectMeta: f.meta(prime)})
+}
+
+// The figures were measured on XFS.
+func TestADiskImageFallsShortOfItsClaimAndGrowsOnlyWhereKubeVirtLetsIt(t *testing.T) {
+	f := serial(t)
+	runWithoutGates := func(version string) {
+		f.configure(func(kubevirt *kubevirtv1.KubeVirt) {
+			kubevirt.Spec.Configuration.DeveloperConfiguration, kubevirt.Status.ObservedKubeVirtVersion = nil, version
+		})
+	}
+	runWithoutGates("v1.8.1")
+	vm := f.newVM("vm", storage.SharedFilesystem)
+	vm.Spec.DataVolumeTemplates[0].Spec.Storage.Resources.Requests = size("10Gi")
+	f.boot(vm)
+	image := f.open("vm-root")
+	f.Expect(image.Stat()).To(HaveField("Size()", BeNumerically("~", 10*gib-162*storage.MiB, storage.MiB)))
+
+	claim := get[corev1.PersistentVolumeClaim](f, "vm-root")
+	f.Expect(f.edit(claim, func() { claim.Spec.Resources.Requests = size("21788Mi") })).To(Succeed())
+	f.Eventually(read[corev1.PersistentVolumeClaim](f, claim.Name)).Should(HaveField("Status.Capacity", size("21788Mi")))
+	f.Consistently(image.Stat).Should(HaveField("Size()", BeNumerically("<", 10*gib)))
+	runWithoutGates("v1.8.2")
+	f.Eventually(image.Stat).Should(HaveField("Size()", BeNumerically("~", 20*gib-233*storage.MiB, storage.MiB)))
 }
 
 func TestOnlyTheClaimCanGrowAndItKeepsItsBytes(t *testing.T) {
@@ -195,7 +245,7 @@ func TestClonesAndRestoresHoldTheBytesOfTheirMoment(t *testing.T) {
 	f.expectToHold("clone", "later")
 	f.expectToHold("by-cdi", "later")
 	f.expectToHold("by-reference", "later")
-	f.Expect(get[cdiv1.DataVolume](f, "other-driver")).To(inPhase(cdiv1.Pending))
+	f.Expect(get[corev1.PersistentVolumeClaim](f, "other-driver")).To(inPhase(corev1.ClaimPending))
 
 	content := get[snapshotv1.VolumeSnapshotContent](f, *get[snapshotv1.VolumeSnapshot](f, "snapshot").Status.BoundVolumeSnapshotContentName)
 	f.delete(snapshot)

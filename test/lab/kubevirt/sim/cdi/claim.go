@@ -42,7 +42,6 @@ func (c *Controller) renderClaim(ctx context.Context, dv *cdiv1.DataVolume) (*co
 	}
 	if claim.Spec.DataSourceRef != nil || claim.Spec.DataSource != nil {
 		claim.Annotations[externalPopulation] = "true"
-		return claim, nil
 	}
 	return claim, c.choosePopulator(ctx, dv, claim)
 }
@@ -64,11 +63,8 @@ func (c *Controller) choosePopulator(ctx context.Context, dv *cdiv1.DataVolume, 
 		}
 		claim.Annotations[usePopulator] = strconv.FormatBool(driver != nil)
 	}
-	// A clone always takes it here, as the simulator copies only while it provisions.
-	if cloneSource(dv.Spec.Source) != nil {
-		claim.Annotations[usePopulator] = "true"
-	}
-	if claim.Annotations[usePopulator] == "true" {
+	// A clone always waits as for a populator here, as the simulator copies only while it provisions.
+	if claim.Annotations[externalPopulation] == "" && (claim.Annotations[usePopulator] == "true" || cloneSource(dv.Spec.Source) != nil) {
 		claim.Spec.DataSourceRef = &corev1.TypedObjectReference{
 			APIGroup: &cdiv1.SchemeGroupVersion.Group, Kind: cdiv1.VolumeImportSourceRef, Name: "volume-import-source-" + string(dv.UID),
 		}
@@ -159,18 +155,19 @@ func (c *Controller) fillSize(ctx context.Context, dv *cdiv1.DataVolume, spec *c
 	if size.Value() < storage.MiB {
 		return errors.New("PVC Spec is not valid - storage size should be at least 1MiB")
 	}
-	bytes := size.Value()
-	if ptr.Deref(spec.VolumeMode, corev1.PersistentVolumeFilesystem) == corev1.PersistentVolumeFilesystem {
-		percent, err := Overhead(ctx, c.Client, spec)
-		if err != nil {
-			return err
-		}
-		overhead, err := strconv.ParseFloat(string(percent), 64)
-		if err != nil {
-			return err
-		}
-		bytes = int64(math.Ceil(float64(storage.RoundUp(bytes)) * (1 + overhead)))
+	if ptr.Deref(spec.VolumeMode, corev1.PersistentVolumeFilesystem) == corev1.PersistentVolumeBlock {
+		return nil
 	}
-	spec.Resources.Requests[corev1.ResourceStorage] = *resource.NewScaledQuantity(bytes, 0)
+	return c.inflate(ctx, spec)
+}
+
+// inflate adds the filesystem overhead to a claim's request.
+func (c *Controller) inflate(ctx context.Context, spec *corev1.PersistentVolumeClaimSpec) error {
+	overhead, err := OverheadShare(ctx, c.Client, spec)
+	if err != nil {
+		return err
+	}
+	bytes := math.Ceil(float64(storage.RoundUp(spec.Resources.Requests.Storage().Value())) * (1 + overhead))
+	spec.Resources.Requests[corev1.ResourceStorage] = *resource.NewScaledQuantity(int64(bytes), 0)
 	return nil
 }

@@ -39,7 +39,7 @@ const (
 type Controller struct {
 	Client client.Client
 	Events record.EventRecorder
-	// Driver is called directly, where CDI would fill a second claim and hand its volume over.
+	// Driver makes the volume for the claim itself, where CDI would have it made for a stand-in and then hand it over.
 	Driver *storage.Driver
 }
 
@@ -48,7 +48,7 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 	sameName := &handler.EnqueueRequestForObject{}
 	return errors.Join(
 		loop.New(mgr, "datavolume", &cdiv1.DataVolume{}).
-			Watches(&corev1.PersistentVolumeClaim{}, sameName).
+			Watches(&corev1.PersistentVolumeClaim{}, loop.Named(servedBy)).
 			Complete(loop.Each(c.Client, c.reconcile)),
 		loop.New(mgr, "storageprofile", &cdiv1.StorageProfile{}).
 			Watches(&storagev1.StorageClass{}, sameName).
@@ -92,11 +92,13 @@ func (c *Controller) createClaim(ctx context.Context, dv *cdiv1.DataVolume) erro
 		return err
 	}
 	err = loop.Create(ctx, c.Client, claim)
-	if err != nil && strings.Contains(err.Error(), "exceeded quota:") {
+	if overQuota(err) {
 		c.refuse(dv, cdiv1.Pending, ReasonExceededQuota, err)
 	}
 	return err
 }
+
+func overQuota(err error) bool { return err != nil && strings.Contains(err.Error(), "exceeded quota:") }
 
 func (c *Controller) refuse(dv *cdiv1.DataVolume, phase cdiv1.DataVolumePhase, reason string, cause error) {
 	c.Events.Event(dv, corev1.EventTypeWarning, reason, cause.Error())
@@ -129,13 +131,29 @@ func (c *Controller) populate(ctx context.Context, dv *cdiv1.DataVolume, claim *
 		dv.Status.Phase = cdiv1.Failed
 	case adopted:
 		dv.Status.Phase = cdiv1.Succeeded
+	case claim.Annotations[externalPopulation] != "":
+		dv.Status.Phase, err = c.awaitProvisioner(ctx, claim)
 	case claim.Status.Phase == corev1.ClaimBound:
-		dv.Status.Phase = imported(dv)
+		if err = errors.Join(c.sizeImage(ctx, dv, claim), c.dismissStandIns(ctx, claim)); err == nil {
+			dv.Status.Phase = imported(dv)
+		}
 	default:
 		dv.Status.Phase, err = c.awaitVolume(ctx, dv, claim)
 	}
 	report(dv, claim, err)
 	return err
+}
+
+// sizeImage does the importer's part on a filesystem. A copy keeps the size of its source's image.
+func (c *Controller) sizeImage(ctx context.Context, dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim) error {
+	if dv.Status.Phase == cdiv1.Succeeded || *claim.Spec.VolumeMode == corev1.PersistentVolumeBlock || dv.Spec.SourceRef != nil || cloneSource(dv.Spec.Source) != nil {
+		return nil
+	}
+	overhead, err := OverheadShare(ctx, c.Client, &claim.Spec)
+	if err != nil {
+		return err
+	}
+	return c.Driver.GrowImage(claim, int64(float64(storage.Room(claim))/(1+overhead)))
 }
 
 func imported(dv *cdiv1.DataVolume) cdiv1.DataVolumePhase {
@@ -148,43 +166,56 @@ func imported(dv *cdiv1.DataVolume) cdiv1.DataVolumePhase {
 	return cdiv1.Succeeded
 }
 
-func (c *Controller) awaitVolume(ctx context.Context, dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim) (cdiv1.DataVolumePhase, error) {
-	class, err := c.findClass(ctx, claim.Spec.StorageClassName)
-	if err != nil {
-		return dv.Status.Phase, err
-	}
-	_, immediately := claim.Annotations[bindImmediately]
-	waits := storage.BindsLate(class) && !immediately
-	if claim.Annotations[usePopulator] != "true" {
-		switch {
-		case waits:
-			return cdiv1.WaitForFirstConsumer, nil
-		case immediately && claim.Annotations[externalPopulation] == "":
-			return cdiv1.Pending, c.Driver.Provision(ctx, claim, nil)
-		}
-		return cdiv1.Pending, nil
-	}
-	if waits && claim.Annotations[storage.SelectedNode] == "" {
+// awaitProvisioner gives the phase of a DataVolume whose claim has a data source of its own. With a CSI driver, CDI calls
+// it Succeeded as soon as that driver has been asked. Without one, it never does.
+func (c *Controller) awaitProvisioner(ctx context.Context, claim *corev1.PersistentVolumeClaim) (cdiv1.DataVolumePhase, error) {
+	waits, err := c.waitsForConsumer(ctx, claim)
+	byCSI, bound := claim.Annotations[usePopulator] == "true", claim.Status.Phase == corev1.ClaimBound
+	switch {
+	case err != nil:
+		return cdiv1.Pending, err
+	case byCSI && waits && !bound && claim.Annotations[storage.SelectedNode] == "":
 		return cdiv1.PendingPopulation, nil
+	case byCSI:
+		return cdiv1.Succeeded, nil
+	case bound:
+		return cdiv1.PVCBound, nil
+	case waits:
+		return cdiv1.WaitForFirstConsumer, nil
 	}
-	// A populated claim is bound only once its data is there.
-	if phase := imported(dv); phase != cdiv1.Succeeded {
-		return phase, nil
-	}
-	if source := cloneSource(dv.Spec.Source); source != nil {
-		return cdiv1.CloneScheduled, c.Driver.Provision(ctx, claim, source)
-	}
-	return cdiv1.ImportScheduled, c.Driver.Provision(ctx, claim, nil)
+	return cdiv1.Pending, nil
 }
 
-func report(dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim, provisioning error) {
+func (c *Controller) waitsForConsumer(ctx context.Context, claim *corev1.PersistentVolumeClaim) (bool, error) {
+	class, err := c.findClass(ctx, claim.Spec.StorageClassName)
+	return storage.BindsLate(class) && !metav1.HasAnnotation(claim.ObjectMeta, bindImmediately), err
+}
+
+func (c *Controller) awaitVolume(ctx context.Context, dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim) (cdiv1.DataVolumePhase, error) {
+	waits, err := c.waitsForConsumer(ctx, claim)
+	switch populated := claim.Spec.DataSourceRef != nil; {
+	case err != nil:
+		return dv.Status.Phase, err
+	case populated && waits && claim.Annotations[storage.SelectedNode] == "":
+		return cdiv1.PendingPopulation, nil
+	case populated:
+		return c.runPopulator(ctx, dv, claim)
+	case waits:
+		return cdiv1.WaitForFirstConsumer, nil
+	case metav1.HasAnnotation(claim.ObjectMeta, bindImmediately):
+		return cdiv1.Pending, c.provision(ctx, claim, claim, nil)
+	}
+	return cdiv1.Pending, nil
+}
+
+func report(dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim, failure error) {
 	dv.Status.ClaimName, dv.Status.Progress = claim.Name, "N/A"
 	bound := fmt.Sprintf("PVC %s %s", claim.Name, claim.Status.Phase)
-	if provisioning != nil {
-		bound = fmt.Sprintf("target %s and [prime-%s] : %v", bound, claim.UID, provisioning)
+	if errors.Is(failure, storage.ErrProvisioning) {
+		bound = fmt.Sprintf("target %s and [%s] : %v", bound, primeName(claim), failure)
 	}
 	setCondition(dv, cdiv1.DataVolumeBound, claim.Status.Phase == corev1.ClaimBound, string(claim.Status.Phase), bound)
-	setCondition(dv, cdiv1.DataVolumeReady, dv.Status.Phase == cdiv1.Succeeded, "", "")
+	setCondition(dv, cdiv1.DataVolumeReady, dv.Status.Phase == cdiv1.Succeeded && claim.Status.Phase == corev1.ClaimBound, "", "")
 	switch dv.Status.Phase {
 	case cdiv1.Succeeded:
 		dv.Status.Progress = "100.0%"

@@ -3,6 +3,7 @@ package cdi
 import (
 	"cmp"
 	"context"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -69,7 +70,7 @@ func profileStatus(class *storagev1.StorageClass, sets []cdiv1.ClaimPropertySet)
 		status.SnapshotClass = &backend.SnapshotClass
 	}
 	if len(sets) == 0 {
-		for _, mode := range backend.Modes {
+		for _, mode := range storage.ProfileModes(class) {
 			status.ClaimPropertySets = append(status.ClaimPropertySets,
 				cdiv1.ClaimPropertySet{AccessModes: []corev1.PersistentVolumeAccessMode{mode.Access}, VolumeMode: &mode.Volume})
 		}
@@ -94,6 +95,15 @@ func (c *Controller) reconcileConfig(ctx context.Context, config *cdiv1.CDIConfi
 	before := config.DeepCopy()
 	config.Status.FilesystemOverhead = published
 	return loop.Save(ctx, c.Client, before, config)
+}
+
+// OverheadShare is Overhead as a number.
+func OverheadShare(ctx context.Context, c client.Reader, claim *corev1.PersistentVolumeClaimSpec) (float64, error) {
+	percent, err := Overhead(ctx, c, claim)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseFloat(string(percent), 64)
 }
 
 // Overhead returns the share of a claim that its filesystem is taken to use.

@@ -20,11 +20,14 @@ const (
 	Longhorn = "driver.longhorn.io"
 	NFS      = "nfs.csi.k8s.io"
 	TopoLVM  = "topolvm.io"
+	// NFSSubdir is no CSI driver. It has no class of the simulator's own, and does not look at a claim's data source.
+	NFSSubdir = "k8s-sigs.io/nfs-subdir-external-provisioner"
 )
 
 const (
 	remoteAccessParameter = LINSTOR + "/allowRemoteVolumeAccess"
 	zonalPoolsParameter   = "topologyConstrainedPools"
+	fsTypeParameter       = "fsType"
 
 	// SelectedNode is where the scheduler records the host of a late-binding claim's first consumer.
 	SelectedNode = "volume.kubernetes.io/selected-node"
@@ -43,7 +46,7 @@ type Backend struct {
 	// SnapshotClass names the backend's VolumeSnapshotClass, if it takes snapshots.
 	SnapshotClass string
 
-	local bool
+	local, withoutCSI bool
 }
 
 var (
@@ -58,6 +61,8 @@ var (
 		Longhorn: {Modes: []Mode{singleBlock, singleFile}, SnapshotClass: "longhorn"},
 		NFS:      {Modes: []Mode{sharedFile}},
 		TopoLVM:  {Modes: []Mode{singleBlock, singleFile}, local: true},
+
+		NFSSubdir: {Modes: []Mode{sharedFile}, withoutCSI: true},
 	}
 )
 
@@ -67,10 +72,26 @@ func BackendOf(provisioner string) (Backend, bool) {
 	return backend, ok
 }
 
-// serves fails if the backend cannot give the claim its modes. What can be shared can also be used by one.
-func (b Backend) serves(claim *corev1.PersistentVolumeClaim) error {
+// ProfileModes returns the modes that CDI knows for a class. For Longhorn they depend on the class's parameters.
+func ProfileModes(class *storagev1.StorageClass) []Mode {
+	switch {
+	case class.Provisioner != Longhorn:
+		return backends[class.Provisioner].Modes
+	case class.Parameters["migratable"] == "true":
+		return []Mode{sharedBlock, singleBlock}
+	case class.Parameters["nfsOptions"] != "":
+		return []Mode{sharedFile, singleFile}
+	case class.Parameters[fsTypeParameter] != "":
+		return []Mode{singleFile}
+	}
+	return []Mode{singleBlock}
+}
+
+// serves fails if the class cannot give the claim its modes. What can be shared can also be used by one.
+func serves(class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim) error {
+	modes := slices.Concat(backends[class.Provisioner].Modes, ProfileModes(class))
 	for _, access := range claim.Spec.AccessModes {
-		if !slices.ContainsFunc(b.Modes, func(m Mode) bool {
+		if !slices.ContainsFunc(modes, func(m Mode) bool {
 			return m.Volume == *claim.Spec.VolumeMode && (access != corev1.ReadWriteMany || m.Access == access)
 		}) {
 			return fmt.Errorf("rpc error: code = InvalidArgument desc = access mode %s is not supported in %s mode", access, *claim.Spec.VolumeMode)

@@ -28,6 +28,7 @@ const (
 	// MultiZoneImmediate has the same pools, and the provisioner picks one.
 	MultiZoneImmediate = "ceph-multi-zone-immediate"
 	// SingleWriter is Longhorn: reachable from every host, but only ReadWriteOnce, so it blocks live migration.
+	// As in Longhorn's own default class, its volumes are filesystems.
 	SingleWriter = "longhorn"
 	// SharedFilesystem is NFS: ReadWriteMany in Filesystem mode only, so filesystem overhead applies.
 	SharedFilesystem = "nfs"
@@ -46,6 +47,8 @@ func Install(ctx context.Context, c client.Client) error {
 	replicated := class(Replicated, LINSTOR, immediate)
 	replicated.Annotations = map[string]string{DefaultClassAnnotation: "true"}
 	replicated.Parameters = map[string]string{remoteAccessParameter: "true", LINSTOR + "/placementCount": "3"}
+	singleWriter := class(SingleWriter, Longhorn, immediate)
+	singleWriter.Parameters = map[string]string{fsTypeParameter: "ext4"}
 	objects := []client.Object{
 		replicated,
 		CephClass(ZoneA, late, hosts.ZoneA),
@@ -53,11 +56,14 @@ func Install(ctx context.Context, c client.Client) error {
 		CephClass(ZoneC, late, hosts.ZoneC),
 		CephClass(MultiZone, late, hosts.ZoneA, hosts.ZoneB),
 		CephClass(MultiZoneImmediate, immediate, hosts.ZoneA, hosts.ZoneB),
-		class(SingleWriter, Longhorn, immediate),
+		singleWriter,
 		class(SharedFilesystem, NFS, immediate),
 		class(NodeLocal, TopoLVM, late),
 	}
 	for name, backend := range backends {
+		if backend.withoutCSI {
+			continue
+		}
 		objects = append(objects, &storagev1.CSIDriver{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},

@@ -48,65 +48,81 @@ func (d *Driver) boundVolume(ctx context.Context, key client.ObjectKey) (*corev1
 	return &volume, d.Live.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, &volume)
 }
 
-// origin is a volume or snapshot that a new volume is copied from.
-type origin struct {
-	handle, driver string
-	mode           *corev1.PersistentVolumeMode
-	size           int64
+// Origin is a volume or snapshot that a new volume is copied from.
+type Origin struct {
+	Driver string
+	Mode   *corev1.PersistentVolumeMode
+	Size   int64
+
+	handle string
 }
 
-func (d *Driver) findOrigin(ctx context.Context, kind string, key client.ObjectKey) (origin, error) {
-	if kind == claimKind {
+// FindOrigin returns what is behind a claim's source.
+func (d *Driver) FindOrigin(ctx context.Context, claim *corev1.PersistentVolumeClaim, source *corev1.TypedObjectReference) (Origin, error) {
+	key := client.ObjectKey{Namespace: ptr.Deref(source.Namespace, claim.Namespace), Name: source.Name}
+	if source.Kind == claimKind {
 		volume, err := d.boundVolume(ctx, key)
 		if err != nil {
-			return origin{}, err
+			return Origin{}, err
 		}
-		return origin{volume.Name, volume.Annotations[provisionedBy], volume.Spec.VolumeMode, volume.Spec.Capacity.Storage().Value()}, nil
+		return Origin{volume.Annotations[provisionedBy], volume.Spec.VolumeMode, volume.Spec.Capacity.Storage().Value(), volume.Name}, nil
 	}
 	var snapshot snapshotv1.VolumeSnapshot
 	if err := d.Live.Get(ctx, key, &snapshot); err != nil {
-		return origin{}, err
+		return Origin{}, err
 	}
 	if !ready(&snapshot) || snapshot.DeletionTimestamp != nil {
-		return origin{}, fmt.Errorf("snapshot %s is not Ready", key.Name)
+		return Origin{}, fmt.Errorf("snapshot %s is not Ready", key.Name)
 	}
 	var content snapshotv1.VolumeSnapshotContent
 	if err := d.Live.Get(ctx, client.ObjectKey{Name: *snapshot.Status.BoundVolumeSnapshotContentName}, &content); err != nil {
-		return origin{}, err
+		return Origin{}, err
 	}
-	return origin{snapshotHandle(&content), content.Spec.Driver, content.Spec.SourceVolumeMode, snapshot.Status.RestoreSize.Value()}, nil
+	return Origin{content.Spec.Driver, content.Spec.SourceVolumeMode, snapshot.Status.RestoreSize.Value(), snapshotHandle(&content)}, nil
 }
 
 // copySource fills the claim's file. CSI copies only within one driver and volume mode; CDI's own clones cross both.
 func (d *Driver) copySource(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, source *corev1.TypedObjectReference) error {
-	from, err := d.findOrigin(ctx, source.Kind, client.ObjectKey{Namespace: ptr.Deref(source.Namespace, claim.Namespace), Name: source.Name})
+	byCSI := claim.Spec.DataSourceRef != nil && claim.Spec.DataSourceRef.Kind == source.Kind
+	if byCSI && backends[class.Provisioner].withoutCSI {
+		return nil
+	}
+	from, err := d.FindOrigin(ctx, claim, source)
 	if err != nil {
 		return err
 	}
-	byCSI := claim.Spec.DataSourceRef != nil && claim.Spec.DataSourceRef.Kind == source.Kind
 	switch requested := claim.Spec.Resources.Requests.Storage().Value(); {
-	case RoundUp(requested) < from.size:
-		return fmt.Errorf("requested volume size %d is less than the size %d of the source", requested, from.size)
-	case byCSI && from.driver != class.Provisioner:
-		return fmt.Errorf("the source is handled by CSI driver %s, not by %s", from.driver, class.Provisioner)
-	case byCSI && from.mode != nil && *from.mode != *claim.Spec.VolumeMode:
-		return fmt.Errorf("the source's volume mode is %s, and %s was requested", *from.mode, *claim.Spec.VolumeMode)
+	case RoundUp(requested) < from.Size:
+		return fmt.Errorf("requested volume size %d is less than the size %d of the source", requested, from.Size)
+	case byCSI && from.Driver != class.Provisioner:
+		return fmt.Errorf("the source is handled by CSI driver %s, not by %s", from.Driver, class.Provisioner)
+	case byCSI && from.Mode != nil && *from.Mode != *claim.Spec.VolumeMode:
+		return fmt.Errorf("the source's volume mode is %s, and %s was requested", *from.Mode, *claim.Spec.VolumeMode)
 	}
 	return copySparse(d.path(from.handle), d.path(volumeName(claim)))
 }
 
-// grow creates the file if need be, and never shrinks it.
-func grow(path string, size int64) (err error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+// allocate creates a volume's file if need be, and gives it the volume's capacity unless it is a disk image.
+func (d *Driver) allocate(volume *corev1.PersistentVolume) error {
+	size := volume.Spec.Capacity.Storage().Value()
+	if d.BareImages && *volume.Spec.VolumeMode == corev1.PersistentVolumeFilesystem {
+		size = 0
+	}
+	return grow(d.path(volume.Name), os.O_CREATE, size)
+}
+
+// grow never shrinks a file.
+func grow(path string, flags int, size int64) (err error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|flags, 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	info, err := file.Stat()
-	if err != nil {
+	if err != nil || info.Size() >= size {
 		return err
 	}
-	return file.Truncate(max(size, info.Size()))
+	return file.Truncate(size)
 }
 
 // copySparse skips holes, as volumes of many GiB hold a few bytes each.

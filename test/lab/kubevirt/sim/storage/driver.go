@@ -26,7 +26,13 @@ const (
 
 	// MiB is the unit in which volumes are allocated.
 	MiB = 1 << 20
+
+	// ReasonProvisioningFailed is the reason of the Event that tells of ErrProvisioning.
+	ReasonProvisioningFailed = "ProvisioningFailed"
 )
+
+// ErrProvisioning is wrapped by a backend's refusal to make a volume.
+var ErrProvisioning = errors.New("failed to provision volume")
 
 // Driver stands for every backend's provisioner, resizer and snapshotter. Binding is left to Kubernetes.
 type Driver struct {
@@ -36,8 +42,11 @@ type Driver struct {
 	Events record.EventRecorder
 	// Dir holds the contents of volumes and snapshots.
 	Dir string
+	// BareImages is for where nobody mounts a volume. The file of a Filesystem volume is then not its whole device, but
+	// the disk image on it, which CDI and KubeVirt size through GrowImage.
+	BareImages bool
 
-	failures sync.Map
+	failures, snapshotFailures sync.Map
 }
 
 // Setup adds the driver's controllers to the manager.
@@ -56,6 +65,12 @@ func (d *Driver) Fail(class, message string) (mend func()) {
 	return func() { d.failures.Delete(class) }
 }
 
+// Fails reports whether Fail is in force for a class.
+func (d *Driver) Fails(class string) bool {
+	_, failing := d.failures.Load(class)
+	return failing
+}
+
 func (d *Driver) reconcileClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	if claim.DeletionTimestamp != nil {
 		return nil
@@ -69,10 +84,14 @@ func (d *Driver) reconcileClaim(ctx context.Context, claim *corev1.PersistentVol
 	if claim.Annotations[wantedProvisioner] == "" || populated {
 		return nil
 	}
-	return d.Provision(ctx, claim, source)
+	err := d.Provision(ctx, claim, source)
+	if errors.Is(err, ErrProvisioning) {
+		d.Events.Event(claim, corev1.EventTypeWarning, ReasonProvisioningFailed, err.Error())
+	}
+	return err
 }
 
-// Provision makes the claim's volume, as a copy of source if there is one. A failure is also an Event on the claim.
+// Provision makes the claim's volume, as a copy of source if there is one.
 func (d *Driver) Provision(ctx context.Context, claim *corev1.PersistentVolumeClaim, source *corev1.TypedObjectReference) error {
 	class, err := loop.Find[storagev1.StorageClass](ctx, d.Client, "", ptr.Deref(claim.Spec.StorageClassName, ""))
 	if err != nil || claim.Spec.VolumeName != "" {
@@ -89,9 +108,7 @@ func (d *Driver) Provision(ctx context.Context, claim *corev1.PersistentVolumeCl
 		return err
 	}
 	if err := d.createVolume(ctx, claim, class, source); err != nil {
-		err = fmt.Errorf("failed to provision volume with StorageClass %q: %w", class.Name, err)
-		d.Events.Event(claim, corev1.EventTypeWarning, "ProvisioningFailed", err.Error())
-		return err
+		return fmt.Errorf("%w with StorageClass %q: %w", ErrProvisioning, class.Name, err)
 	}
 	return nil
 }
@@ -100,7 +117,7 @@ func (d *Driver) createVolume(ctx context.Context, claim *corev1.PersistentVolum
 	if message, failing := d.failures.Load(class.Name); failing {
 		return fmt.Errorf("rpc error: code = Internal desc = %s", message)
 	}
-	if err := backends[class.Provisioner].serves(claim); err != nil {
+	if err := serves(class, claim); err != nil {
 		return err
 	}
 	affinity, err := d.place(ctx, class, claim.Annotations[SelectedNode])
@@ -113,7 +130,7 @@ func (d *Driver) createVolume(ctx context.Context, claim *corev1.PersistentVolum
 			return fmt.Errorf("error getting handle for DataSource Type %s by Name %s: %w", source.Kind, source.Name, err)
 		}
 	}
-	if err := grow(d.path(volume.Name), volume.Spec.Capacity.Storage().Value()); err != nil {
+	if err := d.allocate(volume); err != nil {
 		return err
 	}
 	return d.Client.Create(ctx, volume)
@@ -132,6 +149,9 @@ func capacityFor(claim *corev1.PersistentVolumeClaim) corev1.ResourceList {
 func newVolume(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 	name := volumeName(claim)
 	source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: class.Provisioner, VolumeHandle: name}}
+	if backends[class.Provisioner].withoutCSI {
+		source = corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs.invalid", Path: "/" + name}}
+	}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        name,
@@ -166,7 +186,7 @@ func (d *Driver) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	}
 	small, before := volume.DeepCopy(), claim.DeepCopy()
 	volume.Spec.Capacity, claim.Status.Capacity = capacityFor(claim), capacityFor(claim)
-	if err := grow(d.path(volume.Name), volume.Spec.Capacity.Storage().Value()); err != nil {
+	if err := d.allocate(&volume); err != nil {
 		return err
 	}
 	if err := loop.Save(ctx, d.Client, small, &volume); err != nil {

@@ -1,10 +1,12 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +21,15 @@ import (
 const (
 	snapshotFinalizer = "snapshot.storage.kubernetes.io/volumesnapshot-bound-protection"
 	contentFinalizer  = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
+	// capacityAnnotation holds the source's capacity, which the file of a disk image does not tell.
+	capacityAnnotation = "lab.berth.invalid/capacity"
 )
+
+// FailSnapshots makes the backend fail to cut snapshots of a claim, until the returned function is called.
+func (d *Driver) FailSnapshots(claim client.ObjectKey, message string) (mend func()) {
+	d.snapshotFailures.Store(claim, message)
+	return func() { d.snapshotFailures.Delete(claim) }
+}
 
 func ready(snapshot *snapshotv1.VolumeSnapshot) bool {
 	return snapshot.Status != nil && ptr.Deref(snapshot.Status.ReadyToUse, false)
@@ -43,21 +53,24 @@ func (d *Driver) reconcileSnapshot(ctx context.Context, snapshot *snapshotv1.Vol
 	if err := loop.Hold(ctx, d.Client, snapshot, snapshotFinalizer); err != nil {
 		return err
 	}
-	status, failure := d.bindSnapshot(ctx, snapshot)
+	status := &snapshotv1.VolumeSnapshotStatus{ReadyToUse: new(false)}
+	content, failure := d.bindSnapshot(ctx, snapshot)
+	if failure == nil {
+		status.BoundVolumeSnapshotContentName = &content.Name
+		failure = d.cutSnapshot(ctx, snapshot, content, status)
+	}
 	if failure != nil {
-		status = &snapshotv1.VolumeSnapshotStatus{ReadyToUse: new(false), Error: &snapshotv1.VolumeSnapshotError{
-			Message: new("Failed to create snapshot content with error " + failure.Error()),
-		}}
+		status.Error = &snapshotv1.VolumeSnapshotError{Message: new("Failed to create snapshot content with error " + failure.Error())}
 	}
 	before := snapshot.DeepCopy()
 	snapshot.Status = status
 	return errors.Join(failure, loop.SaveStatus(ctx, d.Client, before, snapshot))
 }
 
-func (d *Driver) bindSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) (*snapshotv1.VolumeSnapshotStatus, error) {
+func (d *Driver) bindSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) (*snapshotv1.VolumeSnapshotContent, error) {
 	content, err := loop.Find[snapshotv1.VolumeSnapshotContent](ctx, d.Live, "", contentName(snapshot))
 	if err == nil && content == nil {
-		content, err = d.cutSnapshot(ctx, snapshot)
+		content, err = d.createContent(ctx, snapshot)
 	}
 	if err != nil {
 		return nil, err
@@ -65,26 +78,47 @@ func (d *Driver) bindSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSn
 	if ref := content.Spec.VolumeSnapshotRef; ref.Namespace != snapshot.Namespace || ref.Name != snapshot.Name {
 		return nil, fmt.Errorf("VolumeSnapshotContent %s is bound to a different snapshot", content.Name)
 	}
-	file, err := os.Stat(d.path(snapshotHandle(content)))
+	return content, nil
+}
+
+// cutSnapshot fills in the status once the content has its bytes.
+func (d *Driver) cutSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot, content *snapshotv1.VolumeSnapshotContent,
+	status *snapshotv1.VolumeSnapshotStatus,
+) error {
+	path := d.path(snapshotHandle(content))
+	if volume := content.Spec.Source.VolumeHandle; volume != nil && content.Status == nil {
+		claim := client.ObjectKey{Namespace: snapshot.Namespace, Name: ptr.Deref(snapshot.Spec.Source.PersistentVolumeClaimName, "")}
+		if message, failing := d.snapshotFailures.Load(claim); failing {
+			return fmt.Errorf("rpc error: code = DeadlineExceeded desc = %s", message)
+		}
+		if err := copySparse(d.path(*volume), path); err != nil {
+			return err
+		}
+	}
+	file, err := os.Stat(path)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	// A content that was made by hand has only its file to go by.
+	size, err := resource.ParseQuantity(cmp.Or(content.Annotations[capacityAnnotation], strconv.FormatInt(file.Size(), 10)))
+	if err != nil {
+		return err
 	}
 	before := content.DeepCopy()
 	content.Status = &snapshotv1.VolumeSnapshotContentStatus{
 		SnapshotHandle: new(snapshotHandle(content)),
 		CreationTime:   new(file.ModTime().UnixNano()),
-		RestoreSize:    new(file.Size()),
+		RestoreSize:    new(size.Value()),
 		ReadyToUse:     new(true),
 	}
-	return &snapshotv1.VolumeSnapshotStatus{
-		BoundVolumeSnapshotContentName: &content.Name,
-		CreationTime:                   new(metav1.NewTime(file.ModTime())),
-		RestoreSize:                    resource.NewQuantity(file.Size(), resource.BinarySI),
-		ReadyToUse:                     new(true),
-	}, loop.SaveStatus(ctx, d.Client, before, content)
+	if err := loop.SaveStatus(ctx, d.Client, before, content); err != nil {
+		return err
+	}
+	status.CreationTime, status.RestoreSize, status.ReadyToUse = new(metav1.NewTime(file.ModTime())), &size, new(true)
+	return nil
 }
 
-func (d *Driver) cutSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) (*snapshotv1.VolumeSnapshotContent, error) {
+func (d *Driver) createContent(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) (*snapshotv1.VolumeSnapshotContent, error) {
 	claim := snapshot.Spec.Source.PersistentVolumeClaimName
 	if claim == nil {
 		return nil, fmt.Errorf("VolumeSnapshotContent %s is missing", contentName(snapshot))
@@ -103,7 +137,10 @@ func (d *Driver) cutSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSna
 		return nil, err
 	}
 	content := &snapshotv1.VolumeSnapshotContent{
-		ObjectMeta: metav1.ObjectMeta{Name: contentName(snapshot), Finalizers: []string{contentFinalizer}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: contentName(snapshot), Finalizers: []string{contentFinalizer},
+			Annotations: map[string]string{capacityAnnotation: volume.Spec.Capacity.Storage().String()},
+		},
 		Spec: snapshotv1.VolumeSnapshotContentSpec{
 			VolumeSnapshotRef:       corev1.ObjectReference{Kind: snapshotKind, Namespace: snapshot.Namespace, Name: snapshot.Name, UID: snapshot.UID},
 			VolumeSnapshotClassName: &class.Name,
@@ -112,9 +149,6 @@ func (d *Driver) cutSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSna
 			Source:                  snapshotv1.VolumeSnapshotContentSource{VolumeHandle: &volume.Name},
 			SourceVolumeMode:        volume.Spec.VolumeMode,
 		},
-	}
-	if err := copySparse(d.path(volume.Name), d.path(snapshotHandle(content))); err != nil {
-		return nil, err
 	}
 	return content, d.Client.Create(ctx, content)
 }
