@@ -15,6 +15,9 @@ const (
 	NFSKey = "nfsVolume"
 )
 
+// SizeKey, in a volume's context, holds the bytes that its disk has at least. A volume need not have it.
+const SizeKey = "size"
+
 // The buses that a disk can be hot-plugged on.
 const (
 	BusSCSI   = string(infrav1.BusSCSI)

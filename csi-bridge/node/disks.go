@@ -146,8 +146,8 @@ func (h Host) awaitSize(ctx context.Context, d disk, required int64) (size int64
 		return size >= required, err
 	})
 	if wait.Interrupted(err) {
-		return 0, status.Errorf(codes.Unavailable, "disk %s has %d bytes of the %d asked for; a running VM sees a disk "+
-			"grow only if the infra cluster's KubeVirt has the ExpandDisks feature gate", d.path, size, required)
+		return 0, status.Errorf(codes.Unavailable, "disk %s has %d bytes of the %d asked for; a disk grows only if its "+
+			"infra volume has room, and before KubeVirt v1.8.2 only with the ExpandDisks feature gate", d.path, size, required)
 	}
 	return size, err
 }

@@ -1,12 +1,39 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"sync"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
-// NodeExpandVolume waits until the disk has the new size, and then grows its filesystem.
+// growthAttempts, at the default wait for a disk, give the infra cluster over three minutes.
+const growthAttempts = 6
+
+// setbacks counts each volume's failures to grow to one size. Callers hold the volume's lock.
+type setbacks struct{ byVolume sync.Map }
+
+type setback struct {
+	size  int64
+	count int
+}
+
+// exhausted counts a failure, and reports whether there have been enough.
+func (s *setbacks) exhausted(id string, size int64) bool {
+	next := setback{size: size, count: 1}
+	if last, failed := s.byVolume.Load(id); failed && last.(setback).size == size {
+		next.count += last.(setback).count
+	}
+	s.byVolume.Store(id, next)
+	return next.count >= growthAttempts
+}
+
+func (s *setbacks) forget(id string) { s.byVolume.Delete(id) }
+
+// NodeExpandVolume waits until the disk has the new size, and grows its filesystem into whatever has arrived.
 func (s *Service) NodeExpandVolume(ctx context.Context, request *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
 	if err := require(request.GetVolumeId(), "volume_path", request.GetVolumePath()); err != nil {
 		return nil, err
@@ -26,14 +53,21 @@ func (s *Service) NodeExpandVolume(ctx context.Context, request *csi.NodeExpandV
 	if err != nil {
 		return nil, err
 	}
-	size, err := s.host.awaitSize(ctx, d, request.GetCapacityRange().GetRequiredBytes())
-	if err == nil && !m.block {
-		err = s.growThrough(d, request.GetStagingTargetPath(), path)
+	required := request.GetCapacityRange().GetRequiredBytes()
+	size, err := s.host.awaitSize(ctx, d, required)
+	if !m.block {
+		err = cmp.Or(err, s.growThrough(d, request.GetStagingTargetPath(), path))
 	}
-	if err != nil {
-		return nil, err
+	switch {
+	case err == nil:
+		s.growth.forget(request.GetVolumeId())
+		return &csi.NodeExpandVolumeResponse{CapacityBytes: size}, nil
+	case s.growth.exhausted(request.GetVolumeId(), required):
+		// On any other code kubelet starts no pod with the volume. On this one it also stops trying until the next mount.
+		return nil, status.Errorf(codes.FailedPrecondition, "%s; pods use the volume as it is, and the next one to start tries again",
+			status.Convert(err).Message())
 	}
-	return &csi.NodeExpandVolumeResponse{CapacityBytes: size}, nil
+	return nil, err
 }
 
 // growThrough prefers the staging path, as a pod's may be read-only. kubevirt-csi left only the pod's mounted.

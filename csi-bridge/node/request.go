@@ -1,7 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -13,8 +15,10 @@ import (
 
 // volume is what a stage or publish request says about a volume.
 type volume struct {
-	serial string
-	block  bool
+	id, serial string
+	block      bool
+	// size is the least that the disk must have, or 0.
+	size int64
 	// fsType is empty when whatever the disk holds will do.
 	fsType     string
 	mountFlags []string
@@ -41,6 +45,7 @@ func require(volumeID, pathField, path string) error {
 func parseVolume(request volumeRequest) (volume, error) {
 	id, capability, attributes := request.GetVolumeId(), request.GetVolumeCapability(), request.GetVolumeContext()
 	v := volume{
+		id:         id,
 		serial:     strings.TrimSpace(attributes[driver.SerialKey]),
 		block:      capability.GetBlock() != nil,
 		fsType:     strings.ToLower(capability.GetMount().GetFsType()),
@@ -51,6 +56,9 @@ func parseVolume(request volumeRequest) (volume, error) {
 		mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
 		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 
+	var badSize error
+	v.size, badSize = strconv.ParseInt(cmp.Or(attributes[driver.SizeKey], "0"), 10, 64)
+
 	switch {
 	case capability.GetAccessType() == nil || mode == csi.VolumeCapability_AccessMode_UNKNOWN:
 		return v, status.Error(codes.InvalidArgument, "volume_capability needs an access type and an access mode")
@@ -59,6 +67,9 @@ func parseVolume(request volumeRequest) (volume, error) {
 	case v.serial == "":
 		return v, status.Errorf(codes.InvalidArgument,
 			"volume %s has no serial: its PersistentVolume needs spec.csi.volumeAttributes.%s", id, driver.SerialKey)
+	case badSize != nil:
+		return v, status.Errorf(codes.InvalidArgument,
+			"spec.csi.volumeAttributes.%s of volume %s is %q, not a number of bytes", driver.SizeKey, id, attributes[driver.SizeKey])
 	case v.fsType != "" && !slices.Contains(driver.Filesystems, v.fsType):
 		return v, status.Errorf(codes.InvalidArgument, "filesystem %q is not one of %s", v.fsType, strings.Join(driver.Filesystems, ", "))
 	case !v.block && multiNode(mode):

@@ -1,5 +1,5 @@
 // Package node is the CSI node plugin. It runs in a tenant's VM, finds hot-plugged disks by their serials and mounts
-// them. It keeps no state of its own, and speaks to nothing but kubelet and the tenant's API server.
+// them. It stores nothing of its own, and speaks to nothing but kubelet and the tenant's API server.
 package node
 
 import (
@@ -36,6 +36,7 @@ type Service struct {
 	self    record.Node
 	mounter *mount.SafeFormatAndMount
 	volumes driver.Locks
+	growth  setbacks
 }
 
 // NewService returns the service of the VM that the record names.

@@ -7,6 +7,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
 )
 
 // NodeStageVolume waits for the disk and mounts its filesystem, once for all the pods on the node.
@@ -25,6 +26,9 @@ func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVol
 	defer unlock()
 
 	d, err := s.host.awaitDisk(ctx, v.serial)
+	if err == nil && v.size > 0 {
+		_, err = s.host.awaitSize(ctx, d, v.size)
+	}
 	if err == nil && !v.block {
 		err = s.stage(ctx, d, v, request.GetStagingTargetPath())
 	}
@@ -45,7 +49,7 @@ func (s *Service) stage(ctx context.Context, d disk, v volume, path string) erro
 		if m.readOnly != v.readOnly || v.fsType != "" && (v.fsType == xfs) != (m.fsType == xfs) {
 			return status.Errorf(codes.AlreadyExists, "disk %s is already staged in another way: as %s, read-only %t", d.path, m.fsType, m.readOnly)
 		}
-		return s.fill(d, path)
+		return s.fill(ctx, d, v, path)
 	}
 	if err := makeMountPoint(path, false); err != nil {
 		return err
@@ -53,7 +57,7 @@ func (s *Service) stage(ctx context.Context, d disk, v volume, path string) erro
 	if err := s.mountDisk(ctx, d, v, path); err != nil {
 		return err
 	}
-	if err := s.fill(d, path); err != nil {
+	if err := s.fill(ctx, d, v, path); err != nil {
 		// kubelet does not unstage after a failure, and would let the disk be detached while it is mounted.
 		return errors.Join(err, s.unmount(path))
 	}
@@ -61,13 +65,17 @@ func (s *Service) stage(ctx context.Context, d disk, v volume, path string) erro
 }
 
 // fill grows a staged filesystem if it can grow. No expansion is ever asked for a clone or a restored snapshot that is
-// larger than its source.
-func (s *Service) fill(d disk, path string) error {
+// larger than its source. A filesystem that fails to grow is in the end used as it is.
+func (s *Service) fill(ctx context.Context, d disk, v volume, path string) error {
 	m, err := mountAt(path)
 	if m == nil || m.readOnly || m.fsType == "ext2" {
 		return err
 	}
-	return s.grow(d, path)
+	if err = s.grow(d, path); err != nil && s.growth.exhausted(v.id, 0) {
+		klog.FromContext(ctx).Error(err, "Mounting a filesystem that does not fill its disk", "disk", d.path)
+		return nil
+	}
+	return err
 }
 
 // NodeUnstageVolume unmounts the filesystem. It finds none for a raw volume, or for one that kubevirt-csi staged.
@@ -84,5 +92,6 @@ func (s *Service) NodeUnstageVolume(ctx context.Context, request *csi.NodeUnstag
 	if err := s.unmount(request.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
+	s.growth.forget(request.GetVolumeId())
 	return &csi.NodeUnstageVolumeResponse{}, nil
 }

@@ -73,6 +73,18 @@ func TestNoDoubtfulProbeLeadsToAFormat(t *testing.T) {
 	}
 }
 
+func TestADiskThatIsSmallerThanItsVolumeIsNotStaged(t *testing.T) {
+	g := newGuest(t)
+	g.add("sdb", scsi(uid))
+	service, _ := g.blkidOnly("", nil)
+	request := stageRequest(t)
+	request.VolumeCapability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+	request.VolumeContext[driver.SizeKey] = "4096"
+	g.Expect(service.NodeStageVolume(t.Context(), request)).Error().To(failWith(codes.Unavailable, "of the 4096 asked for"))
+	g.Expect(os.Truncate(filepath.Join(g.Dev, "sdb"), 4096)).To(Succeed())
+	g.Expect(service.NodeStageVolume(t.Context(), request)).Error().NotTo(HaveOccurred())
+}
+
 func TestAVolumeThatCannotBeServedIsRefusedByStageAndPublish(t *testing.T) {
 	for name, tc := range map[string]struct {
 		change  func(*csi.NodeStageVolumeRequest)
@@ -85,6 +97,10 @@ func TestAVolumeThatCannotBeServedIsRefusedByStageAndPublish(t *testing.T) {
 		"a blank serial": {
 			func(r *csi.NodeStageVolumeRequest) { r.VolumeContext[driver.SerialKey] = " " },
 			failWith(codes.InvalidArgument, "no serial"),
+		},
+		"a size that is no number": {
+			func(r *csi.NodeStageVolumeRequest) { r.VolumeContext[driver.SizeKey] = "1Gi" },
+			failWith(codes.InvalidArgument, "not a number of bytes"),
 		},
 		"NFS": {
 			func(r *csi.NodeStageVolumeRequest) { r.VolumeContext[driver.NFSKey] = "true" },

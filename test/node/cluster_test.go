@@ -9,6 +9,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -121,7 +122,15 @@ func (c *cluster) startTenant(names map[string]**kubelet.Node) (err error) {
 	}
 	rendered := deploy.Driver{Bridge: &infrav1.StorageBridge{}, DefaultImage: c.image}
 	rendered.Bridge.Spec.ClusterName = c.name
-	if err := lab.Create(c.life, c.tenant.Client, rendered.NodePlugin()...); err != nil {
+	plugin := rendered.NodePlugin()
+	for _, obj := range plugin {
+		if set, ok := obj.(*appsv1.DaemonSet); ok {
+			// One test waits for the plugin to give up on a disk's growth.
+			container := &set.Spec.Template.Spec.Containers[0]
+			container.Args = append(container.Args, "--disk-wait=2s")
+		}
+	}
+	if err := lab.Create(c.life, c.tenant.Client, plugin...); err != nil {
 		return err
 	}
 	var nodes errgroup.Group

@@ -5,10 +5,13 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	. "github.com/onsi/gomega"
 	"google.golang.org/grpc/codes"
+
+	"github.com/capi-berth/berth/internal/record"
 )
 
 func TestMountOptionsReachThePod(t *testing.T) {
@@ -117,6 +120,34 @@ func TestExpansionSucceedsOnlyOnceTheDiskHasGrown(t *testing.T) {
 			m.Expect(v.usage(pod)[0].GetTotal()).To(BeNumerically(">", 2*diskSize))
 		})
 	}
+}
+
+func TestAnExpansionThatFallsShortTakesWhatHasArrivedAndThenLetsPodsStart(t *testing.T) {
+	m := newMachineIn(t, record.Node{VM: "infra/vm"}, time.Millisecond)
+	v := m.blank("xfs").plug()
+	pod := v.use("pod")
+	m.Expect(os.Truncate(v.File, 3*diskSize-mebibyte)).To(Succeed())
+	m.Expect(v.disk.Resize()).To(Succeed())
+	m.Expect(v.expand(pod)).To(failWith(codes.Unavailable, "asked for"))
+	m.Expect(v.usage(pod)[0].GetTotal()).To(BeNumerically(">", 2*diskSize))
+	m.Eventually(v.expand).WithArguments(pod).Should(failWith(codes.FailedPrecondition, "asked for"))
+
+	m.Expect(os.Truncate(v.File, 3*diskSize)).To(Succeed())
+	m.Expect(v.disk.Resize()).To(Succeed())
+	m.Expect(v.expand(pod)).To(Succeed())
+}
+
+func TestAFilesystemThatFailsToGrowIsInTheEndMountedAsItIs(t *testing.T) {
+	m := newMachine(t)
+	v := m.blank("xfs").plug()
+	m.Expect(write(v.use("pod"), "kept")).To(Succeed())
+	v.release(m.path("pod"))
+	m.Expect(os.WriteFile(m.path("xfs_growfs"), []byte("#!/bin/sh\necho no luck; exit 1\n"), 0o755)).To(Succeed())
+	t.Setenv("PATH", m.dir+":"+os.Getenv("PATH"))
+
+	m.Expect(v.stage()).To(MatchError(ContainSubstring("no luck")))
+	m.Eventually(v.stage).Should(Succeed())
+	m.Expect(read(v.staging)).To(Equal("kept"))
 }
 
 func TestAPathInUseByAnotherDiskIsRefused(t *testing.T) {

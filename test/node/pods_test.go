@@ -10,9 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
 func TestAPodMovesToTheOtherNodeAndReadsTheSameBytes(t *testing.T) {
@@ -107,6 +110,34 @@ func TestAVolumeGrowsUnderARunningPod(t *testing.T) {
 			w.Eventually(pod.size).Should(BeNumerically(">", 2*diskSize))
 		})
 	}
+}
+
+// The version and the gate are the whole cluster's, but only this test has a disk image for them to matter to.
+func TestAnExpansionThatKubeVirtDoesNotFinishLocksNoPodOut(t *testing.T) {
+	w := newWorkspace(t)
+	older := client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedKubeVirtVersion":"v1.7.4"}}`))
+	w.Expect(w.infra.Client.Patch(w.ctx, &kubevirtv1.KubeVirt{ObjectMeta: metav1.ObjectMeta{Namespace: virt.Namespace, Name: virt.Name}}, older)).To(Succeed())
+	w.Expect(w.simulator.SetFeatureGates(w.ctx, virt.HotplugVolumes)).To(Succeed())
+	w.provisionOn(storage.SharedFilesystem, "xfs", "scsi")
+	first := w.pod(w.zonal).start()
+	first.must("echo kept >/data/file")
+	first.remove()
+	patch := client.MergeFrom(w.claim.DeepCopy())
+	w.claim.Spec.Resources.Requests = bytesOf(3 * diskSize)
+	w.Expect(w.tenant.Client.Patch(w.ctx, w.claim, patch)).To(Succeed())
+	w.Eventually(live(w, w.claim)).Should(HaveField("Status.Conditions",
+		ContainElement(HaveField("Type", corev1.PersistentVolumeClaimFileSystemResizePending))))
+
+	second := w.pod(w.zonal).start()
+	w.Expect(second.must("cat /data/file")).To(Equal("kept"))
+	w.Expect(w.events()).To(ContainSubstring("ExpandDisks"))
+	w.Expect(live(w, w.claim)()).To(WithTransform(capacity, BeEquivalentTo(diskSize)))
+
+	w.Expect(w.simulator.ResetFeatureGates(w.ctx)).To(Succeed())
+	second.remove()
+	third := w.pod(w.zonal).start()
+	w.Eventually(live(w, w.claim)).Should(WithTransform(capacity, BeEquivalentTo(3*diskSize)))
+	w.Expect(third.size()).To(BeNumerically(">", 2*diskSize))
 }
 
 func TestAPodIsToldOfAForeignSignatureAndTheDiskIsLeftUntouched(t *testing.T) {

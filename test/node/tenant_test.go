@@ -65,10 +65,15 @@ func bytesOf(size int64) corev1.ResourceList {
 // provision makes a class and a claim of it, and waits until that is bound. The fsType "raw" asks for a block device.
 func (w *workspace) provision(fsType, bus string) {
 	w.t.Helper()
+	w.provisionOn(storage.Replicated, fsType, bus)
+}
+
+func (w *workspace) provisionOn(infraClass, fsType, bus string) {
+	w.t.Helper()
 	class := &storagev1.StorageClass{
 		ObjectMeta:           metav1.ObjectMeta{Name: w.namespace},
 		Provisioner:          infrav1.CSIDriverName,
-		Parameters:           map[string]string{"infraStorageClassName": storage.Replicated, "bus": bus},
+		Parameters:           map[string]string{"infraStorageClassName": infraClass, "bus": bus},
 		AllowVolumeExpansion: new(true),
 	}
 	w.claim = &corev1.PersistentVolumeClaim{
