@@ -27,6 +27,8 @@ linters:
       forbid:
         - pattern: PartialObjectMetadata|OnlyMetadata|WatchesMetadata
           msg: a cached read or a watch of metadata alone leaks a goroutine; see tenantCache
+        - pattern: ^retry\.(RetryOnConflict|OnError)$
+          msg: it returns nil if the function ends with a context's error; see untilNoConflict
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -38,7 +40,11 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
+        text: metadata alone
         path-except: ^controllers/
+      - linters: [forbidigo]
+        text: untilNoConflict
+        path: ^test/
       - linters: [revive]
         text: dot-imports
         source: github.com/onsi/

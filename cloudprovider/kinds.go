@@ -88,7 +88,7 @@ var (
 		},
 		same: func(a, b client.Object) bool { return maps.Equal(a.GetLabels(), b.GetLabels()) },
 	})
-	failureKind = known(kind{object: &corev1.Event{}, namespaced: true, fields: "reason=ProvisioningFailed"})
+	warningKind = known(kind{object: &corev1.Event{}, namespaced: true, fields: "type=Warning,involvedObject.kind=PersistentVolumeClaim"})
 )
 
 // VMs reads VirtualMachines. Through a Connector, the mirror holds only those with a cluster name label, and what slim leaves of them.
@@ -116,9 +116,8 @@ func (i *Infra) Claims() View[*corev1.PersistentVolumeClaim] {
 	return View[*corev1.PersistentVolumeClaim]{i, claimKind}
 }
 
-// ProvisioningFailures reads the Events in which provisioners say why a claim has no volume.
-func (i *Infra) ProvisioningFailures() View[*corev1.Event] {
-	return View[*corev1.Event]{i, failureKind}
+func (i *Infra) claimWarnings() View[*corev1.Event] {
+	return View[*corev1.Event]{i, warningKind}
 }
 
 // Snapshots reads VolumeSnapshots.

@@ -92,11 +92,30 @@ func (s State) diagnoseDisks(ctx context.Context, infra *cloudprovider.Infra) (*
 		if err != nil {
 			return nil, err
 		}
-		if p := problem.As(diagnoseDataVolume(dv)); p != nil && (gravest == nil || p.Stalled && !gravest.Stalled) {
+		obstacle, err := obstacleTo(ctx, infra, dv)
+		if err != nil {
+			return nil, err
+		}
+		if p := problem.As(diagnoseDataVolume(dv, obstacle)); p != nil && (gravest == nil || p.Stalled && !gravest.Stalled) {
 			gravest = p
 		}
 	}
 	return gravest, nil
+}
+
+// obstacleTo only adds to an explanation, so it does without what cannot be read yet.
+func obstacleTo(ctx context.Context, infra *cloudprovider.Infra, dv *cdiv1.DataVolume) (obstacle *cloudprovider.Obstacle, err error) {
+	if cloudprovider.Filled(dv) || dv.Status.ClaimName == "" {
+		return nil, nil
+	}
+	claim, err := infra.Claims().Peek(ctx, dv.Status.ClaimName)
+	if err == nil {
+		obstacle, err = infra.ObstacleTo(ctx, claim)
+	}
+	if apierrors.IsNotFound(err) || cloudprovider.IsUnavailable(err) {
+		return nil, nil
+	}
+	return obstacle, err
 }
 
 func (s State) dataVolumeNames() []string {
@@ -115,7 +134,7 @@ func (s State) dataVolumeNames() []string {
 	return slices.Compact(names)
 }
 
-func diagnoseDataVolume(dv *cdiv1.DataVolume) error {
+func diagnoseDataVolume(dv *cdiv1.DataVolume, obstacle *cloudprovider.Obstacle) error {
 	var bound, running cdiv1.DataVolumeCondition
 	for _, c := range dv.Status.Conditions {
 		switch c.Type {
@@ -127,15 +146,19 @@ func diagnoseDataVolume(dv *cdiv1.DataVolume) error {
 	}
 	name, phase := client.ObjectKeyFromObject(dv), dv.Status.Phase
 	switch {
-	case phase == cdiv1.Succeeded:
+	case cloudprovider.Filled(dv):
 		return nil
+	case obstacle != nil && obstacle.OverQuota:
+		return problem.Stalled(infrav1.ReasonDVPending, "DataVolume %s is over the quota%s", name, detail(obstacle.Message))
+	case obstacle != nil:
+		return problem.Waiting(infrav1.ReasonDVPending, "waiting for DataVolume %s to get a volume%s", name, detail(obstacle.Message))
 	case running.Reason == "ImagePullFailed":
 		return problem.Stalled(infrav1.ReasonDVImagePullFailed, "DataVolume %s cannot pull its image%s", name, detail(running.Message))
 	case phase == cdiv1.Failed, running.Reason == "Error", running.Reason == "CrashLoopBackOff":
 		return problem.Stalled(infrav1.ReasonDVFailed, "DataVolume %s failed%s", name, detail(cmp.Or(running.Message, bound.Message)))
 	case strings.HasPrefix(bound.Reason, "Err"): // ErrClaimNotValid, ErrExceededQuota and their like.
 		return problem.Stalled(infrav1.ReasonDVPending, "DataVolume %s gets no claim%s", name, detail(bound.Message))
-	case phase == cdiv1.PhaseUnset, phase == cdiv1.Pending, phase == cdiv1.WaitForFirstConsumer, phase == cdiv1.PendingPopulation:
+	case phase == cdiv1.PhaseUnset, phase == cdiv1.Pending, phase == cdiv1.WaitForFirstConsumer, phase == cdiv1.PendingPopulation, phase == cdiv1.Succeeded:
 		return problem.Waiting(infrav1.ReasonDVPending, "waiting for DataVolume %s to get a volume%s", name, detail(bound.Message))
 	}
 	return problem.Waiting(infrav1.ReasonDVNotReady, "waiting for DataVolume %s to be filled%s", name, detail(string(phase)))

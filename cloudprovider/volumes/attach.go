@@ -84,6 +84,9 @@ func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, erro
 func (s *Store) admit(id string) hotplug.Admit {
 	return func(ctx context.Context, vm *kubevirtv1.VirtualMachine, vmi *kubevirtv1.VirtualMachineInstance) error {
 		volume, err := s.Get(ctx, id)
+		if err == nil {
+			err = s.requireNotBeingCopied(ctx, id)
+		}
 		if err != nil {
 			return err
 		}

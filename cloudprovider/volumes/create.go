@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,11 +31,31 @@ type Spec struct {
 	Source      Source
 	Demand      Demand
 	Keys        topology.Keys
+	// Withdrawn says that the tenant's claim is gone, and the tenant asks only to learn what became of the volume.
+	Withdrawn bool
 }
+
+var errWithdrawn = fmt.Errorf("%w: the claim that the volume was for has been deleted", ErrPrecondition)
 
 // Create makes a volume, or finishes making it. It returns once the volume can be attached, which for a late-binding
 // class is before it is bound.
 func (s *Store) Create(ctx context.Context, spec Spec) (Volume, error) {
+	volume, err := s.create(ctx, spec)
+	if !errors.Is(err, errNoMargin) {
+		return volume, err
+	}
+	// CDI sizes an image only once, so the volume is made anew.
+	s.filesystems.Store(offer{spec.Class.Name, spec.Shared}, true)
+	if err := s.Delete(ctx, spec.ID); err != nil {
+		return Volume{}, err
+	}
+	if err := s.awaitNoClaim(ctx, spec.ID); err != nil {
+		return Volume{}, err
+	}
+	return s.create(ctx, spec)
+}
+
+func (s *Store) create(ctx context.Context, spec Spec) (Volume, error) {
 	dv, err := lookUp(ctx, s, spec.ID, &cdiv1.DataVolume{})
 	if err == nil && dv == nil {
 		dv, err = s.submit(ctx, spec)
@@ -46,8 +67,15 @@ func (s *Store) Create(ctx context.Context, spec Spec) (Volume, error) {
 	if _, recorded := dv.Annotations[infrav1.VolumeAnnotation]; err != nil || recorded && !volume.Provisional {
 		return volume, err
 	}
+	if spec.Withdrawn && volume.Provisional {
+		return Volume{}, s.abandon(ctx, volume, errWithdrawn)
+	}
 
-	zones, open, err := s.provision(ctx, dv, spec)
+	claim, err := s.awaitClaim(ctx, dv, volume.Provisional)
+	if err != nil {
+		return Volume{}, s.abandon(ctx, volume, err)
+	}
+	zones, open, err := s.zonesFor(ctx, claim, spec)
 	if err != nil {
 		return Volume{}, s.abandon(ctx, volume, err)
 	}
@@ -87,7 +115,10 @@ func (s *Store) match(dv *cdiv1.DataVolume, spec Spec) (Volume, error) {
 }
 
 func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error) {
-	from, err := s.origin(ctx, spec.Source, spec.Keys)
+	if spec.Withdrawn {
+		return nil, errWithdrawn
+	}
+	from, err := s.origin(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -104,8 +135,18 @@ func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error
 		return nil, err
 	}
 
-	dv := s.render(spec, from)
-	record.Volume{Size: size, Provisional: true}.Write(dv)
+	dv, err := s.render(ctx, spec, from)
+	if err != nil {
+		return nil, err
+	}
+	made := record.Volume{Size: size, Provisional: true}
+	if size > from.size {
+		made.Assured = size
+	}
+	made.Write(dv)
+	if dv.Spec.Source != nil && dv.Spec.Source.PVC != nil {
+		return dv, s.submitCopy(ctx, dv, spec.Source.Volume)
+	}
 	return dv, refusal(s.conn.Client().Create(ctx, dv))
 }
 
@@ -122,11 +163,21 @@ func (s *Store) requireNoClaim(ctx context.Context, id string) error {
 }
 
 // render leaves the modes to the StorageProfile, which prefers those that let a VM migrate.
-func (s *Store) render(spec Spec, from origin) *cdiv1.DataVolume {
-	request := resource.NewQuantity(max(spec.Size, from.size, from.claimSize), resource.BinarySI)
+func (s *Store) render(ctx context.Context, spec Spec, from origin) (_ *cdiv1.DataVolume, err error) {
+	mode := from.mode
+	if mode == nil {
+		if mode, err = s.modeOf(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
+	bytes, err := s.request(ctx, spec, from, mode)
+	if err != nil {
+		return nil, err
+	}
+	request := resource.NewQuantity(bytes, resource.BinarySI)
 	storage := &cdiv1.StorageSpec{
 		Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *request}},
-		VolumeMode: from.mode,
+		VolumeMode: mode,
 	}
 	if spec.Class.Name != "" {
 		storage.StorageClassName = &spec.Class.Name
@@ -137,27 +188,24 @@ func (s *Store) render(spec Spec, from origin) *cdiv1.DataVolume {
 	dv := &cdiv1.DataVolume{ObjectMeta: s.meta(spec.ID), Spec: cdiv1.DataVolumeSpec{Storage: storage}}
 	dv.Annotations = map[string]string{keepDataVolume: "false", infrav1.UnusedAnnotation: "true"}
 	switch {
-	case spec.Source.Volume != "":
-		// CDI's own clone waits until the source is unused. The storage driver's does not.
+	case from.byDriver():
 		storage.DataSourceRef = &corev1.TypedObjectReference{Kind: "PersistentVolumeClaim", Name: spec.Source.Volume}
+	case spec.Source.Volume != "":
+		dv.Spec.Source = &cdiv1.DataVolumeSource{PVC: &cdiv1.DataVolumeSourcePVC{Namespace: dv.Namespace, Name: spec.Source.Volume}}
 	case spec.Source.Snapshot != "":
 		dv.Spec.Source = &cdiv1.DataVolumeSource{Snapshot: &cdiv1.DataVolumeSourceSnapshot{Namespace: dv.Namespace, Name: spec.Source.Snapshot}}
 	default:
 		dv.Spec.Source = &cdiv1.DataVolumeSource{Blank: &cdiv1.DataVolumeBlankImage{}}
 	}
-	return dv
+	return dv, nil
 }
 
 func (s *Store) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: s.conn.Namespace(), Name: name, Labels: s.Labels()}
 }
 
-// provision waits for the volume, and returns the zones in which the tenant may use it, or leaves that open.
-func (s *Store) provision(ctx context.Context, dv *cdiv1.DataVolume, spec Spec) (zones []string, open bool, err error) {
-	claim, err := s.awaitClaim(ctx, dv)
-	if err != nil {
-		return nil, false, err
-	}
+// zonesFor returns the zones in which the tenant may use a new volume, or leaves that open.
+func (s *Store) zonesFor(ctx context.Context, claim *corev1.PersistentVolumeClaim, spec Spec) (zones []string, open bool, err error) {
 	at, err := s.locate(ctx, claim, spec.Keys)
 	if err == nil && spec.Class.vague() {
 		open, err = s.leaveOpen(ctx, spec.Class, claim, at)
@@ -169,7 +217,7 @@ func (s *Store) provision(ctx context.Context, dv *cdiv1.DataVolume, spec Spec) 
 		zones, err = tenantZones(spec.Class, at, spec.Demand)
 		return zones, false, err
 	}
-	from, err := s.origin(ctx, spec.Source, spec.Keys)
+	from, err := s.origin(ctx, spec)
 	if err != nil {
 		return nil, false, err
 	}
@@ -182,17 +230,20 @@ func (s *Store) provision(ctx context.Context, dv *cdiv1.DataVolume, spec Spec) 
 
 // abandon deletes a volume that has failed for good, as the tenant never learns its ID and so would never delete it.
 func (s *Store) abandon(ctx context.Context, volume Volume, cause error) error {
-	final := false
-	for _, kind := range []error{ErrInvalid, ErrQuota, ErrTopology, ErrPrecondition, ErrNotFound} {
-		final = final || errors.Is(cause, kind)
-	}
-	if final && volume.Provisional {
+	if final(cause) && volume.Provisional {
 		if err := s.Delete(ctx, volume.ID); err != nil {
 			// Wrapping neither keeps the failure from passing for final, so that the tenant asks again.
 			return fmt.Errorf("%s; removing the unfinished volume failed too: %s", cause.Error(), err.Error())
 		}
 	}
 	return cause
+}
+
+// final is true of a failure that does not end by itself.
+func final(err error) bool {
+	return slices.ContainsFunc([]error{ErrInvalid, ErrQuota, ErrTopology, ErrPrecondition, ErrNotFound}, func(kind error) bool {
+		return errors.Is(err, kind)
+	})
 }
 
 // refusal tells apart the ways in which the infra cluster turns down a write.

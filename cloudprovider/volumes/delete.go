@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,7 +14,7 @@ import (
 
 // Delete deletes a volume and its data, unless a VM lists it or a relocation holds it. One that is not the cluster's counts as deleted.
 func (s *Store) Delete(ctx context.Context, id string) error {
-	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	err := untilNoConflict(func() error {
 		dv, err := s.fetch(ctx, id)
 		if err != nil {
 			return err
@@ -60,7 +59,7 @@ func (s *Store) requireNoCopies(ctx context.Context, source Source) error {
 // UnfilledCopy returns the name of a volume that still needs the source, or "".
 func UnfilledCopy(all []*cdiv1.DataVolume, source Source) string {
 	for _, dv := range all {
-		if sourceOf(dv) == source && dv.Status.Phase != cdiv1.Succeeded && dv.DeletionTimestamp == nil {
+		if sourceOf(dv) == source && !cloudprovider.Filled(dv) && dv.DeletionTimestamp == nil {
 			return dv.Name
 		}
 	}

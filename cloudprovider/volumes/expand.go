@@ -2,28 +2,17 @@ package volumes
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"math"
-	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
-	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/record"
-)
-
-const (
-	// Alignment is the unit of a disk's size. KubeVirt rounds a disk image down to it.
-	Alignment = 1 << 20
-	// defaultOverhead is CDI's since v1.63, and more than it was before.
-	defaultOverhead = 0.06
-	cdiConfigName   = "config"
 )
 
 // Expand grows a volume to at least a size, attached or not, and returns the size that it has.
@@ -44,7 +33,7 @@ func (s *Store) Expand(ctx context.Context, id string, size int64) (int64, error
 	// Kubernetes resizes only bound claims, so a late-binding one grows at its first attachment.
 	bound := claim.Status.Phase == corev1.ClaimBound
 	if bound {
-		if err := s.grow(ctx, claim, size); err != nil {
+		if err := s.grow(ctx, id, size); err != nil {
 			return 0, err
 		}
 	}
@@ -56,26 +45,55 @@ func (s *Store) Expand(ctx context.Context, id string, size int64) (int64, error
 	return volume.Size, err
 }
 
+// finishGrowing asks for the growth that had to wait for the first attachment. The node waits for it to arrive. A refusal
+// must not keep the pod from its volume, so the next attachment asks again.
 func (s *Store) finishGrowing(ctx context.Context, volume Volume) error {
-	_, err := s.Expand(ctx, volume.ID, volume.Size)
+	_, err := s.enlarge(ctx, volume.ID, volume.Size)
+	if final(err) || errors.Is(err, ErrDenied) {
+		klog.FromContext(ctx).Error(err, "Attached a volume whose expansion is unfinished", "volume", volume.ID)
+		return nil
+	}
+	if err == nil {
+		_, err = s.amend(ctx, volume.ID, func(r *record.Volume) { r.Growing = r.Growing && r.Size > volume.Size })
+	}
 	return err
 }
 
-func (s *Store) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim, size int64) error {
-	overhead, err := s.overhead(ctx, claim)
+// enlarge makes a bound claim ask for what a disk of the size needs, and returns that.
+func (s *Store) enlarge(ctx context.Context, id string, size int64) (need int64, err error) {
+	err = untilNoConflict(func() error {
+		_, claim, err := s.withClaim(ctx, id)
+		if err != nil {
+			return err
+		}
+		if need = size; isFilesystem(claim.Spec.VolumeMode) {
+			overhead, err := s.overhead(ctx, ptr.Deref(claim.Spec.StorageClassName, ""))
+			if err != nil {
+				return err
+			}
+			need = claimFor(size, overhead)
+		}
+		if claim.Spec.Resources.Requests.Storage().Value() >= need {
+			return nil
+		}
+		patch := client.MergeFromWithOptions(claim.DeepCopy(), client.MergeFromWithOptimisticLock{})
+		claim.Spec.Resources.Requests[corev1.ResourceStorage] = *resource.NewQuantity(need, resource.BinarySI)
+		return refusal(s.conn.Client().Patch(ctx, claim, patch))
+	})
+	return need, err
+}
+
+func (s *Store) grow(ctx context.Context, id string, size int64) error {
+	// A copy that has yet to be filled would then be too small for its source.
+	if err := s.requireNoCopies(ctx, Source{Volume: id}); err != nil {
+		return err
+	}
+	need, err := s.enlarge(ctx, id, size)
 	if err != nil {
 		return err
 	}
-	need := withOverhead(size, overhead)
-	if claim.Spec.Resources.Requests.Storage().Value() < need {
-		patch := client.MergeFromWithOptions(claim.DeepCopy(), client.MergeFromWithOptimisticLock{})
-		claim.Spec.Resources.Requests[corev1.ResourceStorage] = *resource.NewQuantity(need, resource.BinarySI)
-		if err := s.conn.Client().Patch(ctx, claim, patch); err != nil {
-			return refusal(err)
-		}
-	}
 	return s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
-		claim, err := infra.Claims().Confirm(ctx, claim.Name)
+		claim, err := infra.Claims().Confirm(ctx, id)
 		if err != nil {
 			return "", err
 		}
@@ -107,37 +125,4 @@ func growth(claim *corev1.PersistentVolumeClaim, need int64) (waitingFor string,
 		}
 	}
 	return fmt.Sprintf("infra claim %s to grow from %s", claim.Name, claim.Status.Capacity.Storage()), nil
-}
-
-// withOverhead divides, because KubeVirt lets a disk image grow to capacity × (1 − overhead).
-func withOverhead(size int64, overhead float64) int64 {
-	if overhead == 0 {
-		return size
-	}
-	return (int64(math.Ceil(float64(size)/(1-overhead)))/Alignment + 1) * Alignment
-}
-
-// overhead returns the share of a claim that its filesystem takes from the disk image.
-func (s *Store) overhead(ctx context.Context, claim *corev1.PersistentVolumeClaim) (float64, error) {
-	if ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock {
-		return 0, nil
-	}
-	config, err := look(ctx, s, func(infra *cloudprovider.Infra) (*cdiv1.CDIConfig, error) {
-		return optional(infra.CDIConfigs().Fetch(ctx, cdiConfigName))
-	})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return 0, err
-	}
-	if config == nil || config.Status.FilesystemOverhead == nil {
-		return defaultOverhead, nil
-	}
-	text, perClass := config.Status.FilesystemOverhead.StorageClass[ptr.Deref(claim.Spec.StorageClassName, "")]
-	if !perClass {
-		text = config.Status.FilesystemOverhead.Global
-	}
-	overhead, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
-	if err != nil || overhead < 0 || overhead >= 1 {
-		return 0, fmt.Errorf("%w: CDI's filesystem overhead is %q, not a number below 1", ErrPrecondition, text)
-	}
-	return overhead, nil
 }

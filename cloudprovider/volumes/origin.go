@@ -6,36 +6,52 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/capi-berth/berth/internal/topology"
+	"k8s.io/utils/ptr"
 )
 
 // origin is what a source demands of a volume that is made from it. A blank volume has the zero value.
 type origin struct {
 	// size is as the tenant sees it. claimSize includes overhead, and the infra cluster copies into nothing smaller.
 	size, claimSize int64
-	mode            *corev1.PersistentVolumeMode
-	zones           []string
+	class           string
+	// mode and zones are set for a clone that the storage driver makes.
+	mode  *corev1.PersistentVolumeMode
+	zones []string
 }
 
-func (s *Store) origin(ctx context.Context, source Source, keys topology.Keys) (origin, error) {
+func (o origin) byDriver() bool { return o.mode != nil }
+
+func (s *Store) origin(ctx context.Context, spec Spec) (origin, error) {
 	switch {
-	case source.Volume != "":
-		volume, claim, err := s.boundVolume(ctx, source.Volume)
+	case spec.Source.Volume != "":
+		volume, claim, err := s.boundVolume(ctx, spec.Source.Volume)
 		if err != nil {
 			return origin{}, err
 		}
-		from := origin{size: volume.Size, claimSize: claim.Spec.Resources.Requests.Storage().Value(), mode: claim.Spec.VolumeMode, zones: volume.Zones}
-		at, err := s.locate(ctx, claim, keys)
+		from := origin{size: volume.Size, claimSize: extent(claim), class: ptr.Deref(claim.Spec.StorageClassName, "")}
+		if clones, err := s.driverClones(ctx, volume, claim, spec); !clones {
+			return from, err
+		}
+		from.mode, from.zones = claim.Spec.VolumeMode, volume.Zones
+		at, err := s.locate(ctx, claim, spec.Keys)
 		if len(at.zones) > 0 && !at.byHost && !at.everyZone {
 			from.zones = at.zones
 		}
 		return from, err
-	case source.Snapshot != "":
-		snapshot, err := s.readySnapshot(ctx, source.Snapshot)
-		return origin{size: snapshot.Size, claimSize: snapshot.restoreSize}, err
+	case spec.Source.Snapshot != "":
+		snapshot, err := s.readySnapshot(ctx, spec.Source.Snapshot)
+		return snapshot.origin, err
 	}
 	return origin{}, nil
+}
+
+// extent is the most that the disk on a claim can have. A filesystem's capacity may be that of a whole pool.
+func extent(claim *corev1.PersistentVolumeClaim) int64 {
+	requested := claim.Spec.Resources.Requests.Storage().Value()
+	if isFilesystem(claim.Spec.VolumeMode) {
+		return requested
+	}
+	return max(requested, claim.Status.Capacity.Storage().Value())
 }
 
 // promise keeps a clone in its source's zones, as storage drivers do not clone across them.

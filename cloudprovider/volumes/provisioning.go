@@ -9,17 +9,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/cloudprovider"
 )
 
-var errUnprovisioned = errors.New("the infra cluster has not provisioned the volume")
+var (
+	errUnprovisioned = errors.New("the infra cluster has not provisioned the volume")
+	errNoMargin      = errors.New("the volume is a disk image, and its claim was not sized for one")
+)
 
 // awaitClaim returns the claim of a DataVolume once KubeVirt can hot-plug it.
-func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume) (claim *corev1.PersistentVolumeClaim, err error) {
+func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provisional bool) (claim *corev1.PersistentVolumeClaim, err error) {
 	err = s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
 		dv, err := infra.DataVolumes().Get(ctx, created.Name)
 		if apierrors.IsNotFound(err) {
@@ -34,6 +36,9 @@ func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume) (clai
 		// The watches may still show an abandoned attempt under the same name.
 		if dv.UID != created.UID || claim != nil && ofAnother(claim, dv) {
 			return "an earlier volume " + dv.Name + " to go", nil
+		}
+		if claim != nil && provisional && isFilesystem(claim.Spec.VolumeMode) && !isFilesystem(dv.Spec.Storage.VolumeMode) {
+			return "", errNoMargin
 		}
 		if claim != nil && pluggable(dv, claim) {
 			return "", nil
@@ -51,20 +56,27 @@ func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume) (clai
 	return claim, err
 }
 
+// awaitNoClaim waits for the claim of a deleted volume to go.
+func (s *Store) awaitNoClaim(ctx context.Context, id string) error {
+	return s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
+		if _, err := infra.Claims().Peek(ctx, id); err != nil {
+			return "", client.IgnoreNotFound(err)
+		}
+		return "the claim of an earlier volume " + id + " to go", nil
+	})
+}
+
 func ofAnother(claim *corev1.PersistentVolumeClaim, dv *cdiv1.DataVolume) bool {
 	return metav1.GetControllerOf(claim) != nil && !metav1.IsControlledBy(claim, dv)
 }
 
 // pluggable accepts a volume that waits for a consumer, since only the attachment that follows can be one.
 func pluggable(dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim) bool {
-	switch dv.Status.Phase {
-	case cdiv1.Succeeded:
-		return claim.Status.Phase == corev1.ClaimBound
-	case cdiv1.WaitForFirstConsumer, cdiv1.PendingPopulation:
-		return true
-	default:
-		return false
-	}
+	return awaitsConsumer(dv) || cloudprovider.Filled(dv) && claim.Status.Phase == corev1.ClaimBound
+}
+
+func awaitsConsumer(dv *cdiv1.DataVolume) bool {
+	return dv.Status.Phase == cdiv1.WaitForFirstConsumer || dv.Status.Phase == cdiv1.PendingPopulation
 }
 
 // verdict returns CDI's reason for not going on, if it has one.
@@ -96,27 +108,15 @@ func words(dv *cdiv1.DataVolume) string {
 	return strings.Join(messages, "; ")
 }
 
-// provisioningFailure returns what the infra provisioner last said against a claim that is still pending. The provisioner
-// keeps trying, so this failure is not final.
+// provisioningFailure returns what stands in a claim's way. The infra cluster keeps trying, so only a quota makes it final:
+// the claim would hold on to its own share meanwhile.
 func provisioningFailure(ctx context.Context, infra *cloudprovider.Infra, claim *corev1.PersistentVolumeClaim) error {
-	// CDI's populators provision a stand-in, and hand its volume over when it is filled.
-	if prime, err := infra.Claims().Get(ctx, "prime-"+string(claim.UID)); err == nil {
-		claim = prime
-	} else if !apierrors.IsNotFound(err) {
+	obstacle, err := infra.ObstacleTo(ctx, claim)
+	switch {
+	case obstacle == nil:
 		return err
+	case obstacle.OverQuota:
+		return fmt.Errorf("%w: %w: %s", errUnprovisioned, ErrQuota, obstacle.Message)
 	}
-	if claim.Status.Phase == corev1.ClaimBound {
-		return nil
-	}
-	events, err := optional(infra.ProvisioningFailures().List(ctx, labels.Everything()))
-	var last *corev1.Event
-	for _, event := range events {
-		if event.InvolvedObject.UID == claim.UID && (last == nil || !event.LastTimestamp.Before(&last.LastTimestamp)) {
-			last = event
-		}
-	}
-	if last != nil {
-		return fmt.Errorf("%w: %s", errUnprovisioned, last.Message)
-	}
-	return err
+	return fmt.Errorf("%w: %s", errUnprovisioned, obstacle.Message)
 }

@@ -10,13 +10,16 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/record"
 )
+
+// snapshotPatience is how long a backend may fail at a snapshot, as a slow one does by timing out. Until it has passed,
+// the tenant cannot delete the snapshot either.
+const snapshotPatience = time.Hour
 
 // Snapshot is a tenant's snapshot.
 type Snapshot struct {
@@ -27,8 +30,8 @@ type Snapshot struct {
 	Taken time.Time
 	Ready bool
 
-	restoreSize int64
-	failure     string
+	origin  origin
+	failure string
 }
 
 // SnapshotSpec describes a new snapshot.
@@ -82,7 +85,7 @@ func (s *Store) submitSnapshot(ctx context.Context, spec SnapshotSpec) (*snapsho
 	if class != "" {
 		obj.Spec.VolumeSnapshotClassName = &class
 	}
-	record.Volume{Size: volume.Size}.Write(obj)
+	record.Volume{Size: volume.Size, Class: ptr.Deref(claim.Spec.StorageClassName, ""), ClaimSize: extent(claim)}.Write(obj)
 	if err = s.conn.Client().Create(ctx, obj); apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("%w: the infra cluster does not serve VolumeSnapshots: %w", ErrPrecondition, err)
 	}
@@ -111,10 +114,14 @@ func (s *Store) awaitSnapshot(ctx context.Context, read *snapshotv1.VolumeSnapsh
 		if snapshot, err = snapshotOf(obj); err != nil || reached(snapshot) {
 			return "", err
 		}
-		if snapshot.failure != "" {
-			return "", fmt.Errorf("%w: snapshot %s failed in the infra cluster: %s", ErrPrecondition, read.Name, snapshot.failure)
+		switch {
+		case snapshot.failure == "":
+			return waitingFor, nil
+		case obj.Status.BoundVolumeSnapshotContentName != nil && time.Since(read.CreationTimestamp.Time) < snapshotPatience:
+			// The backend has been asked and is asked again. Starting afresh would throw away what it has done.
+			return "", fmt.Errorf("the infra cluster is still trying to take snapshot %s: %s", read.Name, snapshot.failure)
 		}
-		return waitingFor, nil
+		return "", fmt.Errorf("%w: snapshot %s failed in the infra cluster: %s", ErrPrecondition, read.Name, snapshot.failure)
 	})
 	return snapshot, err
 }
@@ -142,7 +149,7 @@ func (s *Store) Snapshots(ctx context.Context) ([]Snapshot, error) {
 
 // DeleteSnapshot deletes a snapshot. One that is not the cluster's counts as deleted.
 func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
-	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	err := untilNoConflict(func() error {
 		obj, err := s.fetchSnapshot(ctx, id)
 		if err != nil {
 			return err
@@ -173,15 +180,17 @@ func snapshotOf(obj *snapshotv1.VolumeSnapshot) (Snapshot, error) {
 			snapshot.Taken = obj.CreationTimestamp.Time
 		}
 		if status.RestoreSize != nil {
-			snapshot.restoreSize = status.RestoreSize.Value()
+			snapshot.Size = status.RestoreSize.Value()
 		}
 		if status.Error != nil {
 			snapshot.failure = ptr.Deref(status.Error.Message, "no reason given")
 		}
 	}
-	snapshot.Size = snapshot.restoreSize
+	snapshot.origin = origin{size: snapshot.Size, claimSize: snapshot.Size}
 	recorded, err := record.ReadVolume(obj)
 	if recorded != nil {
+		// Some drivers give the size of what they stored, or none.
+		snapshot.origin = origin{size: recorded.Size, claimSize: max(snapshot.Size, recorded.ClaimSize), class: recorded.Class}
 		snapshot.Size = recorded.Size
 	}
 	return snapshot, err

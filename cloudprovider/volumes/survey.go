@@ -40,7 +40,7 @@ type Item struct {
 func volumeItem(dv *cdiv1.DataVolume) *Item {
 	volume, err := volumeOf(dv)
 	item := &Item{Object: dv, Class: volume.Class, Made: volume.Volume, is: Source{Volume: dv.Name}}
-	if dv.Status.Phase != cdiv1.Succeeded {
+	if !cloudprovider.Filled(dv) {
 		item.needs = volume.Source
 	}
 	return item.withTenancy(err)
@@ -98,6 +98,23 @@ func (i *Item) Record(ctx context.Context, conn *cloudprovider.Connection, tenan
 		i.Object, i.Tenancy = written, &tenancy
 	}
 	return err
+}
+
+// Finish clears the provisional mark of a volume that the tenant has after all, with the zones that it was given. It does
+// nothing to one that is not ready for a VM, and conflicts with any write since the item was read.
+func (i *Item) Finish(ctx context.Context, conn *cloudprovider.Connection, zones []string) error {
+	read, isVolume := i.Object.(*cdiv1.DataVolume)
+	if !isVolume || !i.Made.Provisional || !cloudprovider.Filled(read) && !awaitsConsumer(read) {
+		return nil
+	}
+	dv, made := read.DeepCopy(), i.Made
+	made.Provisional, made.Zones, made.Open = false, zones, len(zones) == 0 && awaitsConsumer(read)
+	made.Write(dv)
+	if err := conn.Client().Patch(ctx, dv, client.MergeFromWithOptions(read, client.MergeFromWithOptimisticLock{})); err != nil {
+		return fmt.Errorf("finishing volume %s: %w", dv.Name, err)
+	}
+	i.Object, i.Made = dv, made
+	return nil
 }
 
 // Delete deletes the item and its data. It conflicts with any write since the item was read.

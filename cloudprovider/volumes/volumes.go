@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -39,8 +40,12 @@ var (
 	ErrBusy = errors.New("an earlier operation is still in progress")
 )
 
-// serialLength is all that a guest sees of a serial on the virtio bus.
-const serialLength = 20
+const (
+	// serialLength is all that a guest sees of a serial on the virtio bus.
+	serialLength = 20
+	// conflictAttempts outlasts the burst of writes that a new volume gets from CDI and the manager.
+	conflictAttempts = 10
+)
 
 // Volume is a tenant's volume.
 type Volume struct {
@@ -64,6 +69,8 @@ type Store struct {
 	Owner
 	conn *cloudprovider.Connection
 	plug *hotplug.Plugger
+	// filesystems holds the offers whose volumes turned out to be disk images, which no readable StorageProfile had told.
+	filesystems sync.Map
 }
 
 // New returns the owner's store in the connection's namespace.
@@ -125,7 +132,7 @@ func (s *Store) fetch(ctx context.Context, id string) (*cdiv1.DataVolume, error)
 
 // amend changes the record of a volume, provided that it is still the cluster's.
 func (s *Store) amend(ctx context.Context, id string, change func(*record.Volume)) (volume Volume, err error) {
-	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	err = untilNoConflict(func() error {
 		dv, err := s.fetch(ctx, id)
 		if err != nil {
 			return err
@@ -139,6 +146,16 @@ func (s *Store) amend(ctx context.Context, id string, change func(*record.Volume
 		return s.conn.Client().Patch(ctx, dv, patch)
 	})
 	return volume, err
+}
+
+// untilNoConflict repeats an attempt, which must read afresh, and returns the last one's error whatever that is.
+func untilNoConflict(attempt func() error) (err error) {
+	for range conflictAttempts {
+		if err = attempt(); !apierrors.IsConflict(err) {
+			break
+		}
+	}
+	return err
 }
 
 func volumeOf(dv *cdiv1.DataVolume) (Volume, error) {

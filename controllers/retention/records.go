@@ -15,6 +15,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/topology"
 )
 
 // probeGap is the most that passes between two probes of a healthy tenant: their interval and their timeout.
@@ -33,6 +34,9 @@ func (p *pass) follow(ctx context.Context) error {
 			})
 		}
 		if err == nil {
+			err = p.finish(ctx, items, seen)
+		}
+		if err == nil {
 			err = p.sweep(ctx, items, seen)
 		}
 	}
@@ -46,6 +50,17 @@ func (p *pass) follow(ctx context.Context) error {
 	}
 	p.report.True(infrav1.VolumesRecordedCondition, infrav1.ReasonRecorded, "")
 	return nil
+}
+
+// finish mends the volumes that the tenant was given while they stayed provisional. Such a volume is never attached, and
+// with a PersistentVolume in place the provisioner does not ask for it again.
+func (p *pass) finish(ctx context.Context, items []*volumes.Item, seen *view) (first error) {
+	for _, item := range items {
+		if pv := seen.of(item).volume; pv != nil && item.Made.Provisional && item.Unreadable == nil {
+			first = cmp.Or(first, client.IgnoreNotFound(item.Finish(ctx, p.infra.Connection, topology.Keys{}.Volume(pv).Zones())))
+		}
+	}
+	return first
 }
 
 func (p *pass) watched(ctx context.Context) ([]*volumes.Item, error) {

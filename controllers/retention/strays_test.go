@@ -11,8 +11,39 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/internal/record"
 )
+
+func TestAVolumeThatTheTenantGotWhileItStayedProvisionalIsFinished(t *testing.T) {
+	f := setup(t)
+	provisional := func(dv *cdiv1.DataVolume) { record.Volume{Size: 1 << 30, Provisional: true}.Write(dv) }
+	reach := func(dv *cdiv1.DataVolume, phase cdiv1.DataVolumePhase) {
+		f.Edit(f.remote, dv, func() { dv.Status.Phase = phase })
+	}
+	made := func(dv *cdiv1.DataVolume) (*record.Volume, error) {
+		if _, err := controllertest.Read(f.Fixture, f.remote, dv)(); err != nil {
+			return nil, err
+		}
+		return record.ReadVolume(dv)
+	}
+	withoutPV := f.dataVolume("without-pv", provisional)
+	unfilled, late, zonal := f.volume("unfilled", del, provisional), f.volume("late", del, provisional), f.volume("zonal", del, provisional)
+	reach(withoutPV, cdiv1.Succeeded)
+	reach(late.DataVolume, cdiv1.PendingPopulation)
+	f.Edit(f.remote, zonal.pv, func() {
+		zonal.pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}},
+		}}}}
+	})
+	f.Eventually(f.tenancy(zonal.DataVolume)).Should(HaveField("Volume.NodeAffinity", Not(BeNil())))
+	reach(zonal.DataVolume, cdiv1.Succeeded)
+
+	f.Eventually(made).WithArguments(zonal.DataVolume).Should(Equal(&record.Volume{Version: 1, Size: 1 << 30, Zones: []string{"a"}}))
+	f.Eventually(made).WithArguments(late.DataVolume).Should(Equal(&record.Volume{Version: 1, Size: 1 << 30, Open: true}))
+	f.Expect(made(withoutPV)).To(HaveField("Provisional", true))
+	f.Expect(made(unfilled.DataVolume)).To(HaveField("Provisional", true))
+}
 
 func TestAVolumeWhoseClaimWentWhileTheProvisionerWasDownIsNotLeaked(t *testing.T) {
 	f := setup(t)

@@ -36,9 +36,14 @@ func TenantRules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{allow("coordination.k8s.io", []string{"leases"}, "create"), hold}
 }
 
-// TenantClusterRules let the controller give a PersistentVolume the affinity that only its first attachment tells.
+// TenantClusterRules let the controller give a PersistentVolume the affinity that only its first attachment tells,
+// and see that a claim has been deleted.
 func TenantClusterRules() []rbacv1.PolicyRule {
-	return []rbacv1.PolicyRule{allow("", []string{"persistentvolumes"}, "list", "patch"), allow("", []string{"nodes"}, "list")}
+	return []rbacv1.PolicyRule{
+		allow("", []string{"persistentvolumes"}, "list", "patch"),
+		allow("", []string{"nodes"}, "list"),
+		allow("", []string{"persistentvolumeclaims"}, "get"),
+	}
 }
 
 func allow(group string, resources []string, verbs ...string) rbacv1.PolicyRule {

@@ -47,6 +47,8 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	// As in the infra cluster, the sidecars' workers bound the requests.
+	tenant.QPS = -1
 	tenantClient, err := corev1client.NewForConfig(tenant)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -20,6 +21,7 @@ import (
 // Backend is one tenant's share of the infra cluster. It fails with the sentinel errors of packages volumes and hotplug.
 type Backend interface {
 	VolumeID(name string) string
+	ClaimOf(id string) (types.UID, bool)
 	DefaultClass(ctx context.Context) (string, error)
 	Class(ctx context.Context, name string, keys topology.Keys, overrides []infrav1.ClassOverride) (volumes.Class, error)
 

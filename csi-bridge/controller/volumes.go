@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -30,7 +31,7 @@ func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 		if err != nil {
 			return err
 		}
-		spec.Keys = config.keys()
+		spec.Keys, spec.Withdrawn = config.keys(), s.withdrawn(ctx, spec.ID, request.GetParameters())
 		if spec.Class, err = s.classOf(ctx, config, spec.ID, request.GetParameters()[classes.InfraClassParameter]); err != nil {
 			return err
 		}
@@ -43,6 +44,9 @@ func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 	created := describe(volume)
 	created.ContentSource = request.GetVolumeContentSource()
 	created.VolumeContext = map[string]string{driver.SerialKey: volume.Serial(), driver.BusKey: bus}
+	if volume.Assured > 0 {
+		created.VolumeContext[driver.SizeKey] = strconv.FormatInt(volume.Assured, 10)
+	}
 	return &csi.CreateVolumeResponse{Volume: created}, nil
 }
 

@@ -8,11 +8,16 @@ import (
 
 const volumeVersion = 1
 
-// Volume is what a tenant was told about a bridged volume. A snapshot's record has only the size.
+// Volume is what a tenant was told about a bridged volume. A snapshot's record has only Size, Class and ClaimSize.
 type Volume struct {
 	Version int `json:"version"`
 	// Size is in bytes, without the filesystem overhead that the infra claim adds.
 	Size int64 `json:"size"`
+	// Assured is the size that the disk was made to have. It is 0 for a copy that is as large as its source, and no larger.
+	Assured int64 `json:"assured,omitempty"`
+	// Class and ClaimSize are those of the infra claim that a snapshot was taken of.
+	Class     string `json:"class,omitempty"`
+	ClaimSize int64  `json:"claimSize,omitempty"`
 	// Zones are where the tenant may use the volume. It is empty if the tenant was given no limit.
 	Zones []string `json:"zones,omitempty"`
 	// Anywhere says that every host can reach the volume.

@@ -1,12 +1,20 @@
 package csi_test
 
 import (
+	"bytes"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/gomega"
 	"google.golang.org/grpc/codes"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/csi-bridge/controller"
@@ -63,6 +71,79 @@ func TestTheSourceOfALateBindingCopyIsKeptUntilTheCopyIsFilled(t *testing.T) {
 	}
 	f.Eventually(f.delete).WithArguments(source).Should(Succeed())
 	f.Eventually(f.deleteSnapshot).WithArguments(snapshot).Should(Succeed())
+}
+
+func TestACloneThatNoDriverCanMakeIsCopied(t *testing.T) {
+	f := parallel(t)
+	withoutCSI := f.ownClass(storage.NFSSubdir, storagev1.VolumeBindingImmediate)
+	volume := f.create(storage.Replicated, sized(8<<20))
+	f.write(volume, "first")
+	for _, class := range []string{storage.SingleWriter, withoutCSI, withoutCSI, storage.Replicated} {
+		volume = f.create(class, sized(8<<20), cloneOf(volume.VolumeId))
+		f.Expect(f.read(volume)).To(Equal("first"), class)
+	}
+	f.Expect(f.infraClaim(volume).Spec.AccessModes).To(ConsistOf(corev1.ReadWriteMany), "a copy has the modes of its own class")
+}
+
+func TestASourceIsNeverAttachedWhileItIsCopied(t *testing.T) {
+	f := parallel(t)
+	f.boot("worker", inZone(hosts.ZoneA))
+	source := f.create(storage.Replicated, sized(8<<20))
+	f.write(source, "first")
+	f.Expect(f.publish(source, "worker")).To(Succeed())
+	elsewhere := []change{sized(8 << 20), forWorkersIn(hosts.ZoneA), cloneOf(source.VolumeId)}
+	f.Expect(f.tryCreate(claim(storage.ZoneA, elsewhere...))).To(failWith(codes.FailedPrecondition, "stop the source's pod"))
+
+	f.Expect(f.unpublish(source, "worker")).To(Succeed())
+	late := f.create(storage.ZoneA, elsewhere...)
+	f.Expect(f.publish(source, "worker")).To(failWith(codes.FailedPrecondition, late.VolumeId))
+	f.Expect(f.publish(late, "worker")).To(Succeed())
+	f.Expect(f.read(late)).To(Equal("first"))
+	f.Eventually(f.publish).WithArguments(source, "worker").Should(Succeed())
+}
+
+func TestTheSourceOfACloneThatCDICallsSucceededIsKeptUntilTheCloneIsMade(t *testing.T) {
+	f := parallel(t)
+	class := f.ownClass(storage.LINSTOR, storagev1.VolumeBindingImmediate)
+	source := f.create(class)
+	t.Cleanup(simulator.FailProvisioning(class, "the pool is full"))
+	request := claim(class, cloneOf(source.VolumeId))
+	f.Eventually(f.tryCreate).WithArguments(request).Should(failWith(codes.Unavailable, "the pool is full"))
+	f.Eventually(f.dataVolumes).Should(HaveEach(HaveField("Status.Phase", cdiv1.Succeeded)))
+	f.Expect(f.delete(source)).To(failWith(codes.FailedPrecondition, request.Name))
+}
+
+func TestASnapshotThatTheBackendStillWorksOnIsKeptUntilItIsOld(t *testing.T) {
+	f := parallel(t)
+	var aged atomic.Bool
+	f.restartBehind(&wire{intercept: func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if !aged.Load() || r.Method != http.MethodGet || !strings.Contains(r.URL.Path, "/volumesnapshots/") {
+			forward.ServeHTTP(w, r)
+			return
+		}
+		answer := httptest.NewRecorder()
+		forward.ServeHTTP(answer, r)
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(answer.Code)
+		_, _ = w.Write(bytes.Replace(answer.Body.Bytes(), []byte(`"creationTimestamp":"20`), []byte(`"creationTimestamp":"19`), 1))
+	}})
+	volume := f.create(storage.Replicated, sized(8<<20))
+	take := func(name string) error {
+		return errorOf(f.CreateSnapshot(f.ctx, &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: volume.VolumeId}))
+	}
+	mend := simulator.FailSnapshots(f.key(volume.VolumeId), "the backend is slow")
+	f.Expect(take("slow")).To(failWith(codes.Unavailable, "the backend is slow"))
+	begun, err := f.infraSnapshots()
+	f.Expect(begun, err).To(HaveLen(1))
+
+	f.Expect(take("hopeless")).To(failWith(codes.Unavailable, "the backend is slow"))
+	aged.Store(true)
+	f.Expect(take("hopeless")).To(failWith(codes.FailedPrecondition, "the backend is slow"))
+	aged.Store(false)
+
+	mend()
+	f.Eventually(take).WithArguments("slow").Should(Succeed())
+	f.Eventually(f.infraSnapshots).Should(ConsistOf(HaveField("UID", begun[0].UID)))
 }
 
 func TestTheNamedSnapshotClassIsUsedAndAFailedSnapshotIsReportedAndRemoved(t *testing.T) {

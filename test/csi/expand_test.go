@@ -36,8 +36,7 @@ func TestASmallIncreaseOfAFileBackedDiskAllowsForFilesystemOverhead(t *testing.T
 	f.Expect(f.capacity(volume)).To(BeNumerically(">", size), "the overhead alone exceeds the increase")
 
 	f.Expect(f.expand(volume, size)).To(BeEquivalentTo(size))
-	// The simulator's overhead is CDI's default, and KubeVirt grows a disk to capacity × (1 − overhead).
-	f.Eventually(f.capacity).WithArguments(volume).Should(BeNumerically(">=", size/(1-0.06)))
+	f.Eventually(f.diskSize(volume)).Should(BeNumerically(">=", size))
 	f.Expect(f.create(storage.SharedFilesystem, sized(size), cloneOf(volume.VolumeId)).CapacityBytes).To(BeEquivalentTo(size))
 }
 

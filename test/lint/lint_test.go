@@ -22,6 +22,15 @@ const OnlyMetadata = true
 var _ = OnlyMetadata
 `
 
+// Another refuses client-go's retries in all of the product. It goes by the name.
+const retrying = `// Package volumes has one finding.
+package volumes
+
+var retry struct{ OnError bool }
+
+var _ = retry.OnError
+`
+
 func TestACheckoutGetsItsOwnFindings(t *testing.T) {
 	g := NewWithT(t)
 	linter := os.Getenv("GOLANGCI_LINT")
@@ -36,7 +45,7 @@ func TestACheckoutGetsItsOwnFindings(t *testing.T) {
 	finding := MatchRegexp(`(?m)^controllers/watch\.go:.*\(forbidigo\)$`)
 
 	first, second, moved := checkout(t), checkout(t), filepath.Join(t.TempDir(), "moved")
-	g.Expect(lint(first)).To(finding)
+	g.Expect(lint(first)).To(And(finding, MatchRegexp(`(?m)^volumes/amend\.go:.*retry\.OnError.*\(forbidigo\)$`)))
 	g.Expect(lint(second)).To(finding)
 	g.Expect(os.Rename(first, moved)).To(Succeed())
 	g.Expect(lint(moved)).To(finding)
@@ -57,6 +66,7 @@ func checkout(t *testing.T) string {
 		".golangci.yml":        {Data: rules},
 		"go.mod":               {Data: []byte("module example.com/checkout\n\ngo 1.26.0\n")},
 		"controllers/watch.go": {Data: []byte(source)},
+		"volumes/amend.go":     {Data: []byte(retrying)},
 	})).To(Succeed())
 	return dir
 }
