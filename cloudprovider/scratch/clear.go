@@ -21,9 +21,12 @@ import (
 	"github.com/capi-berth/berth/cloudprovider"
 )
 
-// clearInterval is the pause between two looks. They are no watch, as Berth may not watch PersistentVolumes, and a mirror
-// can lack what was made a moment ago.
-const clearInterval = 500 * time.Millisecond
+const (
+	// clearInterval is the pause between two rounds. They are no watch, as Berth may not watch PersistentVolumes, and a
+	// mirror can lack what was made a moment ago.
+	clearInterval = 500 * time.Millisecond
+	roundTime     = time.Minute
+)
 
 // Remnant is an object that is still there.
 type Remnant struct {
@@ -40,33 +43,27 @@ type Remnant struct {
 
 func (r *Remnant) String() string { return r.Kind + "/" + r.Name }
 
-// Clear deletes all that the tenant has, and waits until it is gone. It returns what was there at the last look, and an
-// error if ctx ended first.
+// Clear deletes all that the tenant has, and waits until it is gone or ctx ends. It returns what was there at the last look.
 func (t *Tenant) Clear(ctx context.Context) (left []*Remnant, err error) {
-	var cause error
-	err = wait.PollUntilContextCancel(ctx, clearInterval, true, func(ctx context.Context) (done bool, _ error) {
-		machine, storage, err := t.remnants(ctx)
-		if err == nil {
+	_ = wait.PollUntilContextCancel(ctx, clearInterval, true, func(ctx context.Context) (bool, error) {
+		// A round is finished, so that what is left can be named.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), roundTime)
+		defer cancel()
+		var machine, storage []*Remnant
+		if machine, storage, err = t.remnants(ctx); err == nil {
 			left = slices.Concat(machine, storage)
 			// KubeVirt cannot let go of a volume whose claim is deleted under it.
-			if len(machine) > 0 {
-				storage = nil
+			if err = remove(ctx, machine); err == nil {
+				err = remove(ctx, storage)
 			}
-			done, err = remove(ctx, slices.Concat(machine, storage))
 		}
-		if ctx.Err() == nil {
-			cause = err
-		}
-		return done, nil
+		return err == nil, nil
 	})
-	if err != nil && cause != nil {
-		err = cause
-	}
 	return left, err
 }
 
-// remove goes in order, and returns what it waits for as an error.
-func remove(ctx context.Context, remnants []*Remnant) (done bool, _ error) {
+// remove goes in order. It returns nil if there was nothing to remove, and otherwise what it waits for.
+func remove(ctx context.Context, remnants []*Remnant) error {
 	var awaited []string
 	for _, r := range remnants {
 		if r.Retained {
@@ -74,7 +71,7 @@ func remove(ctx context.Context, remnants []*Remnant) (done bool, _ error) {
 		}
 		if r.remove != nil {
 			if err := r.remove(ctx); err != nil {
-				return false, fmt.Errorf("deleting %s: %w", r, err)
+				return fmt.Errorf("deleting %s: %w", r, err)
 			}
 		}
 		if len(r.finalizers) > 0 {
@@ -84,9 +81,9 @@ func remove(ctx context.Context, remnants []*Remnant) (done bool, _ error) {
 		}
 	}
 	if len(awaited) > 0 {
-		return false, errors.New("still waiting for the deletion of " + strings.Join(awaited, ", "))
+		return errors.New("still waiting for the deletion of " + strings.Join(awaited, ", "))
 	}
-	return true, nil
+	return nil
 }
 
 func (t *Tenant) selector() labels.Selector {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
@@ -87,7 +88,7 @@ func (t *trial) migrate(ctx context.Context) (string, error) {
 		if err := obstacle(survey.Instance); err != nil {
 			return err
 		}
-		return t.migration(infra, state).Run(ctx, survey.TargetSelector())
+		return runMigration(ctx, t.migration(infra, state), survey.TargetSelector())
 	})
 	if err != nil {
 		return "", err
@@ -98,6 +99,16 @@ func (t *trial) migrate(ctx context.Context) (string, error) {
 
 func (t *trial) migration(infra *cloudprovider.Infra, state vms.State) migrations.Migration {
 	return migrations.Migration{Infra: infra, VMI: state.VMI, Name: t.tenant.Name}
+}
+
+// runMigration waits for the watch to show a migration that it has started, as KubeVirt would refuse a second.
+func runMigration(ctx context.Context, m migrations.Migration, targets map[string]string) error {
+	if _, err := m.Infra.Migrations().Peek(ctx, m.Name); apierrors.IsNotFound(err) {
+		if _, err := m.Infra.Migrations().Fetch(ctx, m.Name); err == nil {
+			return waitFor("the watch to show migration %s", m.Name)
+		}
+	}
+	return m.Run(ctx, targets)
 }
 
 // abortMigration cancels a migration that ran out of time, which would otherwise hold up the later steps.

@@ -56,7 +56,9 @@ func (t *trial) persist(ctx context.Context, s step) (string, error) {
 				return "", err
 			}
 		}
-		earlier = err
+		if words(err) != "" {
+			earlier = err
+		}
 	}
 }
 
@@ -71,7 +73,7 @@ func isFinal(err error) bool {
 // fullest keeps the cause that an attempt which was cut short had no time to find again.
 func fullest(last, earlier error) error {
 	switch {
-	case earlier == nil || words(earlier) == "" || strings.Contains(words(last), words(earlier)):
+	case earlier == nil || strings.Contains(words(last), words(earlier)):
 		return last
 	case words(last) == "":
 		return earlier

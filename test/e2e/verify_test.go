@@ -85,7 +85,7 @@ var _ = Describe("berth verify", func() {
 			other := migrating(ctx, storage.Replicated)
 			otherObjects := s.contents(ctx)
 
-			r := s.startVerify("--parallel=8").report(ctx, 0)
+			r := s.startVerify().report(ctx, 0)
 			var plan struct{ Classes []infrav1.PropagatedClass }
 			out, _ := runBerth(ctx, "plan", "--kubeconfig", theLab.Management.Kubeconfig, "-n", s.namespace, "-o", "json")
 			Expect(json.Unmarshal([]byte(out), &plan)).To(Succeed())
@@ -155,6 +155,15 @@ var _ = Describe("berth verify", func() {
 			Expect(s.contents(ctx)).To(BeEmpty())
 		})
 
+		It("names the quota that keeps the VM from booting", func(ctx context.Context) {
+			quota := &corev1.ResourceQuota{ObjectMeta: named(s.namespace, "full"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: {}}}}
+			create(ctx, management, quota)
+			Eventually(ctx, reread(management, quota)).Should(HaveField("Status.Used", HaveKey(corev1.ResourcePods)))
+			Expect(s.startVerify("--class", storage.ZoneA, "--retries=0").report(ctx, 1).Classes).To(HaveExactElements(And(
+				goThrough(storage.ZoneA, "skipped failed skipped skipped skipped skipped skipped skipped passed"), explain("boot", "exceeded quota: full"))))
+			Expect(s.contents(ctx)).To(BeEmpty())
+		})
+
 		It("names the missing hot-plug gate", func(ctx context.Context) {
 			useGates(ctx)
 			Expect(s.startVerify("--class", storage.Replicated).report(ctx, 1).Classes).To(HaveExactElements(And(
@@ -176,15 +185,14 @@ var _ = Describe("berth verify", func() {
 		})
 
 		It("cleans up after a timeout", func(ctx context.Context) {
-			classLike(ctx, storage.Replicated, "unserved", func(class *storagev1.StorageClass) { class.Parameters = nil })
-			DeferCleanup(theLab.Management.Platform.FailProvisioning("unserved", "never"))
-			Expect(s.startVerify("--class=unserved", "--timeout=300ms").report(ctx, 1).Classes).To(HaveExactElements(And(
-				goThrough("unserved", "failed skipped skipped skipped skipped skipped skipped skipped passed"), explain("provision", "not done within 300ms: "))))
+			DeferCleanup(theLab.Management.Platform.FailProvisioning(storage.Replicated, "never"))
+			Expect(s.startVerify("--class", storage.Replicated, "--timeout=300ms").report(ctx, 1).Classes).To(HaveExactElements(And(
+				goThrough(storage.Replicated, "failed skipped skipped skipped skipped skipped skipped skipped passed"), explain("provision", "not done within 300ms: "))))
 			Expect(s.contents(ctx)).To(BeEmpty())
 		})
 
 		It("names what would not go, with its finalizer and the command that removes it", func(ctx context.Context) {
-			v := migrating(ctx, storage.ZoneA, "--cleanup-timeout=2s")
+			v := migrating(ctx, storage.ZoneA, "--cleanup-timeout=1ms")
 			vm := must(s.vm(v.firstVM(ctx).Name)(ctx))
 			const hold = "example.com/backup"
 			edit(ctx, management, vm, func(vm *kubevirtv1.VirtualMachine) { vm.Finalizers = append(vm.Finalizers, hold) })
