@@ -33,7 +33,7 @@ func (r *run) checkPermissions(ctx context.Context) (lacks reclaimRights, err er
 		missing(r.Namespace, rule(kubevirt, "virtualmachines", "create", "delete"), rule(kubevirt, "virtualmachineinstances", "delete"),
 			rule(kubevirt, "virtualmachineinstancemigrations", "get", "list", "watch", "create", "delete")),
 		missing("", controller.InfraClusterRules()...),
-		missing("", rule(snapshotv1.GroupName, "volumesnapshotclasses", "list", "watch")),
+		missing("", rule(snapshotv1.GroupName, "volumesnapshotclasses", "list", "watch"), rule(kubevirt, "kubevirts", "list")),
 	)
 	if len(needed) > 0 {
 		return lacks, fmt.Errorf("the credential may not: %s; `berth credentials rbac -n %s` prints an account that may", strings.Join(needed, "; "), r.Namespace)

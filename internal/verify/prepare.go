@@ -42,6 +42,9 @@ func (r *run) prepare(ctx context.Context, report *Report) ([]*trial, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.readGates(ctx, report); err != nil {
+		return nil, err
+	}
 	selection := classes.Select(r.Bridge, found.Infra, nil)
 	chosen, err := r.choose(found.Classes, selection)
 	if err != nil {
@@ -85,6 +88,27 @@ func (r *run) readOffer(ctx context.Context) (found offer, err error) {
 		return err == nil, err
 	})
 	return found, err
+}
+
+// readGates looks for the one gate whose absence no step would show, as only the guest can tell.
+func (r *run) readGates(ctx context.Context, report *Report) error {
+	const gate = cloudprovider.ExpandDisksGate
+	installations, err := r.conn.Installations(ctx)
+	if err != nil {
+		return err
+	}
+	if len(installations) == 0 {
+		return errors.New("there is no KubeVirt object, so KubeVirt is not deployed")
+	}
+	kubevirt := &installations[0]
+	switch byDefault, known := kubevirt.GatesByDefault(); {
+	case byDefault, kubevirt.Lists(gate):
+	case known:
+		r.growthUnseen = final("the claim has grown, but the guest does not see that; " + kubevirt.HowToList(gate))
+	default:
+		report.Notes = append(report.Notes, "KubeVirt's version does not tell whether guests see a volume grow; before v1.9, "+kubevirt.HowToList(gate))
+	}
+	return nil
 }
 
 // choose returns at least one class. One that is named is tried even if it is withheld, which helps to decide on an override.

@@ -87,7 +87,7 @@ func (t *trial) expand(ctx context.Context) (string, error) {
 		}
 		for _, status := range state.VMI.Status.VolumeStatus {
 			if info := status.PersistentVolumeClaimInfo; status.Name == t.volume.ID && info != nil && info.Capacity.Storage().Value() >= size {
-				return nil
+				return t.of.growthUnseen
 			}
 		}
 		claim, err := infra.Claims().Get(ctx, t.volume.ID)

@@ -53,6 +53,8 @@ type run struct {
 	conn *cloudprovider.Connection
 	// snapshotsServed is false if the infra cluster has no snapshot API.
 	snapshotsServed bool
+	// growthUnseen says why no guest would see a volume grow, if so.
+	growthUnseen error
 
 	speaking sync.Mutex
 }

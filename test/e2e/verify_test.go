@@ -139,12 +139,14 @@ var _ = Describe("berth verify", func() {
 			Expect(s.contents(ctx)).To(BeEmpty())
 		})
 
-		It("reports a failed migration in KubeVirt's words, and takes the other steps", func(ctx context.Context) {
+		It("reports a failed migration and an expansion that no guest sees, and takes the other steps", func(ctx context.Context) {
+			useGates(ctx, "HotplugVolumes")
 			v := stalled(ctx, storage.ZoneA, func(vm client.ObjectKey) {
 				DeferCleanup(theLab.Management.Simulator().FailMigration(vm, "the migration network is down"))
 			})
 			Expect(v.report(ctx, 1).Classes).To(HaveExactElements(And(HaveField("Result", "failed"),
-				goThrough(storage.ZoneA, "passed passed passed failed passed passed passed passed passed"), explain("migrate", "the migration network is down"))))
+				goThrough(storage.ZoneA, "passed passed passed failed failed passed passed passed passed"),
+				explain("migrate", "the migration network is down"), explain("expand", "add ExpandDisks"))))
 			Expect(s.contents(ctx)).To(BeEmpty())
 		})
 
