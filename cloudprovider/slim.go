@@ -19,7 +19,12 @@ func slim(obj client.Object) {
 		}
 	case *kubevirtv1.VirtualMachineInstance:
 		spec := whereabouts(&obj.Spec)
-		spec.EvictionStrategy, spec.Domain.Devices.Disks = obj.Spec.EvictionStrategy, obj.Spec.Domain.Devices.Disks
+		domain := &obj.Spec.Domain
+		spec.EvictionStrategy = obj.Spec.EvictionStrategy
+		spec.Domain = kubevirtv1.DomainSpec{Devices: domain.Devices, Machine: domain.Machine, Memory: domain.Memory}
+		if domain.Memory == nil || domain.Memory.Guest == nil {
+			spec.Domain.Resources = domain.Resources
+		}
 		obj.Spec = spec
 	}
 }

@@ -15,10 +15,22 @@ type EvacuationPolicy struct {
 	// +optional
 	LiveMigration LiveMigration `json:"liveMigration,omitempty"`
 
-	// MigrationTimeoutSeconds is how long one migration may take, with its wait for a host. The default is 900.
+	// MigrationTimeoutSeconds is how long one migration may take once it has left KubeVirt's queue. The default is 900, and
+	// 150 more for each GiB of the VM's memory.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	MigrationTimeoutSeconds *int32 `json:"migrationTimeoutSeconds,omitempty"`
+
+	// QueueTimeoutSeconds is how long a migration may stay in KubeVirt's queue while no other of its namespace makes progress.
+	// The default is 3600, and 0 sets no limit.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	QueueTimeoutSeconds *int32 `json:"queueTimeoutSeconds,omitempty"`
+
+	// MaxUnavailable is how many of the cluster's workers may be restarted or replaced at a time. The default is 1.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	MaxUnavailable *int32 `json:"maxUnavailable,omitempty"`
 
 	// DrainTimeoutSeconds is how long the tenant's Pods may delay a restart. The default is 600, and 0 sets no limit.
 	// +optional
@@ -48,14 +60,27 @@ func (p EvacuationPolicy) Or(other EvacuationPolicy) EvacuationPolicy {
 	return EvacuationPolicy{
 		LiveMigration:           cmp.Or(p.LiveMigration, other.LiveMigration),
 		MigrationTimeoutSeconds: cmp.Or(p.MigrationTimeoutSeconds, other.MigrationTimeoutSeconds),
+		QueueTimeoutSeconds:     cmp.Or(p.QueueTimeoutSeconds, other.QueueTimeoutSeconds),
+		MaxUnavailable:          cmp.Or(p.MaxUnavailable, other.MaxUnavailable),
 		DrainTimeoutSeconds:     cmp.Or(p.DrainTimeoutSeconds, other.DrainTimeoutSeconds),
 		StableAddresses:         cmp.Or(p.StableAddresses, other.StableAddresses),
 	}
 }
 
-// MigrationTimeout returns the timeout, or its default, which is KubeVirt's own patience with a pending migration.
+// MigrationTimeout returns the timeout, or its default before memory is counted, which is KubeVirt's own patience with a
+// target Pod.
 func (p EvacuationPolicy) MigrationTimeout() time.Duration {
 	return secondsOr(p.MigrationTimeoutSeconds, 15*time.Minute)
+}
+
+// QueueTimeout returns the timeout or its default. That is long, as the queue may be moving in other namespaces. Zero is no limit.
+func (p EvacuationPolicy) QueueTimeout() time.Duration {
+	return secondsOr(p.QueueTimeoutSeconds, time.Hour)
+}
+
+// UnavailableWorkers returns MaxUnavailable or its default.
+func (p EvacuationPolicy) UnavailableWorkers() int {
+	return int(*cmp.Or(p.MaxUnavailable, new(int32(1))))
 }
 
 // DrainTimeout returns the timeout, or its default, which is CAPK's. Zero is no limit.
@@ -133,6 +158,7 @@ const (
 	ReasonRestarting         = "Restarting"
 	ReasonRemediating        = "Remediating"
 	ReasonWaitingForPeer     = "WaitingForControlPlanePeer"
+	ReasonWaitingForWorker   = "WaitingForWorker"
 	ReasonMigrationRequired  = "MigrationRequired"
 	ReasonRemediationBlocked = "RemediationBlocked"
 )

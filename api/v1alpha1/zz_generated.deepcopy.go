@@ -194,6 +194,16 @@ func (in *EvacuationPolicy) DeepCopyInto(out *EvacuationPolicy) {
 		*out = new(int32)
 		**out = **in
 	}
+	if in.QueueTimeoutSeconds != nil {
+		in, out := &in.QueueTimeoutSeconds, &out.QueueTimeoutSeconds
+		*out = new(int32)
+		**out = **in
+	}
+	if in.MaxUnavailable != nil {
+		in, out := &in.MaxUnavailable, &out.MaxUnavailable
+		*out = new(int32)
+		**out = **in
+	}
 	if in.DrainTimeoutSeconds != nil {
 		in, out := &in.DrainTimeoutSeconds, &out.DrainTimeoutSeconds
 		*out = new(int32)

@@ -4,6 +4,7 @@ package migrations
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,13 +26,18 @@ type Migration struct {
 	Name  string
 }
 
-// Failure is the end of a migration that left the VMI where it was, or the reason that there can be none.
+// Failure is the end of a migration that left the VMI where it was.
 type Failure string
 
 func (f Failure) Error() string { return string(f) }
 
-// Run starts the migration unless it exists, and returns a wait that tells its progress, or a Failure. Success shows in
-// the VMI's host. Somebody else's migration goes first, as KubeVirt allows one at a time.
+// Denial is the reason that there can be no migration.
+type Denial string
+
+func (d Denial) Error() string { return string(d) }
+
+// Run starts the migration unless it exists, and returns a wait that tells its progress, a Failure or a Denial. Success shows
+// in the VMI's host. Somebody else's migration goes first, as KubeVirt allows one at a time.
 func (m Migration) Run(ctx context.Context, targetSelector map[string]string) error {
 	all, err := m.Infra.Migrations().List(ctx, labels.SelectorFromValidatedSet(m.labels()))
 	if cloudprovider.IsUnreadable(err) {
@@ -78,7 +84,7 @@ func (m Migration) create(ctx context.Context, targetSelector map[string]string)
 	case err == nil, apierrors.IsAlreadyExists(err):
 		return progress(migration)
 	case apierrors.IsForbidden(err):
-		return Failure(fmt.Sprintf("the infra cluster forbids a migration: %v", err))
+		return Denial(fmt.Sprintf("the infra cluster forbids a migration: %v", err))
 	default:
 		// KubeVirt also refuses for reasons that pass, such as an attach in progress.
 		return cloudprovider.Refusal(err, infrav1.ReasonRejected, "VirtualMachineInstanceMigration "+m.Name)
@@ -86,14 +92,19 @@ func (m Migration) create(ctx context.Context, targetSelector map[string]string)
 }
 
 func (m Migration) forbidden() error {
-	return Failure(fmt.Sprintf("the infra credential needs permission to get, list, watch, create and delete "+
+	return Denial(fmt.Sprintf("the infra credential needs permission to get, list, watch, create and delete "+
 		"virtualmachineinstancemigrations.kubevirt.io in namespace %s", m.VMI.Namespace))
 }
 
 func progress(migration *kubevirtv1.VirtualMachineInstanceMigration) error {
-	phase := migration.Status.Phase
-	if phase == kubevirtv1.MigrationPhaseUnset {
-		phase = kubevirtv1.MigrationPending
+	phase := string(migration.Status.Phase)
+	switch {
+	case slices.ContainsFunc(migration.Status.Conditions, func(c kubevirtv1.VirtualMachineInstanceMigrationCondition) bool {
+		return c.Type == kubevirtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota
+	}) && queued(migration.Status.Phase):
+		phase = "Pending, as the namespace's ResourceQuota has no room for its target Pod"
+	case queued(migration.Status.Phase):
+		phase = "Pending, in KubeVirt's queue or waiting for its target Pod"
 	}
 	return problem.Waiting(infrav1.ReasonMigrating, "VirtualMachineInstanceMigration %s is in phase %s", client.ObjectKeyFromObject(migration), phase)
 }

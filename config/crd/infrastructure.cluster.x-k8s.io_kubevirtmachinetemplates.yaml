@@ -140,11 +140,26 @@ spec:
                             - Required
                             - Never
                             type: string
-                          migrationTimeoutSeconds:
-                            description: MigrationTimeoutSeconds is how long one migration
-                              may take, with its wait for a host. The default is 900.
+                          maxUnavailable:
+                            description: MaxUnavailable is how many of the cluster's
+                              workers may be restarted or replaced at a time. The
+                              default is 1.
                             format: int32
                             minimum: 1
+                            type: integer
+                          migrationTimeoutSeconds:
+                            description: |-
+                              MigrationTimeoutSeconds is how long one migration may take once it has left KubeVirt's queue. The default is 900, and
+                              150 more for each GiB of the VM's memory.
+                            format: int32
+                            minimum: 1
+                            type: integer
+                          queueTimeoutSeconds:
+                            description: |-
+                              QueueTimeoutSeconds is how long a migration may stay in KubeVirt's queue while no other of its namespace makes progress.
+                              The default is 3600, and 0 sets no limit.
+                            format: int32
+                            minimum: 0
                             type: integer
                           stableAddresses:
                             description: |-

@@ -15,9 +15,12 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// Where nothing else may be done, migration is tried again after a pause that doubles. Each attempt copies the VM's
-// memory over the network, so they must become rare.
 const (
+	// maxAttempts is how many migrations may fail before a restart or a replacement. Many causes pass, such as an attach that
+	// came at the wrong moment or a target host that was busy.
+	maxAttempts = 3
+	// Each attempt copies the VM's memory over the network, so the pause between them doubles. Where nothing else may be
+	// done they go on for ever.
 	firstRetry   = 5 * time.Second
 	maxDoublings = 6
 )
@@ -34,13 +37,18 @@ func (p *pass) choose(ctx context.Context) error {
 		p.record.Cause = obstacle
 	case p.record.Attempts == 0:
 		return p.beginMigration(ctx)
+	case p.record.Failed && p.record.Attempts < maxAttempts:
+		if p.pausing() {
+			return problem.Waiting(infrav1.ReasonMigrating, "pausing before attempt %d to migrate", p.record.Attempts+1)
+		}
+		return p.beginMigration(ctx)
 	}
 
 	err = p.fallBack(ctx, survey)
 	if stall := problem.As(err); stall == nil || !stall.Stalled || p.record.Step != record.Choosing {
 		return err
 	}
-	if obstacle == "" && !p.within(firstRetry<<min(max(p.record.Attempts-1, 0), maxDoublings)) {
+	if obstacle == "" && !p.pausing() {
 		return p.beginMigration(ctx)
 	}
 	if !p.record.Blocked {
@@ -51,6 +59,11 @@ func (p *pass) choose(ctx context.Context) error {
 		evacuations.WithLabelValues(outcomeBlocked).Inc()
 	}
 	return err
+}
+
+// pausing is true until the next attempt is due. The second is due at once.
+func (p *pass) pausing() bool {
+	return p.record.Attempts > 1 && p.within(firstRetry<<min(p.record.Attempts-2, maxDoublings))
 }
 
 // migrationObstacle takes an undetermined verdict for none: it is soon settled, and the migration's timeout bounds it.
@@ -67,6 +80,7 @@ func (p *pass) migrationObstacle(survey migrations.Survey) string {
 func (p *pass) beginMigration(ctx context.Context) error {
 	// Not named after the VM, whose name may already fill the label that KubeVirt copies this into.
 	p.record.Migration, p.record.Cause = "berth-evacuation-"+rand.String(10), ""
+	p.record.Queued, p.record.Failed = false, false
 	p.record.Attempts++
 	return p.enterInTurn(ctx, record.Migrating)
 }

@@ -112,7 +112,7 @@ func TestSomebodyElsesCordonStays(t *testing.T) {
 }
 
 func TestTheCordonIsLiftedWhenNoRestartIsNeededAfterAll(t *testing.T) {
-	f := setup(t, neverMigrate)
+	f := setup(t, infrav1.EvacuationPolicy{LiveMigration: infrav1.LiveMigrationNever, MaxUnavailable: new(int32(2))})
 	moved, reprieved := f.add("moved"), f.add("reprieved", bridged)
 	for _, m := range []*member{moved, reprieved} {
 		m.guardedPod()

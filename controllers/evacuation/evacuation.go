@@ -49,7 +49,7 @@ type reconciler struct {
 	surveyor  *migrations.Surveyor
 	tenants   *tenants.Connector
 	reports   *report.Reporter
-	// turns is held, for one cluster, from finding that it is a control plane machine's turn until that is stored.
+	// turns is held, for one cluster, from finding that it is a machine's turn until that is stored.
 	turns keymutex.KeyMutex
 }
 

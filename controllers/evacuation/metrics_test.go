@@ -27,9 +27,8 @@ func TestEachOutcomeCountsOnce(t *testing.T) {
 
 	m := f.add("m", containerDisk)
 	m.evict()
-	m.fail(m.awaitMigration(), "first")
-	m.fail(m.awaitMigration(), "second")
-	m.await(infrav1.ReasonRemediationBlocked, "second")
+	m.failEveryAttempt("third")
+	m.await(infrav1.ReasonRemediationBlocked, "third")
 	m.moveTo("host-b")
 	m.await(infrav1.ReasonMigrated)
 

@@ -63,18 +63,37 @@ func TestAnAttachInProgressDelaysTheMigrationAndCausesNoRestart(t *testing.T) {
 	m.expectUndisturbed()
 }
 
-func TestAFailedMigrationLeadsToARestart(t *testing.T) {
+func TestAFailedMigrationIsTriedAgain(t *testing.T) {
 	m := setup(t, defaults).add("m")
 	m.evict()
-	m.fail(m.awaitMigration(), "no route to the target")
+	m.fail(m.awaitMigration(), "the target was busy")
+	m.awaitMigration()
+	m.expectUndisturbed()
+	m.moveTo("host-b")
+	m.await(infrav1.ReasonMigrated)
+}
+
+// failEveryAttempt fails as many migrations as are tried before anything else is.
+func (m *member) failEveryAttempt(lastReason string) {
+	m.T.Helper()
+	m.fail(m.awaitMigration(), "first")
+	m.fail(m.awaitMigration(), "second")
+	m.fail(m.awaitMigration(), lastReason)
+}
+
+func TestThreeFailedMigrationsLeadToARestart(t *testing.T) {
+	m := setup(t, defaults).add("m")
+	m.evict()
+	m.failEveryAttempt("no route to the target")
 	m.completeRestart()
 	m.await(infrav1.ReasonRestarted, "no route to the target")
+	m.Expect(m.migrations()).To(HaveLen(3))
 }
 
 func TestAMigrationThatTimesOutIsCancelledBeforeTheDrain(t *testing.T) {
 	m := setup(t, defaults).add("m")
-	m.evict()
-	migration := m.awaitMigration()
+	migration := m.enqueue()
+	m.run(migration)
 	m.Edit(m.infra, migration, func() { migration.Finalizers = []string{kubevirtv1.VirtualMachineInstanceMigrationFinalizer} })
 	m.setPolicy(infrav1.EvacuationPolicy{MigrationTimeoutSeconds: new(int32(2))})
 	m.await(infrav1.ReasonMigrating, "cancelling", "within 2s")

@@ -15,24 +15,34 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// enterInTurn is enter for a step that disrupts the machine. A cluster's control plane machines take turns.
+// enterInTurn is enter for a step that disrupts the machine. A cluster's control plane machines take turns, and its
+// workers do for restarts and replacements.
 func (p *pass) enterInTurn(ctx context.Context, step record.Step) error {
-	if !util.IsControlPlaneMachine(p.owner) {
+	await := p.awaitWorkers
+	if util.IsControlPlaneMachine(p.owner) {
+		await = func(ctx context.Context) error { return p.awaitControlPlane(ctx, step) }
+	} else if step == record.Migrating || p.record.OutOfService() {
 		return p.enter(ctx, step)
 	}
-	if err := p.takeTurn(ctx, step); err != nil {
+	if err := p.takeTurn(ctx, step, await); err != nil {
 		return err
 	}
 	return p.step(ctx)
 }
 
 // takeTurn needs no lock object that could be left behind: the turn is with the machine whose stored record disrupts
-// it. The mutex shuts out other workers, leader election other managers, and every read goes past the cache.
-func (p *pass) takeTurn(ctx context.Context, step record.Step) error {
+// it. The mutex shuts out other reconciles, leader election other managers, and await reads past the cache.
+func (p *pass) takeTurn(ctx context.Context, step record.Step, await func(context.Context) error) error {
 	key := client.ObjectKeyFromObject(p.cluster).String()
 	p.turns.LockKey(key)
 	defer p.turns.UnlockKey(key) //nolint:errcheck // A hashed mutex never fails.
+	if err := await(ctx); err != nil {
+		return err
+	}
+	return p.store(ctx, step)
+}
 
+func (p *pass) awaitControlPlane(ctx context.Context, step record.Step) error {
 	var peers clusterv1.MachineList
 	err := p.live.List(ctx, &peers, client.InNamespace(p.cluster.Namespace),
 		client.MatchingLabels{clusterv1.ClusterNameLabel: p.cluster.Name}, client.HasLabels{clusterv1.MachineControlPlaneLabel})
@@ -51,7 +61,7 @@ func (p *pass) takeTurn(ctx context.Context, step record.Step) error {
 	if status := p.cluster.Status.ControlPlane; outage && status != nil && len(peers.Items) < int(ptr.Deref(status.DesiredReplicas, 0)) {
 		return problem.Waiting(infrav1.ReasonWaitingForPeer, "waiting for the control plane to have all its %d machines", *status.DesiredReplicas)
 	}
-	return p.store(ctx, step)
+	return nil
 }
 
 func (p *pass) awaitPeer(ctx context.Context, peer *clusterv1.Machine, outage bool) error {

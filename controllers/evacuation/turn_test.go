@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
@@ -18,6 +19,10 @@ import (
 // awaitTurn waits until one member has the reason and all others wait for it, and returns the one and the others.
 func (f *fixture) awaitTurn(members []*member, reason string) (*member, []*member) {
 	f.T.Helper()
+	waiting := infrav1.ReasonWaitingForWorker
+	if util.IsControlPlaneMachine(members[0].owner) {
+		waiting = infrav1.ReasonWaitingForPeer
+	}
 	var reasons []string
 	f.Eventually(func(g Gomega) {
 		reasons = nil
@@ -27,18 +32,18 @@ func (f *fixture) awaitTurn(members []*member, reason string) (*member, []*membe
 			g.Expect(condition).NotTo(BeNil())
 			reasons = append(reasons, condition.Reason)
 		}
-		g.Expect(reasons).To(ConsistOf(append(slices.Repeat([]string{infrav1.ReasonWaitingForPeer}, len(members)-1), reason)))
+		g.Expect(reasons).To(ConsistOf(append(slices.Repeat([]string{waiting}, len(members)-1), reason)))
 	}).Should(Succeed())
 	i := slices.Index(reasons, reason)
 	return members[i], slices.Delete(slices.Clone(members), i, i+1)
 }
 
-// evictAtOnce has every worker of the manager start on a control plane machine in the same instant.
+// evictAtOnce has every worker of the manager start on a machine in the same instant.
 func (f *fixture) evictAtOnce(count int, changes ...func(*member)) []*member {
 	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = new(true) })
 	var members []*member
 	for i := range count {
-		members = append(members, f.add(fmt.Sprint("cp", i), append(changes, controlPlane)...))
+		members = append(members, f.add(fmt.Sprint("m", i), changes...))
 	}
 	for _, m := range members {
 		m.evict()
@@ -49,7 +54,7 @@ func (f *fixture) evictAtOnce(count int, changes ...func(*member)) []*member {
 
 func TestControlPlaneMachinesRestartOneAtATime(t *testing.T) {
 	f := setup(t, infrav1.EvacuationPolicy{StableAddresses: new(true)})
-	waiting := f.evictAtOnce(5, bridged)
+	waiting := f.evictAtOnce(5, controlPlane, bridged)
 	worker := f.add("worker", bridged)
 	worker.evict()
 	worker.completeRestart()
@@ -73,7 +78,7 @@ func TestControlPlaneMachinesRestartOneAtATime(t *testing.T) {
 func TestControlPlaneMachinesMigrateOneAtATimeEvenWithAPeerDown(t *testing.T) {
 	f := setup(t, defaults)
 	f.add("down", controlPlane).setReady(metav1.ConditionFalse)
-	first, rest := f.awaitTurn(f.evictAtOnce(2), infrav1.ReasonMigrating)
+	first, rest := f.awaitTurn(f.evictAtOnce(2, controlPlane), infrav1.ReasonMigrating)
 	f.Expect(rest[0].migrations()).To(BeEmpty())
 	first.moveTo("host-b")
 	rest[0].awaitMigration()
@@ -85,7 +90,7 @@ func TestTheNextRemediationWaitsForTheReplacementToBeReady(t *testing.T) {
 	f.Edit(f.Management, f.cluster, func() {
 		f.cluster.Status.ControlPlane = &clusterv1.ClusterControlPlaneStatus{DesiredReplicas: new(int32(2))}
 	})
-	first, rest := f.awaitTurn(f.evictAtOnce(2), infrav1.ReasonRemediating)
+	first, rest := f.awaitTurn(f.evictAtOnce(2, controlPlane), infrav1.ReasonRemediating)
 	second := rest[0]
 
 	f.Delete(f.Management, first.machine, first.owner)
@@ -98,4 +103,34 @@ func TestTheNextRemediationWaitsForTheReplacementToBeReady(t *testing.T) {
 
 	replacement.setReady(metav1.ConditionTrue)
 	second.await(infrav1.ReasonRemediating)
+}
+
+func TestWorkersRestartOneAtATimeAndMigrateRegardless(t *testing.T) {
+	f := setup(t, defaults)
+	first, waiting := f.awaitTurn(f.evictAtOnce(4, bridged), infrav1.ReasonRestarting)
+	mobile := f.add("mobile")
+	mobile.evict()
+	mobile.awaitMigration()
+
+	first.startAgain()
+	first.await(infrav1.ReasonRestarting, "ready again")
+	for _, other := range waiting {
+		other.await(infrav1.ReasonWaitingForWorker, first.owner.Name, "maxUnavailable is 1")
+		other.expectUndisturbed()
+	}
+	first.rejoin()
+	_, waiting = f.awaitTurn(waiting, infrav1.ReasonRestarting)
+
+	f.setPolicy(infrav1.EvacuationPolicy{MaxUnavailable: new(int32(2))})
+	_, waiting = f.awaitTurn(waiting, infrav1.ReasonRestarting)
+	waiting[0].expectUndisturbed()
+}
+
+func TestAWorkerIsReplacedOnlyOnceTheOneBeforeIsGone(t *testing.T) {
+	f := setup(t, defaults)
+	f.addHealthCheck("all", "c", everyMachine)
+	first, rest := f.awaitTurn(f.evictAtOnce(2, bridged, containerDisk), infrav1.ReasonRemediating)
+	rest[0].expectUndisturbed()
+	f.Delete(f.Management, first.machine, first.owner)
+	rest[0].await(infrav1.ReasonRemediating)
 }

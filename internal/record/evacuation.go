@@ -38,14 +38,19 @@ type Evacuation struct {
 	Instance types.UID `json:"instance"`
 	Host     string    `json:"host"`
 
-	Step  Step             `json:"step"`
+	Step Step `json:"step"`
+	// Since is when the step's clock last started.
 	Since metav1.MicroTime `json:"since"`
 
 	// Migration names the latest VirtualMachineInstanceMigration, and Attempts counts them.
 	Migration string `json:"migration,omitempty"`
 	Attempts  int    `json:"attempts,omitempty"`
-	// Cause tells why the VM did not migrate.
+	// Queued says that the migration is waiting for KubeVirt to take it up.
+	Queued bool `json:"queued,omitempty"`
+	// Cause tells why the VM did not migrate. While Migrating, it says that the migration is being cancelled.
 	Cause string `json:"cause,omitempty"`
+	// Failed says that the latest migration failed by itself, so that another may succeed.
+	Failed bool `json:"failed,omitempty"`
 	// BootID is the tenant Node's from before the restart.
 	BootID string `json:"bootID,omitempty"`
 	// Blocked says that the evacuation has been counted as one that needs a person.
@@ -72,3 +77,6 @@ func (e *Evacuation) Open() bool { return e != nil && !slices.Contains(endings, 
 
 // Disrupts is true while the machine may be out of service.
 func (e *Evacuation) Disrupts() bool { return e != nil && slices.Contains(disrupting, e.Step) }
+
+// OutOfService is true while the machine is being restarted or replaced.
+func (e *Evacuation) OutOfService() bool { return e.Disrupts() && e.Step != Migrating }

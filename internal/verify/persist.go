@@ -65,7 +65,7 @@ func (t *trial) persist(ctx context.Context, s step) (string, error) {
 func isFinal(err error) bool {
 	refusals := []error{volumes.ErrInvalid, volumes.ErrSize, volumes.ErrDenied, volumes.ErrTopology, volumes.ErrExists, hotplug.ErrRefused}
 	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) }) ||
-		errors.As(err, new(final)) || errors.As(err, new(migrations.Failure)) ||
+		errors.As(err, new(final)) || errors.As(err, new(migrations.Failure)) || errors.As(err, new(migrations.Denial)) ||
 		errors.As(err, new(inapplicable)) || errors.As(err, new(untried)) ||
 		apierrors.IsUnauthorized(err)
 }

@@ -57,6 +57,9 @@ func aDrainedHost(shared func() *lab.Cluster) {
 	BeforeAll(func(ctx context.Context) {
 		cluster, before = shared(), map[string]lab.Machine{}
 		tenant = must(cluster.AwaitTenant(ctx)).Client
+		edit(ctx, management, must(cluster.KubevirtCluster(ctx)), func(c *infrav1.KubevirtCluster) {
+			c.Spec.Evacuation.MaxUnavailable = new(int32(len(workers)))
+		})
 		for name, worker := range workers {
 			Expect(cluster.AddMachine(ctx, name, worker)).To(Succeed())
 		}
