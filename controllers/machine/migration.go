@@ -26,6 +26,7 @@ func (p *pass) reportMigration(ctx context.Context, state vms.State) error {
 	if state.Host() == "" {
 		return nil
 	}
+	p.reportHotplug(state)
 	survey, err := p.surveyor.Survey(ctx, p.infra, state)
 	if err != nil {
 		return err

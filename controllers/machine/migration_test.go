@@ -129,3 +129,19 @@ func TestTheLastMigrationOutlivesItsVMI(t *testing.T) {
 	f.awaitStatus("Ready", false)
 	f.Expect(f.machine.Status.LastMigration).To(Equal(failed))
 }
+
+func TestSettingsThatKeepVolumesOutAreReportedUntilTheyGo(t *testing.T) {
+	f := setup(t)
+	f.create()
+	f.boot()
+	f.Expect(meta.FindStatusCondition(f.machine.Status.Conditions, infrav1.VolumesHotpluggableCondition)).To(BeNil())
+
+	f.Edit(f.infra, f.vm, func() { f.vm.Spec.UpdateVolumesStrategy = new(kubevirtv1.UpdateVolumesStrategyMigration) })
+	f.await(infrav1.VolumesHotpluggableCondition, infrav1.ReasonUpdateVolumesStrategy, "HotplugVolumes")
+	f.Edit(f.infra, f.vm, func() { f.vm.Spec.UpdateVolumesStrategy = nil })
+	f.await(infrav1.VolumesHotpluggableCondition, infrav1.ReasonHotpluggable)
+
+	f.Edit(f.infra, f.vmi, func() { f.vmi.Spec.Domain.Devices.DisableHotplug = true })
+	f.await(infrav1.VolumesHotpluggableCondition, infrav1.ReasonHotplugDisabled, "disableHotplug")
+	f.Expect(f.machine.Status.Ready).To(BeTrue())
+}

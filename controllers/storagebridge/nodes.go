@@ -64,7 +64,7 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 		workerZones = otherZones
 	}
 	p.reportUsable(workerZones)
-	return errors.Join(first, transient)
+	return errors.Join(first, transient, p.syncVolumeLimits(ctx, t, nodes.Items))
 }
 
 func (p *pass) outsideNamespace(node *corev1.Node, r *record.Node) error {
@@ -74,6 +74,10 @@ func (p *pass) outsideNamespace(node *corev1.Node, r *record.Node) error {
 			node.Name, r.VM, p.infra.Namespace())
 	}
 	return nil
+}
+
+func (p *pass) vmOwner() vms.Owner {
+	return vms.Owner{Namespace: p.cluster.Namespace, ClusterName: p.cluster.Name, ClusterID: p.driver.ClusterID}
 }
 
 // recordNode believes a Node about the name of its VM, but not that the VM is this cluster's.
@@ -89,7 +93,7 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	if err != nil {
 		return nil, err
 	}
-	if vm == nil || !(vms.Owner{Namespace: p.cluster.Namespace, ClusterName: p.cluster.Name, ClusterID: p.driver.ClusterID}).SharesCluster(vm) {
+	if vm == nil || !p.vmOwner().SharesCluster(vm) {
 		return nil, problem.Stalled(infrav1.ReasonVMNotFound,
 			"Node %s can have no volumes: infra namespace %s has no VirtualMachine %.253q with the cluster name label of %s; label its VM, or set spec.infraNamespace",
 			node.Name, p.infra.Namespace(), name, p.cluster.Name)

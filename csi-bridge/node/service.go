@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -55,9 +56,14 @@ func (s *Service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.No
 	}
 	return &csi.NodeGetInfoResponse{
 		NodeId:             s.self.VM,
-		MaxVolumesPerNode:  s.host.MaxVolumes,
+		MaxVolumesPerNode:  s.maxVolumes(),
 		AccessibleTopology: &csi.Topology{Segments: segments},
 	}, nil
+}
+
+// maxVolumes is the lower of the plugin's limit and the VM's. Either is 0 if there is none.
+func (s *Service) maxVolumes() int64 {
+	return cmp.Or(min(s.host.MaxVolumes, s.self.MaxVolumes), s.host.MaxVolumes, s.self.MaxVolumes)
 }
 
 // NodeGetCapabilities leaves out VOLUME_MOUNT_GROUP, so that kubelet applies a pod's fsGroup itself.

@@ -2,6 +2,7 @@ package record
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,8 @@ type Node struct {
 	VM     string `json:"vm"`
 	Region string `json:"region,omitempty"`
 	Zone   string `json:"zone,omitempty"`
+	// MaxVolumes is 0 unless the VM takes fewer volumes than usual. It has a writer and an annotation of its own.
+	MaxVolumes int64 `json:"-"`
 }
 
 // ReadNode returns the record of a tenant Node, or nil while it is undecided.
@@ -29,6 +32,10 @@ func ReadNode(node metav1.Object) (*Node, error) {
 	}
 	if namespace, name, _ := strings.Cut(n.VM, "/"); namespace == "" || name == "" {
 		return nil, fmt.Errorf("annotation %s of %s names the VM %q, not namespace/name", infrav1.NodeAnnotation, node.GetName(), n.VM)
+	}
+	// One that is no count is as good as none, until the StorageBridge corrects it.
+	if limit, err := strconv.ParseUint(node.GetAnnotations()[infrav1.MaxVolumesAnnotation], 10, 16); err == nil {
+		n.MaxVolumes = int64(limit)
 	}
 	return n, nil
 }
