@@ -1,6 +1,7 @@
 package hotplug
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -10,26 +11,21 @@ import (
 )
 
 // Detach returns once the volume is gone from the VM's template, its pending requests and its VMI. It leaves alone
-// somebody else's VM, and a disk that was not hot-plugged.
+// somebody else's VM, and a disk that was not hot-plugged. A VMI that has not started is replaced.
 func (p *Plugger) Detach(ctx context.Context, vm, volume string) error {
-	d := &detachment{Plugger: p, vm: vm, volume: volume}
-	if err := p.drive(ctx, d.decide); err != nil {
-		return err
-	}
-	p.setUnseen(volume, vm, false)
-	return nil
+	return (&detachment{Plugger: p, vm: vm, volume: volume}).run(ctx)
 }
 
 // Withdraw is Detach for a reconciler, which must not block. It makes the request that is due, if one is, and returns what
 // is awaited, or "" if it has nothing to do with the VM.
 func (p *Plugger) Withdraw(ctx context.Context, infra *cloudprovider.Infra, vm, volume string) (waitingFor string, err error) {
 	d := &detachment{Plugger: p, vm: vm, volume: volume}
+	var m machine
 	var next step
 	// Nothing remembers an earlier request, and the watch may not show it yet.
 	for _, look := range []func(context.Context, *cloudprovider.Infra, string) (machine, error){watched, live} {
-		m, err := look(ctx, infra, vm)
-		if err == nil {
-			next, err = d.next(m)
+		if m, err = look(ctx, infra, vm); err == nil {
+			next, err = d.next(infra, m)
 		}
 		if err != nil || next.waitingFor != "" {
 			return next.waitingFor, err
@@ -38,14 +34,28 @@ func (p *Plugger) Withdraw(ctx context.Context, infra *cloudprovider.Infra, vm, 
 	if next.act == nil {
 		return "", nil
 	}
-	return fmt.Sprintf("%s to leave VM %s", volume, vm), next.act(ctx)
+	if err = next.act(ctx); d.restartDenied {
+		next, err = d.next(infra, m)
+	}
+	return cmp.Or(next.waitingFor, fmt.Sprintf("%s to leave VM %s", volume, vm)), err
 }
 
 // detachment is the progress of one call of Detach.
 type detachment struct {
 	*Plugger
-	vm, volume        string
-	askedVM, askedVMI bool
+	vm, volume string
+	// unused says that the guest has not been told of the volume, which may then leave a migration that is about to start.
+	unused bool
+
+	askedVM, askedVMI, restartDenied bool
+}
+
+func (d *detachment) run(ctx context.Context) error {
+	if err := d.drive(ctx, d.decide); err != nil {
+		return err
+	}
+	d.setUnseen(d.volume, d.vm, false)
+	return nil
 }
 
 func (d *detachment) decide(ctx context.Context, infra *cloudprovider.Infra) (step, error) {
@@ -57,27 +67,32 @@ func (d *detachment) decide(ctx context.Context, infra *cloudprovider.Infra) (st
 	if err != nil {
 		return step{}, err
 	}
-	return d.next(m)
+	return d.next(infra, m)
 }
 
-func (d *detachment) next(m machine) (step, error) {
+func (d *detachment) next(infra *cloudprovider.Infra, m machine) (step, error) {
 	at := m.presenceOf(d.volume)
 	switch {
 	case !d.holds(m):
 		return step{}, nil
 	case m.vm != nil && m.vm.DeletionTimestamp != nil:
 		return waitFor("the deletion of VM %s to finish", d.vm)
-	case m.migrating():
+	case m.copying(), m.handedOff() && at.ready() && !d.unused:
+		// Before the hand-off a detach does no harm, as a target may have more volumes than it needs.
 		return waitFor("the migration of VM %s to end", d.vm)
 	case at.template != nil && !at.removing && !d.askedVM:
 		return step{act: func(ctx context.Context) error { return d.removeFromVM(ctx, at.template.Name) }}, nil
+	case m.stuckWith(at):
+		return d.towardsReplacement(infra, m)
+	case m.vmi != nil && m.vmi.IsFinal() && len(m.requests()) > 0:
+		return waitFor("the VMI %s, which has ended, to be deleted; until then KubeVirt acts on no volume request", d.vm)
 	case at.wanted(), at.removing:
 		// A pending add cannot be cancelled. It is removed once it has reached the template.
 		return waitFor("KubeVirt to act on the volume requests of VM %s", d.vm)
 	case at.instance != nil && m.running() && !d.askedVMI:
 		return step{act: func(ctx context.Context) error { return d.removeFromVMI(ctx, at.instance.Name) }}, nil
 	}
-	return waitFor("%s to leave the VMI %s; %s", d.volume, d.vm, at.progress())
+	return waitFor("%s to leave the VMI %s; %s", d.volume, d.vm, m.progress(at))
 }
 
 func (d *detachment) holds(m machine) bool {

@@ -37,8 +37,12 @@ func (d Disk) options() *kubevirtv1.AddVolumeOptions {
 	}
 }
 
-// fits checks the disk against those that the machine has or is about to get.
+// fits checks the disk against a running machine, and against the disks that it has or is about to get.
 func (d Disk) fits(m machine) error {
+	// KubeVirt would take the request, and never carry it out.
+	if m.vmi.Spec.Domain.Devices.DisableHotplug {
+		return fmt.Errorf("%w: VM %s has disableHotplug set, by its template or its preference", ErrRefused, m.vm.Name)
+	}
 	for _, other := range m.disks() {
 		if other.Name != d.Volume {
 			if other.Serial == d.Serial {

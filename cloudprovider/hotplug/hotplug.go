@@ -31,6 +31,10 @@ var (
 	ErrMismatch = errors.New("the volume is attached with other settings")
 	// ErrRefused says that repeating the request will not help.
 	ErrRefused = errors.New("hot-plug refused")
+	// ErrNotNow says that the VM is not running, or is migrating.
+	ErrNotNow = errors.New("the VM can take no volume now")
+	// ErrNoPort says that the VM has all the virtio disks that it can take.
+	ErrNoPort = errors.New("no room for another virtio disk")
 )
 
 // Plugger serves the VMs of one cluster. Use only one for them at a time, as its locks are its own.
@@ -119,7 +123,7 @@ func (p *Plugger) request(ctx context.Context, vm string, call func() error) err
 	defer unlock()
 
 	switch err := call(); {
-	case err == nil, apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
+	case err == nil, errors.Is(err, ErrNoPort), apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 		return err
 	case refusedForGood(err):
 		return fmt.Errorf("%w for VM %s: %w", ErrRefused, vm, err)

@@ -4,10 +4,13 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/hardware"
 )
 
 // machine is a VM and its VMI. Either may be nil.
@@ -63,12 +66,16 @@ func (m machine) running() bool {
 	return m.vmi != nil && m.vmi.IsRunning() && m.vmi.DeletionTimestamp == nil
 }
 
-func (m machine) migrating() bool {
-	if !m.running() {
-		return false
+// syncFailure returns why KubeVirt cannot bring the guest in line with its VMI, or "".
+func (m machine) syncFailure() string {
+	if m.vmi != nil {
+		for _, c := range m.vmi.Status.Conditions {
+			if c.Type == kubevirtv1.VirtualMachineInstanceSynchronized && c.Status == corev1.ConditionFalse {
+				return c.Message
+			}
+		}
 	}
-	state := m.vmi.Status.MigrationState
-	return state != nil && !state.Completed && !state.Failed && state.EndTimestamp == nil
+	return ""
 }
 
 // presence is where a machine lists one volume.
@@ -169,15 +176,22 @@ func (p presence) ready() bool {
 // builtIn is true of a disk that the VM boots with.
 func (p presence) builtIn() bool {
 	return slices.ContainsFunc([]*kubevirtv1.Volume{p.template, p.instance}, func(v *kubevirtv1.Volume) bool {
-		return v != nil && (v.DataVolume == nil || !v.DataVolume.Hotpluggable) &&
-			(v.PersistentVolumeClaim == nil || !v.PersistentVolumeClaim.Hotpluggable)
+		return v != nil && !hardware.Hotpluggable(*v)
 	})
 }
 
-// progress returns KubeVirt's words for how far the volume has come.
-func (p presence) progress() string {
-	if p.status == nil || p.status.Phase == "" {
-		return "the VMI does not report it"
+// progress tells how far a volume has come and what holds it up, in KubeVirt's words where it has any.
+func (m machine) progress(at presence) string {
+	if (at.template == nil) != (at.instance == nil) && m.vm != nil &&
+		ptr.Deref(m.vm.Spec.UpdateVolumesStrategy, "") == kubevirtv1.UpdateVolumesStrategyMigration {
+		return "the VM's updateVolumesStrategy is Migration, which keeps the change from the VMI unless KubeVirt has the gate HotplugVolumes"
 	}
-	return "it is " + string(p.status.Phase) + ": " + p.status.Message
+	progress := "the VMI does not report it"
+	if at.status != nil && at.status.Phase != "" {
+		progress = "it is " + string(at.status.Phase) + ": " + at.status.Message
+	}
+	if failure := m.syncFailure(); failure != "" {
+		progress += "; KubeVirt says: " + failure
+	}
+	return progress
 }

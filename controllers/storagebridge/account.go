@@ -9,6 +9,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -36,6 +37,9 @@ type review struct {
 	expires    time.Time
 	// The controller cannot work without what is missing in its namespace, and knows less without the rest.
 	missing, missingClusterWide []string
+	// optional are the optional rules that it has and so can grant, and missingOptional is what it lacks of the others.
+	optional        []rbacv1.PolicyRule
+	missingOptional []string
 }
 
 // infraAccess is the controller's way into the infra cluster.
@@ -62,9 +66,14 @@ func (p *pass) infraCredential(ctx context.Context) (*infraAccess, error) {
 		return nil, err
 	}
 	access := &infraAccess{reason: infrav1.ReasonIssued}
+	var notes []string
 	if len(found.missingClusterWide) > 0 {
-		access.note = "the CSI controller cannot look up where volumes are, as the credential may not, cluster-wide: " + strings.Join(found.missingClusterWide, "; ")
+		notes = append(notes, "the CSI controller cannot look up where volumes are, as the credential may not, cluster-wide: "+strings.Join(found.missingClusterWide, "; "))
 	}
+	if len(found.missingOptional) > 0 {
+		notes = append(notes, "an attach can make a migration fail, or a VM that cannot start can keep its volumes, as the credential may not: "+strings.Join(found.missingOptional, "; "))
+	}
+	access.note = strings.Join(notes, "; and ")
 	var denied error
 	if len(found.missing) > 0 {
 		remedy := "grant that"
@@ -82,7 +91,7 @@ func (p *pass) infraCredential(ctx context.Context) (*infraAccess, error) {
 	if denied != nil {
 		return nil, denied
 	}
-	if access.kubeconfig, err = p.keepAccount(ctx, len(found.missingClusterWide) == 0); err != nil {
+	if access.kubeconfig, err = p.keepAccount(ctx, found); err != nil {
 		return nil, err
 	}
 	return access, nil
@@ -91,7 +100,7 @@ func (p *pass) infraCredential(ctx context.Context) (*infraAccess, error) {
 // reviewCredential takes the manager's own permissions on trust, as they are shipped with it.
 func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, error) {
 	if p.target.SecretRef == nil {
-		return review{}, nil
+		return review{optional: controller.OptionalInfraRules()}, nil
 	}
 	r := p.memory.review
 	if r.connection != p.infra.Connection || r.supplied != supplied || !time.Now().Before(r.expires) {
@@ -99,7 +108,7 @@ func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, err
 		if _, err := p.infra.VMs().Get(ctx, p.cluster.Name); cloudprovider.IsUnavailable(err) && !cloudprovider.IsUnreadable(err) {
 			return r, err
 		}
-		rules, clusterRules := controller.InfraRules(), controller.InfraClusterRules()
+		rules, clusterRules := controller.EssentialInfraRules(), controller.InfraClusterRules()
 		if !supplied {
 			rules, clusterRules = slices.Concat(accounts.Rules(), rules), slices.Concat(accounts.ClusterRules(), clusterRules)
 		}
@@ -109,6 +118,9 @@ func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, err
 			return r, err
 		}
 		if r.missingClusterWide, err = accounts.Missing(ctx, p.infra.Connection, "", clusterRules); err != nil {
+			return r, err
+		}
+		if err := r.addOptional(ctx); err != nil {
 			return r, err
 		}
 		if len(r.missing) > 0 {
@@ -122,8 +134,22 @@ func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, err
 	return r, nil
 }
 
+func (r *review) addOptional(ctx context.Context) error {
+	for _, rule := range controller.OptionalInfraRules() {
+		missing, err := accounts.Missing(ctx, r.connection, r.connection.Namespace(), []rbacv1.PolicyRule{rule})
+		if err != nil {
+			return err
+		}
+		if len(missing) == 0 {
+			r.optional = append(r.optional, rule)
+		}
+		r.missingOptional = append(r.missingOptional, missing...)
+	}
+	return nil
+}
+
 // keepAccount returns the kubeconfig of the controller's own account in the infra cluster.
-func (p *pass) keepAccount(ctx context.Context, clusterWide bool) ([]byte, error) {
+func (p *pass) keepAccount(ctx context.Context, found review) ([]byte, error) {
 	account := record.Account{Namespace: p.infra.Namespace(), ClusterID: p.driver.ClusterID}
 	if p.target.SecretRef != nil {
 		account.Credential = p.target.SecretRef.Name
@@ -139,7 +165,7 @@ func (p *pass) keepAccount(ctx context.Context, clusterWide bool) ([]byte, error
 		return nil, err
 	}
 
-	uid, err := accounts.Keep(ctx, p.infra, &p.memory.infra, p.driver.InfraAccess(account.Namespace, clusterWide))
+	uid, err := accounts.Keep(ctx, p.infra, &p.memory.infra, p.driver.InfraAccess(account.Namespace, len(found.missingClusterWide) == 0, found.optional...))
 	if err != nil {
 		return nil, err
 	}

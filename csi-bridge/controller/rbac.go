@@ -2,9 +2,21 @@ package controller
 
 import rbacv1 "k8s.io/api/rbac/v1"
 
-// InfraRules are what the controller needs in the namespace of the tenant's VMs. It cannot change a VM, except by
+// InfraRules are what the controller uses in the namespace of the tenant's VMs. It cannot change a VM's spec, except by
 // hot-plug.
-func InfraRules() []rbacv1.PolicyRule {
+func InfraRules() []rbacv1.PolicyRule { return append(EssentialInfraRules(), OptionalInfraRules()...) }
+
+// OptionalInfraRules are the part of InfraRules that the controller can work without. An attach may then make a migration
+// fail, and a VM that cannot start keeps its volumes.
+func OptionalInfraRules() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{
+		allow("kubevirt.io", []string{"virtualmachineinstancemigrations"}, "get", "list", "watch"),
+		allow("subresources.kubevirt.io", []string{"virtualmachines/restart"}, "update"),
+	}
+}
+
+// EssentialInfraRules are the rest of InfraRules.
+func EssentialInfraRules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{
 		allow("cdi.kubevirt.io", []string{"datavolumes"}, "get", "list", "watch", "create", "patch", "delete"),
 		allow("", []string{"persistentvolumeclaims"}, "get", "list", "watch", "patch"),

@@ -112,6 +112,7 @@ var sentinelCodes = []struct {
 	{hotplug.ErrNoVM, codes.NotFound},
 	{hotplug.ErrInUse, codes.FailedPrecondition},
 	{hotplug.ErrMismatch, codes.AlreadyExists},
+	{hotplug.ErrNoPort, codes.ResourceExhausted},
 	{hotplug.ErrRefused, codes.FailedPrecondition},
 }
 

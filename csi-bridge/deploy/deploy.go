@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,13 +89,15 @@ func (d Driver) InfraAccountName() string {
 	return fmt.Sprintf("berth-csi-%.10x", sha256.Sum256([]byte(d.Bridge.Namespace+"/"+d.Bridge.Spec.ClusterName+"/"+d.ClusterID)))
 }
 
-// InfraAccess returns an account of the controller in the infra cluster, with or without its cluster-wide reads.
-func (d Driver) InfraAccess(namespace string, clusterWide bool) []client.Object {
+// InfraAccess returns an account of the controller in the infra cluster, with or without its cluster-wide reads, and with
+// those of its optional rules that are given.
+func (d Driver) InfraAccess(namespace string, clusterWide bool, optional ...rbacv1.PolicyRule) []client.Object {
 	meta := metav1.ObjectMeta{Namespace: namespace, Name: d.InfraAccountName(), Labels: labels.Merge(d.Labels(), labels.Set{
 		clusterv1.ClusterNameLabel: d.Bridge.Spec.ClusterName, infrav1.ClusterID: d.ClusterID,
 	})}
+	rules := append(controller.EssentialInfraRules(), optional...)
 	if !clusterWide {
-		return account(meta, controller.InfraRules(), nil)
+		return account(meta, rules, nil)
 	}
-	return account(meta, controller.InfraRules(), controller.InfraClusterRules())
+	return account(meta, rules, controller.InfraClusterRules())
 }

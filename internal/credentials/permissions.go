@@ -26,9 +26,9 @@ var (
 	// storage is what a bridge changes, and machines what it only reads.
 	storage = []string{
 		"datavolumes", "persistentvolumeclaims", "volumesnapshots", "events",
-		"virtualmachines/addvolume", "virtualmachines/removevolume", "virtualmachineinstances/removevolume",
+		"virtualmachines/addvolume", "virtualmachines/removevolume", "virtualmachineinstances/removevolume", "virtualmachines/restart",
 	}
-	machines = []string{"virtualmachines", "virtualmachineinstances"}
+	machines = []string{"virtualmachines", "virtualmachineinstances", "virtualmachineinstancemigrations"}
 )
 
 // ForManager returns the manager's permissions on a local infra cluster, confined to one namespace. Deriving them keeps
@@ -42,8 +42,8 @@ func ForManager() Permissions {
 	}
 }
 
-// ForBridge returns the permissions of a credential that serves one StorageBridge. It cannot make or change a VM, except
-// by hot-plug, and reads no Secret.
+// ForBridge returns the permissions of a credential that serves one StorageBridge. It cannot make a VM or change its
+// spec, except by hot-plug, and reads no Secret.
 func ForBridge() Permissions {
 	manager := ForManager()
 	reads := only(manager.Namespaced, among(machines))

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/csi-bridge/controller"
@@ -32,14 +33,14 @@ func TestAStandbyCopyActsOnlyOnceTheOtherHasGone(t *testing.T) {
 func TestACopyThatLosesTheLeaseGivesUpItsCallsAndEnds(t *testing.T) {
 	f := parallel(t)
 	f.boot("worker")
-	f.halt("worker")
-	volume := f.create("")
-	waiting := inBackground(func() error { return f.publish(volume, "worker") })
+	volume := f.attach("")
+	f.migrateUpTo(kubevirtv1.MigrationRunning)
+	waiting := inBackground(func() error { return f.unpublish(volume, "worker") })
 	lease := &coordinationv1.Lease{}
 	f.edit(controller.LeaseName, lease, func() {
 		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new("another"), new(int32(3600))
 	})
-	f.Eventually(waiting).Should(Receive(failWith(codes.Canceled, "VM worker to run")))
+	f.Eventually(waiting).Should(Receive(failWith(codes.Canceled, "migration of VM worker")))
 	f.Eventually(f.ended).Should(Receive(MatchError(ContainSubstring("lost the lease"))))
 }
 

@@ -72,29 +72,23 @@ func TestAStoppedVMHoldsItsVolumeUntilItIsUnpublished(t *testing.T) {
 
 		f.Expect(f.unpublish(volume, "worker")).To(Succeed())
 		f.Expect(f.mentions("worker", volume)).To(BeEmpty())
-		f.Eventually(f.hurried(func(f *tenant) error { return f.publish(volume, "worker") })).Should(failWith(codes.DeadlineExceeded, "VM worker to run"))
+		f.Expect(f.publish(volume, "worker")).To(beHeldOffBy("VM worker to run"))
 		f.Expect(f.publish(volume, "other")).To(Succeed())
 	})
 }
 
-func TestAnAttachOrDetachWaitsOutAMigration(t *testing.T) {
+func TestNoVolumeComesOrGoesWhileAMigrationCopies(t *testing.T) {
 	underBothGates(t, func(f *tenant) {
-		coming, going := f.create(storage.Replicated), f.create(storage.Replicated)
-		f.Expect(f.publish(going, "worker")).To(Succeed())
-		release := simulator.HoldMigration(f.key("worker"))
-		f.Eventually(func() error {
-			return cluster.Client.Create(f.ctx, &kubevirtv1.VirtualMachineInstanceMigration{
-				ObjectMeta: f.meta("move"), Spec: kubevirtv1.VirtualMachineInstanceMigrationSpec{VMIName: "worker"},
-			})
-		}).Should(Succeed())
-		f.Eventually(f.vmi).WithArguments("worker").Should(HaveField("Status.MigrationState.StartTimestamp", Not(BeNil())))
-		f.Eventually(f.hurried(func(f *tenant) error { return f.publish(coming, "worker") })).Should(failWith(codes.DeadlineExceeded, "migration of VM worker"))
+		coming, going := f.create(storage.Replicated), f.attach(storage.Replicated)
+		release := f.migrateUpTo(kubevirtv1.MigrationRunning)
+		f.Expect(f.publish(coming, "worker")).To(beHeldOffBy("migration of VM worker"))
+		f.Expect(f.publish(going, "worker")).To(Succeed(), "it is attached already")
 
-		attached := inBackground(func() error { return f.publish(coming, "worker") })
 		detached := inBackground(func() error { return f.unpublish(going, "worker") })
 		f.Consistently(detached).ShouldNot(Receive())
 		release()
-		f.Expect(<-attached).To(Succeed())
+		f.awaitMigration(kubevirtv1.MigrationSucceeded)
+		f.Expect(f.publish(coming, "worker")).To(Succeed())
 		f.Expect(<-detached).To(Succeed())
 		f.Expect(f.mentions("worker", coming)).To(beAttached())
 		f.Expect(f.mentions("worker", going)).To(BeEmpty())
