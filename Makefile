@@ -18,6 +18,7 @@ MODULES := . test
 
 include hack/tools.mk
 include hack/image.mk
+include hack/real.mk
 include hack/release.mk
 
 .PHONY: help
@@ -56,7 +57,7 @@ shard.machines := topology || classes || control-plane
 shard.volumes := retain || relocation
 shard.storage := csi || scaling
 shard.soak := soak
-shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.soak))
+shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.soak) || real)
 # make verify runs go vet.
 GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 version=$1 tools=$2
-programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
+programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubeadm kubectl)
 prefix=$tools/kubernetes-$version
 
 from_conda() {
@@ -42,7 +42,7 @@ mkdir -p "$tools/bin"
 for program in "${programs[@]}"; do
   if [[ -x $source/$program ]]; then
     ln -sf "$source/$program" "$tools/bin/$program"
-  elif [[ $program != kubelet ]]; then # Only make test-node runs a kubelet.
+  elif [[ $program != kubelet && $program != kubeadm ]]; then # Only real nodes need these.
     echo "$source has no $program" >&2
     exit 1
   fi

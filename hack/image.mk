@@ -19,10 +19,12 @@ $(GUEST_KERNEL): hack/guest-kernel.sh
 	@hack/apt-update.sh
 	hack/guest-kernel.sh $(@D)
 
+# write-image NAME,ARCHIVE
+write-image = go -C test run ./image/build -base $(DEBIAN_LAYER) -binary $(CURDIR)/bin/berth -version '$(VERSION)' -name '$1' -o $(CURDIR)/$2
+
 .PHONY: image
 image: build $(DEBIAN_LAYER) ## Build the image named IMAGE into bin/berth-image.tar, without Docker
-	go -C test run ./image/build -base $(DEBIAN_LAYER) -binary $(CURDIR)/bin/berth \
-		-name '$(IMAGE)' -version '$(VERSION)' -o $(CURDIR)/$(IMAGE_ARCHIVE)
+	$(call write-image,$(IMAGE),$(IMAGE_ARCHIVE))
 
 .PHONY: test-node
 test-node: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) ## Test the node plugin on loop devices and real kubelets; needs root

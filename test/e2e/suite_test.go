@@ -3,7 +3,9 @@ package e2e_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
+	"os"
 	"sync"
 	"testing"
 
@@ -14,6 +16,8 @@ import (
 
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/controlplane"
+	"github.com/capi-berth/berth/test/lab/kubelet"
+	"github.com/capi-berth/berth/test/lab/kubevirt/real"
 )
 
 var (
@@ -23,9 +27,21 @@ var (
 	external func() *lab.Infra
 )
 
+// realLab has a Release if the specs run on the real KubeVirt. Only those labelled real or contract can.
+var realLab real.Options
+
+func TestMain(m *testing.M) {
+	flag.StringVar(&realLab.Release, "kubevirt-images", "", "run the real KubeVirt and CDI, from the manifests and image archives in this folder")
+	flag.BoolVar(&realLab.KVM, "kvm", false, "let the real KubeVirt use KVM")
+	flag.Parse()
+	if realLab.Release != "" {
+		os.Exit(kubelet.Isolate(m.Run))
+	}
+	m.Run()
+}
+
 func TestE2E(t *testing.T) {
 	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(lab.Patience)
 	SetDefaultEventuallyPollingInterval(lab.PollInterval)
 	EnforceDefaultTimeoutsWhenUsingContexts()
 	format.MaxLength = 8000
@@ -36,8 +52,13 @@ func TestE2E(t *testing.T) {
 }
 
 var _ = BeforeSuite(func(ctx context.Context) {
-	theLab = must(lab.Start(ctx))
+	if realLab.Release != "" {
+		theLab = must(lab.StartReal(ctx, realLab))
+	} else {
+		theLab = must(lab.Start(ctx))
+	}
 	DeferCleanup(theLab.Stop)
+	SetDefaultEventuallyTimeout(theLab.Timeout)
 	management = theLab.Management.Client
 	external = sync.OnceValue(func() *lab.Infra { return must(theLab.StartInfra(theLab.Context(), "external")) })
 

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// Patience bounds a wait that fails, on a machine that may be very busy.
+	// Patience bounds a wait that fails on the simulator, on a machine that may be very busy.
 	Patience = 5 * time.Minute
 	// PollInterval is the time between two looks at something that is awaited.
 	PollInterval = 250 * time.Millisecond
@@ -17,7 +17,7 @@ const (
 
 // Await waits until check passes. It fails at once if a part of the lab does, and otherwise with check's last word.
 func (l *Lab) Await(ctx context.Context, check func(context.Context) error) error {
-	timeout := time.After(Patience)
+	timeout := time.After(l.Timeout)
 	for {
 		err := check(ctx)
 		if err == nil {
@@ -29,7 +29,7 @@ func (l *Lab) Await(ctx context.Context, check func(context.Context) error) erro
 		case <-l.life.Done():
 			return context.Cause(l.life)
 		case <-timeout:
-			return fmt.Errorf("after %s: %w", Patience, err)
+			return fmt.Errorf("after %s: %w", l.Timeout, err)
 		case <-time.After(PollInterval):
 		}
 	}

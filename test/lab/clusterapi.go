@@ -45,10 +45,10 @@ type provider struct {
 // clusterAPIModule fetches the module first, as whoever built the lab may have had another module cache.
 func clusterAPIModule(ctx context.Context) (dir, version string, err error) {
 	const module = "sigs.k8s.io/cluster-api"
-	if _, err := output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "mod", "download", module)); err != nil {
+	if _, err := controlplane.Output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "mod", "download", module)); err != nil {
 		return "", "", fmt.Errorf("fetching %s, whose manifests the lab installs: %w", module, err)
 	}
-	out, err := output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "list", "-m", "-f", "{{.Version}} {{.Dir}}", module))
+	out, err := controlplane.Output(exec.CommandContext(ctx, "go", "-C", testenv.Path("test"), "list", "-m", "-f", "{{.Version}} {{.Dir}}", module))
 	version, dir, _ = strings.Cut(strings.TrimSpace(string(out)), " ")
 	return dir, version, err
 }

@@ -17,7 +17,9 @@ import (
 
 // DriverImage stands for bin/berth. The lab's manager has no default image, so only a bridge that names this one gets a
 // driver, which costs five processes.
-const DriverImage = "lab.invalid/berth"
+const DriverImage = driverRepository + ":lab"
+
+const driverRepository = "lab.invalid/berth"
 
 func runsDriver(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == DriverImage })
@@ -25,7 +27,7 @@ func runsDriver(pod *corev1.Pod) bool {
 
 // DriverRunner runs the Pods of StorageBridges.
 func DriverRunner(supervisor *controlplane.Supervisor, server *controlplane.APIServer) podrunner.Runner {
-	programs := map[string]string{DriverImage: Binary()}
+	programs := map[string]string{driverRepository: Binary()}
 	for _, sidecar := range []string{"csi-provisioner", "csi-attacher", "csi-resizer", "csi-snapshotter"} {
 		programs["registry.k8s.io/sig-storage/"+sidecar] = controlplane.Tool(sidecar)
 	}

@@ -2,7 +2,6 @@ package lab
 
 import (
 	"context"
-	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -21,9 +20,14 @@ const hostedControlPlaneCRD testenv.CRDs = "test/lab/crds"
 // CreateHostedCluster makes a tenant whose control plane has no machines, as Kamaji's has none. It takes seconds,
 // because the API server answers before Cluster API first tries it. The cluster has a StorageBridge and no workers.
 func (l *Lab) CreateHostedCluster(ctx context.Context, spec ClusterSpec) (*Cluster, error) {
-	tenant, err := l.Tenants.Start(ctx, spec.Name, netip.AddrPort{}, controlplane.Authority{})
+	tenant, err := l.Tenants.Start(ctx, spec.Name, l.nextEndpoint(), controlplane.Authority{})
 	if err != nil {
 		return nil, err
+	}
+	if l.real != nil {
+		if err := l.admitKubeadm(ctx, tenant); err != nil {
+			return nil, err
+		}
 	}
 	kubeconfig, err := controlplane.Kubeconfig(tenant.Config, "")
 	if err != nil {

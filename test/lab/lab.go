@@ -1,5 +1,5 @@
-// Package lab runs a management cluster on this machine, with Cluster API, Berth and a simulated KubeVirt, and makes
-// tenant clusters in it. docs/lab.md says what is real and what is simulated.
+// Package lab runs a management cluster on this machine, with Cluster API, Berth and KubeVirt, and makes tenant
+// clusters in it. docs/lab.md says what is real and what is simulated.
 package lab
 
 import (
@@ -7,6 +7,8 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
@@ -18,6 +20,7 @@ import (
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/guest"
+	"github.com/capi-berth/berth/test/lab/kubevirt/real"
 )
 
 // Lab is a running lab. A process can have only one, as it takes over the global loggers.
@@ -32,19 +35,24 @@ type Lab struct {
 	Kubeadm client.Client
 	// Berth is `berth manager`.
 	Berth *controlplane.Manager
+	// Timeout bounds a wait that fails.
+	Timeout time.Duration
 
+	// real is nil where KubeVirt is simulated.
+	real       *real.Options
+	endpoints  atomic.Int32
 	life       context.Context
 	end        context.CancelCauseFunc
 	background sync.WaitGroup
 }
 
-// Start starts a lab, which runs until Stop. The context bounds only the start.
-func Start(ctx context.Context) (*Lab, error) {
-	supervisor, err := controlplane.NewSupervisor()
-	if err != nil {
+// Start starts a lab with a simulated KubeVirt, which runs until Stop. The context bounds only the start.
+func Start(ctx context.Context) (*Lab, error) { return start(ctx, &Lab{Timeout: Patience}) }
+
+func start(ctx context.Context, l *Lab) (_ *Lab, err error) {
+	if l.Supervisor, err = controlplane.NewSupervisor(); err != nil {
 		return nil, err
 	}
-	l := &Lab{Supervisor: supervisor}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.background.Go(func() {
 		select {
@@ -93,10 +101,8 @@ func (l *Lab) startManagementServer(ctx context.Context) (*controlplane.APIServe
 	)
 	group.Go(func() (err error) { rendered, err = renderProviders(ctx); return err })
 	group.Go(func() (err error) {
-		if server, err = l.Etcd.StartAPIServer(ctx, controlplane.Options{Name: "management"}); err != nil {
-			return err
-		}
-		return server.InstallCRDs(testenv.KubeVirt, testenv.Snapshots, testenv.Berth, hostedControlPlaneCRD)
+		server, err = l.startInfraServer(ctx, "management", testenv.Berth, hostedControlPlaneCRD)
+		return err
 	})
 	if err := group.Wait(); err != nil {
 		return nil, nil, err

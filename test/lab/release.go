@@ -40,7 +40,7 @@ func (l *Lab) BuildRelease(ctx context.Context) (r *Release, err error) {
 		Chart:  filepath.Join(dir, "berth-"+strings.TrimPrefix(ReleaseVersion, "v")+".tgz"),
 		home:   l.Path("operator"),
 	}
-	_, err = output(exec.CommandContext(ctx, "make", "-C", testenv.Path(), "release",
+	_, err = controlplane.Output(exec.CommandContext(ctx, "make", "-C", testenv.Path(), "release",
 		"DIST="+dir, "VERSION="+ReleaseVersion, "IMAGE="+ReleaseImage, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH))
 	if err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (r *Release) Helm(ctx context.Context, server *controlplane.APIServer, args
 func (r *Release) run(ctx context.Context, server *controlplane.APIServer, tool string, env, args []string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, controlplane.Tool(tool), args...)
 	cmd.Env = append([]string{"HOME=" + r.home, "KUBECONFIG=" + server.Kubeconfig}, env...)
-	out, err := output(cmd)
+	out, err := controlplane.Output(cmd)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", strings.Join(args, " "), err)
 	}

@@ -26,7 +26,7 @@ func (l *Lab) Generate(ctx context.Context, spec ClusterSpec, template Template)
 		"--kubeconfig="+l.Management.Kubeconfig,
 	)
 	cmd.Env = append([]string{"HOME=" + l.Path("clusterctl"), "CLUSTERCTL_DISABLE_VERSIONCHECK=true"}, template.Variables...)
-	return output(cmd)
+	return controlplane.Output(cmd)
 }
 
 // CreateCluster applies a template as it is generated, and does not wait. Its KubeadmControlPlane takes most of a

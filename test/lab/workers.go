@@ -16,8 +16,8 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
 
-// kubernetesVersion chooses the format of the workers' kubeadm configuration.
-const kubernetesVersion = "v1.34.1"
+// kubernetesVersion is that of the lab's programs, which a real worker runs.
+const kubernetesVersion = "v1.34.3"
 
 // Worker describes a worker machine. The zero value boots from a container disk and has no other disk.
 type Worker struct {

@@ -13,14 +13,15 @@ import (
 	"github.com/capi-berth/berth/internal/scheme"
 )
 
-// ServiceRange holds every cluster IP, so that dialling a Service never leaves the machine.
+// ServiceRange holds the cluster IPs of every server on loopback, so that dialling a Service never leaves the machine.
 const ServiceRange = "127.96.0.0/12"
 
 // Options configure an API server. Only Name is required.
 type Options struct {
 	// Name is the prefix of its data in etcd, and of its files and logs. A second server of that name finds the first's objects.
 	Name string
-	// Address defaults to a free port on 127.0.0.1.
+	// Address defaults to a free port on 127.0.0.1. One outside loopback must be the first of a /16, with port 443. That
+	// is then the Service range, so real Pods find the server without kube-proxy.
 	Address netip.AddrPort
 	// Authority signs the serving certificate and is trusted for clients. The default is a new one.
 	Authority Authority
@@ -101,9 +102,16 @@ func (a *APIServer) prepare() (err error) {
 	return err
 }
 
+// Services returns the range of its cluster IPs.
+func (a *APIServer) Services() netip.Prefix {
+	if a.Address.Addr().IsLoopback() {
+		return netip.MustParsePrefix(ServiceRange)
+	}
+	return netip.PrefixFrom(a.Address.Addr(), 16).Masked()
+}
+
 func (a *APIServer) writeKeys() error {
-	kubernetesService := netip.MustParsePrefix(ServiceRange).Addr().Next()
-	serving, err := a.Authority.Serving(a.Address.Addr().String(), kubernetesService.String(), "kubernetes.default.svc")
+	serving, err := a.Authority.Serving(a.Address.Addr().String(), a.Services().Addr().Next().String(), "kubernetes.default.svc")
 	if err != nil {
 		return err
 	}
@@ -116,7 +124,7 @@ func (a *APIServer) writeKeys() error {
 		return err
 	}
 	for name, data := range map[string][]byte{
-		"ca.crt": a.Authority.Cert, "serving.crt": serving.Cert, "serving.key": serving.Key,
+		"ca.crt": a.Authority.Cert, "ca.key": a.Authority.Key, "serving.crt": serving.Cert, "serving.key": serving.Key,
 		"proxy-ca.crt": proxyAuthority.Cert, "proxy.crt": proxy.Cert, "proxy.key": proxy.Key,
 	} {
 		if _, err := a.supervisor.WriteFile(filepath.Join(a.Name, name), data); err != nil {
@@ -141,7 +149,8 @@ func (a *APIServer) flags(etcd string) []string {
 		// The strictest clusters check who may set an owner reference, so Berth's RBAC must hold there.
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		"--allow-privileged",
-		"--service-cluster-ip-range=" + ServiceRange,
+		"--service-cluster-ip-range=" + a.Services().String(),
+		"--enable-bootstrap-token-auth",
 		// Endpoints may not hold loopback addresses.
 		"--endpoint-reconciler-type=none",
 		"--service-account-issuer=https://kubernetes.default.svc",

@@ -16,6 +16,9 @@ func (a *APIServer) StartControllerManager(ctx context.Context, args ...string) 
 	process, err := a.startComponent("controller-manager", append([]string{
 		"--root-ca-file=" + a.path("ca.crt"),
 		"--service-account-private-key-file=" + a.path("sa.key"),
+		// These two let `kubeadm join` find the cluster and get its certificate.
+		"--controllers=*,bootstrap-signer-controller",
+		"--cluster-signing-cert-file=" + a.path("ca.crt"), "--cluster-signing-key-file=" + a.path("ca.key"),
 		// The default is a folder under /usr/libexec, which it would create.
 		"--flex-volume-plugin-dir=" + a.path("flexvolume"),
 	}, args...))

@@ -28,23 +28,32 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 sandbox_image = %q
 restrict_oom_score_adj = true
 disable_apparmor = true
+# Lets a pod that is not root, such as KubeVirt's and CDI's, open its raw volumes.
+device_ownership_from_security_context = true
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 conf_dir = %q
+bin_dir = "/usr/lib/cni"
 `
 
 // configure writes the node's folder.
-func (n *Node) configure(server *controlplane.APIServer) error {
-	identity, err := server.User("system:node:"+n.Name, "system:nodes")
+func (n *Node) configure(options Options) error {
+	identity, err := options.Server.User("system:node:"+n.Name, "system:nodes")
 	if err != nil {
 		return err
 	}
-	identity.Host = "https://" + kubernetesService.String()
+	// Enough for the node to be Ready, though no pod can use it.
+	network, nameservers := `{"type": "loopback"}`, []string(nil)
+	if uplink := options.Uplink; uplink != nil {
+		network, nameservers = uplink.podNetwork(), []string{uplink.Gateway.String()}
+	} else {
+		identity.Host = "https://" + kubernetesService.String()
+	}
 	kubeconfig, err := controlplane.Kubeconfig(identity, "")
 	if err != nil {
 		return err
 	}
-	kubelet, err := kubeletConfig()
+	kubelet, err := kubeletConfig(nameservers)
 	if err != nil {
 		return err
 	}
@@ -53,11 +62,10 @@ func (n *Node) configure(server *controlplane.APIServer) error {
 		return err
 	}
 	for name, data := range map[string][]byte{
-		"kubeconfig":      kubeconfig,
-		"kubelet.json":    kubelet,
-		"containerd.toml": fmt.Appendf(nil, containerdConfig, BusyboxImage, cni),
-		// Enough for the node to be Ready, though no pod can use it.
-		"cni/none.conflist": []byte(`{"cniVersion": "0.3.1", "name": "none", "plugins": [{"type": "loopback"}]}`),
+		"kubeconfig":        kubeconfig,
+		"kubelet.json":      kubelet,
+		"containerd.toml":   fmt.Appendf(nil, containerdConfig, BusyboxImage, cni),
+		"cni/pods.conflist": fmt.Appendf(nil, `{"cniVersion": "0.3.1", "name": "pods", "plugins": [%s]}`, network),
 	} {
 		if err := os.WriteFile(filepath.Join(n.dir, name), data, 0o600); err != nil {
 			return err
@@ -66,7 +74,7 @@ func (n *Node) configure(server *controlplane.APIServer) error {
 	return nil
 }
 
-func kubeletConfig() ([]byte, error) {
+func kubeletConfig(nameservers []string) ([]byte, error) {
 	// Lowering it needs CAP_SYS_RESOURCE, which a sandbox may lack.
 	text, err := os.ReadFile("/proc/self/oom_score_adj")
 	if err != nil {
@@ -82,6 +90,8 @@ func kubeletConfig() ([]byte, error) {
 		EnableServer:             new(false),
 		HealthzPort:              new(int32(0)),
 		ResolverConfig:           new(""),
+		ClusterDNS:               nameservers,
+		ClusterDomain:            "cluster.local",
 		VolumePluginDir:          "/var/lib/kubelet/flexvolume",
 
 		// The node shares its machine, which it must neither change nor judge.
@@ -103,7 +113,8 @@ func kubeletConfig() ([]byte, error) {
 	})
 }
 
-func writeBusybox(archive string) error {
+// WriteBusybox writes the archive of BusyboxImage.
+func WriteBusybox(archive string) error {
 	program, err := exec.LookPath("busybox")
 	if err != nil {
 		return err

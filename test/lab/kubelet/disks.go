@@ -39,7 +39,7 @@ type Disk struct {
 	Path string
 
 	sys   string
-	loop  *os.File
+	loop  *Loop
 	owner *Disks
 }
 
@@ -73,7 +73,7 @@ func letters(n int) string {
 }
 
 func (d *Disk) show(spec DiskSpec) error {
-	number, err := deviceNumber(d.loop)
+	number, err := deviceNumber(d.loop.File)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (d *Disk) show(spec DiskSpec) error {
 }
 
 // Resize shows the guest the size that the file has now.
-func (d *Disk) Resize() error { return unix.IoctlSetInt(int(d.loop.Fd()), unix.LOOP_SET_CAPACITY, 0) }
+func (d *Disk) Resize() error { return d.loop.Resize() }
 
 // Mounted reports whether the disk's filesystem is mounted, in any namespace.
 func (d *Disk) Mounted() (bool, error) {

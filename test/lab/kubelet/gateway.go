@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"os"
@@ -14,15 +15,20 @@ import (
 // kubernetesService is where pods look for the API server. It is a loopback address, as all Services' are in the lab.
 var kubernetesService = netip.AddrPortFrom(netip.MustParsePrefix(controlplane.ServiceRange).Addr().Next(), 443)
 
+// unreachable is the address of a node without an uplink, as kubelet refuses a loopback address.
+var unreachable = netip.MustParseAddr("192.0.2.1")
+
 // openGateway listens inside the node at the kubernetes Service's address, and relays to the API server. It is the
 // node's only way out, and does kube-proxy's job.
-func (n *Node) openGateway(server netip.AddrPort) (net.Listener, error) {
-	listener, err := listenIn("/proc/"+n.pid+"/ns/net", kubernetesService)
-	if err != nil {
-		return nil, err
+func (n *Node) openGateway(ctx context.Context, server netip.AddrPort) (err error) {
+	if _, err := n.Run(ctx, "ip", "address", "add", unreachable.String(), "dev", "lo"); err != nil {
+		return err
 	}
-	go controlplane.Forward(listener, server)
-	return listener, nil
+	if n.gateway, err = listenIn("/proc/"+n.pid+"/ns/net", kubernetesService); err != nil {
+		return err
+	}
+	go controlplane.Forward(n.gateway, server)
+	return nil
 }
 
 // listenIn opens a socket in another network namespace, where it then stays.

@@ -41,17 +41,16 @@ func Isolate(run func() int) int {
 	return status
 }
 
+func isolated() bool { return os.Getenv(runVariable) != "" && os.Getpid() == 1 }
+
 func furnish() error {
-	if os.Getpid() != 1 {
+	if !isolated() {
 		return fmt.Errorf("%s is set, but this process is not isolated", runVariable)
 	}
 	if err := unix.Mount("proc", "/proc", "proc", 0, ""); err != nil {
 		return os.NewSyscallError("mounting /proc", err)
 	}
-	if output, err := exec.Command("ip", "link", "set", "lo", "up").CombinedOutput(); err != nil {
-		return fmt.Errorf("ip: %w: %s", err, output)
-	}
-	return nil
+	return IP(context.Background(), "link set lo up")
 }
 
 func runCopy() (status int, err error) {

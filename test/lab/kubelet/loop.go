@@ -11,9 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// attachLoop returns a loop device for a file. The kernel frees it once it is neither open nor mounted. The label
-// takes the place of the file's name in the device's status.
-func attachLoop(path, label string, readOnly bool) (*os.File, error) {
+// Loop is an open loop device. The kernel frees it once it is neither open nor mounted.
+type Loop struct{ *os.File }
+
+// AttachLoop returns a loop device for a file. Its name holds on every node too.
+func AttachLoop(path string) (*Loop, error) { return attachLoop(path, uniqueName(), false) }
+
+// Resize gives the device the size that its file has now.
+func (l *Loop) Resize() error { return unix.IoctlSetInt(int(l.Fd()), unix.LOOP_SET_CAPACITY, 0) }
+
+// attachLoop puts the label in the place of the file's name in the device's status.
+func attachLoop(path, label string, readOnly bool) (*Loop, error) {
 	backing, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
@@ -40,7 +48,7 @@ func attachLoop(path, label string, readOnly bool) (*os.File, error) {
 			return nil, err
 		}
 		if err = unix.IoctlLoopConfigure(int(loop.Fd()), &config); err == nil {
-			return loop, nil
+			return &Loop{loop}, nil
 		}
 		loop.Close()
 		// Loop devices belong to the whole machine, so another program may have taken this one first.

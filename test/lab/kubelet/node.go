@@ -1,15 +1,14 @@
-// Package kubelet runs tenant nodes with a real kubelet and containerd, each in namespaces of its own, and gives them a
-// simulated VM's disks as loop devices. It needs root. A node has no route to anything but its API server, so it cannot
-// pull an image, and its pods must use the host's network.
+// Package kubelet runs nodes with a real kubelet and containerd, each in namespaces of its own, and gives them loop
+// devices for disks. It needs root. No node has a route out of the lab, so none can pull an image.
 package kubelet
 
 import (
-	"bytes"
 	"context"
 	_ "embed"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,10 +30,15 @@ const enterScript = `while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit
 type Options struct {
 	// Name is the Node's name, and must be unique in the supervisor.
 	Name string
-	// Server is the tenant's API server. It needs a controller manager, which publishes the CA to pods.
+	// Server is the node's API server. It needs a controller manager, which publishes the CA to pods.
 	Server *controlplane.APIServer
 	// Images are archives to load, beside BusyboxImage.
 	Images []string
+	// Uplink puts the node and its pods on a network. Without one it reaches only its API server, and its pods must use
+	// the host's network.
+	Uplink *Uplink
+	// Devices are further devices of this machine that the node has, such as net/tun.
+	Devices []string
 }
 
 // Node is a running node.
@@ -64,12 +68,19 @@ func Start(ctx context.Context, supervisor *controlplane.Supervisor, options Opt
 	return n, nil
 }
 
+func (o Options) address() netip.Addr {
+	if o.Uplink != nil {
+		return o.Uplink.Address.Addr()
+	}
+	return unreachable
+}
+
 func (n *Node) start(ctx context.Context, supervisor *controlplane.Supervisor, options Options) (err error) {
-	if err := n.configure(options.Server); err != nil {
+	if err := n.configure(options); err != nil {
 		return err
 	}
 	busybox := filepath.Join(n.dir, "busybox.tar")
-	if err := writeBusybox(busybox); err != nil {
+	if err := WriteBusybox(busybox); err != nil {
 		return err
 	}
 	if n.cgroups, err = makeCgroups(); err != nil {
@@ -77,15 +88,22 @@ func (n *Node) start(ctx context.Context, supervisor *controlplane.Supervisor, o
 	}
 	args := append([]string{"-c", enterScript, "enter"}, n.cgroups...)
 	args = append(args, "--", "unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--kill-child",
-		"bash", "-c", initScript, "node.sh", n.Name, n.dir, controlplane.Tool("kubelet"), busybox)
-	if n.Process, err = supervisor.Start(controlplane.Command{Name: "node-" + n.Name, Path: "sh", Args: append(args, options.Images...)}); err != nil {
+		"bash", "-c", initScript, "node.sh", n.Name, options.address().String(), n.dir, controlplane.Tool("kubelet"), busybox)
+	if n.Process, err = supervisor.Start(controlplane.Command{
+		Name: "node-" + n.Name, Path: "sh", Args: append(args, options.Images...), Env: []string{"DEVICES=" + strings.Join(options.Devices, " ")},
+	}); err != nil {
 		return err
 	}
 	if err := n.Process.Await(ctx, n.readPID); err != nil {
 		return err
 	}
 	n.Disks = NewDisks(n.Path("/sys"), n.Path("/dev"))
-	if n.gateway, err = n.openGateway(options.Server.Address); err != nil {
+	if options.Uplink != nil {
+		err = n.connect(ctx, *options.Uplink)
+	} else {
+		err = n.openGateway(ctx, options.Server.Address)
+	}
+	if err != nil {
 		return err
 	}
 	return n.Process.Await(ctx, func(ctx context.Context) error { return n.ready(ctx, options.Server.Client) })
@@ -119,12 +137,9 @@ func (n *Node) Path(path string) string { return filepath.Join("/proc", n.pid, "
 
 // Run runs a program on the node, and returns its output.
 func (n *Node) Run(ctx context.Context, command ...string) (string, error) {
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--all", "--target", n.pid, "--"}, command...)...)
-	cmd.Stderr = &stderr
-	output, err := cmd.Output()
+	output, err := controlplane.Output(exec.CommandContext(ctx, "nsenter", append([]string{"--all", "--target", n.pid, "--"}, command...)...))
 	if err != nil {
-		err = fmt.Errorf("%q on node %s: %w: %s", command, n.Name, err, &stderr)
+		err = fmt.Errorf("%q on node %s: %w", command, n.Name, err)
 	}
 	return strings.TrimSpace(string(output)), err
 }
@@ -132,11 +147,21 @@ func (n *Node) Run(ctx context.Context, command ...string) (string, error) {
 // Exec runs a program in the first container of a running pod, as that container's user. It stands in for `kubectl
 // exec`, as the API server cannot reach kubelet.
 func (n *Node) Exec(ctx context.Context, pod *corev1.Pod, command ...string) (string, error) {
+	return n.runc(ctx, "exec", pod, command...)
+}
+
+// Kill ends the first container of a running pod, as a crash would.
+func (n *Node) Kill(ctx context.Context, pod *corev1.Pod) error {
+	_, err := n.runc(ctx, "kill", pod, "KILL")
+	return err
+}
+
+func (n *Node) runc(ctx context.Context, verb string, pod *corev1.Pod, args ...string) (string, error) {
 	if len(pod.Status.ContainerStatuses) == 0 {
 		return "", fmt.Errorf("pod %s has no container yet", pod.Name)
 	}
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	return n.Run(ctx, append([]string{"runc", "--root", "/run/containerd/runc/k8s.io", "exec", id}, command...)...)
+	return n.Run(ctx, append([]string{"runc", "--root", "/run/containerd/runc/k8s.io", verb, id}, args...)...)
 }
 
 // Stop ends the node as a power cut would, and removes its cgroups and loop devices. The Node object stays.

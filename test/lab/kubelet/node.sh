@@ -1,16 +1,15 @@
 # The first process of a node, in mount, PID, network, UTS, IPC and cgroup namespaces of its own.
-# Arguments: the node's name, its folder, kubelet's path, and the image archives to import.
+# Arguments: the node's name, its address, its folder, kubelet's path, and the image archives to import.
+# DEVICES names further devices of the machine to show, by their paths under /dev.
 set -euo pipefail
 [[ $$ == 1 ]] || { echo "this script remounts /sys, /dev and /var, so it runs only in namespaces made for it" >&2; exit 1; }
-name=$1 dir=$2 kubelet=$3
-shift 3
+name=$1 address=$2 dir=$3 kubelet=$4
+shift 4
 
 read -r outer_pid _ </proc/self/stat
 mount -t proc proc /proc
 hostname "$name"
 ip link set lo up
-# kubelet refuses a loopback address. Nothing outside the node can reach this one.
-ip address add 192.0.2.1/32 dev lo
 
 # kubelet sets these for the whole machine, unless it finds them set.
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
@@ -41,16 +40,18 @@ fi
 mkdir "$dir/dev"
 mount -t tmpfs -o mode=755 dev "$dir/dev"
 cp -a /dev/{null,zero,full,random,urandom,tty,kmsg,loop-control} "$dir/dev"
+for device in $DEVICES; do (cd /dev && cp -a --parents "$device" "$dir/dev"); done
 umount --lazy /dev
 mount --move "$dir/dev" /dev
 mkdir /dev/shm
 ln -s /proc/self/fd /dev/fd
 mount -t tmpfs block /sys/block
-ln -s ../devices/virtual/block/loop{0..63} /sys/block
-for n in {0..63}; do mknod "/dev/loop$n" b 7 "$n"; done
+ln -s ../devices/virtual/block/loop{0..127} /sys/block
+for n in {0..127}; do mknod "/dev/loop$n" b 7 "$n"; done
 
 mkdir -p "$dir/var"/{lib/kubelet,log}
-ln -s /run "$dir/var/run"
+# Relative, as virt-handler follows it from its own container.
+ln -s ../run "$dir/var/run"
 mount --bind "$dir/var" /var
 mount -t tmpfs run /run
 mount --make-rshared /
@@ -62,5 +63,8 @@ until [[ -S /run/containerd/containerd.sock ]]; do
 	sleep 0.1
 done
 for archive; do ctr --namespace k8s.io images import "$archive"; done
-"$kubelet" --config "$dir/kubelet.json" --kubeconfig "$dir/kubeconfig" --node-ip 192.0.2.1 &
+# kubelet has its panics, after which systemd would start it again. One that ends at once is set up wrongly.
+while SECONDS=0; do
+	"$kubelet" --config "$dir/kubelet.json" --kubeconfig "$dir/kubeconfig" --node-ip "$address" || ((SECONDS > 30))
+done &
 wait -n

@@ -8,6 +8,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// SmallGuestImage is a container disk that boots within 128Mi, and lets disks come and go. The simulator reads no image.
+const SmallGuestImage = "lab.invalid/small-guest:lab"
+
 // Platform is KubeVirt and CDI in one infra cluster, with its hosts and storage backends.
 type Platform interface {
 	// SetFeatureGates replaces KubeVirt's feature gates, as an operator would.

@@ -9,7 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
-	"github.com/capi-berth/berth/test/lab/kubevirt/sim/internal/loop"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
@@ -20,18 +19,12 @@ func (s *Simulator) VolumeFile(ctx context.Context, claim client.ObjectKey) (str
 
 // SetFeatureGates replaces the KubeVirt object's feature gates, as an operator would.
 func (s *Simulator) SetFeatureGates(ctx context.Context, gates ...string) error {
-	kubevirt := &kubevirtv1.KubeVirt{}
-	if err := s.client.Get(ctx, client.ObjectKey{Namespace: virt.Namespace, Name: virt.Name}, kubevirt); err != nil {
-		return err
-	}
-	before := kubevirt.DeepCopy()
-	kubevirt.Spec.Configuration.DeveloperConfiguration = &kubevirtv1.DeveloperConfiguration{FeatureGates: gates}
-	return loop.Save(ctx, s.client, before, kubevirt)
+	return virt.SetFeatureGates(ctx, s.client, gates)
 }
 
 // ResetFeatureGates undoes SetFeatureGates.
 func (s *Simulator) ResetFeatureGates(ctx context.Context) error {
-	return s.SetFeatureGates(ctx, defaultGates...)
+	return s.SetFeatureGates(ctx, virt.DefaultGates()...)
 }
 
 // FailProvisioning makes new volumes of a class fail with the message, until the returned function is called.

@@ -13,14 +13,9 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/record"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/capi-berth/berth/internal/scheme"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/cdi"
@@ -34,8 +29,6 @@ import (
 )
 
 const hostsPerZone = 2
-
-var defaultGates = []string{virt.HotplugVolumes, virt.ExpandDisks}
 
 // Options tune the simulator. The zero value is ready for use.
 type Options struct {
@@ -100,7 +93,7 @@ func (s *Simulator) start(ctx context.Context, admin *rest.Config, options Optio
 		return err
 	}
 	if err := errors.Join(
-		virt.Install(ctx, s.client, defaultGates),
+		virt.Install(ctx, s.client, virt.DefaultGates()),
 		hosts.Install(ctx, s.client, hostsPerZone),
 		storage.Install(ctx, s.client),
 		cdi.Install(ctx, s.client),
@@ -122,25 +115,10 @@ func (s *Simulator) start(ctx context.Context, admin *rest.Config, options Optio
 }
 
 func (s *Simulator) newManager(ctx context.Context, config *rest.Config, options Options) (manager.Manager, error) {
-	mgr, err := manager.New(config, manager.Options{
-		Scheme:  scheme.Scheme,
-		Logger:  options.Logger,
-		Metrics: server.Options{BindAddress: "0"},
-		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
-		Client:  client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}},
-	})
+	mgr, recorder, err := NewManager(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	clientset, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	// The real components still write core Events, whose fields differ from those of the manager's recorder.
-	events := record.NewBroadcaster(record.WithContext(ctx))
-	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: clientset.CoreV1().Events("")})
-	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "simulator"})
-
 	cached := mgr.GetClient()
 	s.driver = &storage.Driver{Client: cached, Live: s.client, Events: recorder, BareImages: true}
 	s.migrations = &migration.Controller{Client: cached, Live: s.client, Timing: options.Migration}

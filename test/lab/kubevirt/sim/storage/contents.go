@@ -28,11 +28,12 @@ func (d *Driver) File(ctx context.Context, claim client.ObjectKey) (string, erro
 	if err != nil {
 		return "", err
 	}
-	_, err = os.Stat(d.path(volume.Name))
-	return d.path(volume.Name), err
+	_, err = os.Stat(d.Path(volume.Name))
+	return d.Path(volume.Name), err
 }
 
-func (d *Driver) path(handle string) string {
+// Path returns the file of a volume or snapshot.
+func (d *Driver) Path(handle string) string {
 	return filepath.Join(d.Dir, filepath.Base(handle)+".img")
 }
 
@@ -99,7 +100,7 @@ func (d *Driver) copySource(ctx context.Context, claim *corev1.PersistentVolumeC
 	case byCSI && from.Mode != nil && *from.Mode != *claim.Spec.VolumeMode:
 		return fmt.Errorf("the source's volume mode is %s, and %s was requested", *from.Mode, *claim.Spec.VolumeMode)
 	}
-	return copySparse(d.path(from.handle), d.path(volumeName(claim)))
+	return d.copy(from.handle, volumeName(claim))
 }
 
 // allocate creates a volume's file if need be, and gives it the volume's capacity unless it is a disk image.
@@ -108,7 +109,7 @@ func (d *Driver) allocate(volume *corev1.PersistentVolume) error {
 	if d.BareImages && *volume.Spec.VolumeMode == corev1.PersistentVolumeFilesystem {
 		size = 0
 	}
-	return grow(d.path(volume.Name), os.O_CREATE, size)
+	return grow(d.Path(volume.Name), os.O_CREATE, size)
 }
 
 // grow never shrinks a file.

@@ -42,6 +42,8 @@ type Driver struct {
 	Events record.EventRecorder
 	// Dir holds the contents of volumes and snapshots.
 	Dir string
+	// Devices is set where real hosts use the files.
+	Devices Devices
 	// BareImages is for where nobody mounts a volume. The file of a Filesystem volume is then not its whole device, but
 	// the disk image on it, which CDI and KubeVirt size through GrowImage.
 	BareImages bool
@@ -189,6 +191,9 @@ func (d *Driver) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if err := d.allocate(&volume); err != nil {
 		return err
 	}
+	if err := d.tell(Devices.Resize, volume.Name); err != nil {
+		return err
+	}
 	if err := loop.Save(ctx, d.Client, small, &volume); err != nil {
 		return err
 	}
@@ -201,7 +206,7 @@ func (d *Driver) reclaim(ctx context.Context, volume *corev1.PersistentVolume) e
 		return nil
 	}
 	if volume.DeletionTimestamp != nil {
-		if err := remove(d.path(volume.Name)); err != nil {
+		if err := errors.Join(d.tell(Devices.Release, volume.Name), remove(d.Path(volume.Name))); err != nil {
 			return err
 		}
 		return loop.Release(ctx, d.Client, volume, volumeFinalizer)

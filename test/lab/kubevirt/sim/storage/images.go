@@ -20,5 +20,5 @@ func Room(claim *corev1.PersistentVolumeClaim) int64 {
 
 // GrowImage gives the disk image on a bound Filesystem claim a size, in whole MiB, unless it is larger already.
 func (d *Driver) GrowImage(claim *corev1.PersistentVolumeClaim, size int64) error {
-	return grow(d.path(claim.Spec.VolumeName), 0, size/MiB*MiB)
+	return grow(d.Path(claim.Spec.VolumeName), 0, size/MiB*MiB)
 }

@@ -85,13 +85,13 @@ func (d *Driver) bindSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSn
 func (d *Driver) cutSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot, content *snapshotv1.VolumeSnapshotContent,
 	status *snapshotv1.VolumeSnapshotStatus,
 ) error {
-	path := d.path(snapshotHandle(content))
+	path := d.Path(snapshotHandle(content))
 	if volume := content.Spec.Source.VolumeHandle; volume != nil && content.Status == nil {
 		claim := client.ObjectKey{Namespace: snapshot.Namespace, Name: ptr.Deref(snapshot.Spec.Source.PersistentVolumeClaimName, "")}
 		if message, failing := d.snapshotFailures.Load(claim); failing {
 			return fmt.Errorf("rpc error: code = DeadlineExceeded desc = %s", message)
 		}
-		if err := copySparse(d.path(*volume), path); err != nil {
+		if err := d.copy(*volume, snapshotHandle(content)); err != nil {
 			return err
 		}
 	}
@@ -191,7 +191,7 @@ func (d *Driver) reclaimSnapshot(ctx context.Context, content *snapshotv1.Volume
 		return loop.Hold(ctx, d.Client, content, contentFinalizer)
 	}
 	if content.Spec.DeletionPolicy == snapshotv1.VolumeSnapshotContentDelete {
-		if err := remove(d.path(snapshotHandle(content))); err != nil {
+		if err := remove(d.Path(snapshotHandle(content))); err != nil {
 			return err
 		}
 	}

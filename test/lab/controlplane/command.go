@@ -1,4 +1,4 @@
-package lab
+package controlplane
 
 import (
 	"fmt"
@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// output runs a command to its end. An error carries what the command complained of.
-func output(cmd *exec.Cmd) ([]byte, error) {
+// Output runs a command to its end. An error carries what the command complained of.
+func Output(cmd *exec.Cmd) ([]byte, error) {
 	var complaint strings.Builder
 	cmd.Stderr = &complaint
 	out, err := cmd.Output()
