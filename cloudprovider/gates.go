@@ -16,11 +16,16 @@ func (i *Installation) Lists(gate string) bool {
 	return developer != nil && slices.Contains(developer.FeatureGates, gate)
 }
 
-// GatesByDefault reports whether KubeVirt is at least v1.9, in which the declarative hot-plug gate became Beta and
-// ExpandDisks generally available. That is not known until it reports the version of a release.
-func (i *Installation) GatesByDefault() (byDefault, known bool) {
+// HotplugsByDefault reports whether KubeVirt is at least v1.9, in which the declarative hot-plug gate became Beta.
+func (i *Installation) HotplugsByDefault() (byDefault, known bool) { return i.atLeast("v1.9.0") }
+
+// AlwaysGrowsDisks reports whether KubeVirt is at least v1.8.2, from which it no longer looks at ExpandDisksGate.
+func (i *Installation) AlwaysGrowsDisks() (always, known bool) { return i.atLeast("v1.8.2") }
+
+// atLeast knows nothing until KubeVirt reports the version of a release.
+func (i *Installation) atLeast(release string) (is, known bool) {
 	running, err := version.ParseGeneric(i.Status.ObservedKubeVirtVersion)
-	return err == nil && running.AtLeast(version.MajorMinor(1, 9)), err == nil
+	return err == nil && running.AtLeast(version.MustParseGeneric(release)), err == nil
 }
 
 // HowToList returns the remedy for a gate that is off.

@@ -15,7 +15,7 @@ const (
 
 // checkGates follows KubeVirt: a listed gate is on, and a Beta gate is on unless it is listed as disabled.
 func (e *examination) checkGates(kv *cloudprovider.Installation) {
-	byDefault, known := kv.GatesByDefault()
+	byDefault, known := kv.HotplugsByDefault()
 	unknown, add := !known, kv.HowToList
 	where := fmt.Sprintf("of KubeVirt %s/%s", kv.Namespace, kv.Name)
 	const noHotplug = "no hot-plug gate is on, so tenant volumes cannot attach"
@@ -37,14 +37,14 @@ func (e *examination) checkGates(kv *cloudprovider.Installation) {
 		e.found(Broken, noHotplug, add(legacyHotplugGate))
 	}
 
-	switch {
-	case byDefault:
+	switch always, _ := kv.AlwaysGrowsDisks(); {
+	case always:
 		e.fine("attached volumes can grow (%s, always on)", expandDisksGate)
 	case kv.Lists(expandDisksGate):
 		e.fine("attached volumes can grow (%s)", expandDisksGate)
 	case unknown:
 		e.found(Warning, "cannot tell whether attached volumes can grow: the gate is not listed, and the default depends on the version",
-			"before v1.9, "+add(expandDisksGate))
+			"before v1.8.2, "+add(expandDisksGate))
 	default:
 		e.found(Warning, expandDisksGate+" is off, so a guest does not see an attached volume grow", add(expandDisksGate))
 	}

@@ -80,7 +80,8 @@ func TestKubeVirtsVersionAndGatesAreJudgedAsKubeVirtReadsThem(t *testing.T) {
 			find(doctor.Broken, "remove DeclarativeHotplugVolumes from"), find(doctor.Fine, growth))},
 		"v1.9 with the old gate": {"v1.9.0", "featureGates: [HotplugVolumes], disabledFeatureGates: [DeclarativeHotplugVolumes]", find(doctor.Fine, hotplug)},
 		"a stock v1.8": {"v1.8.9", stock, And(
-			find(doctor.Broken, "add HotplugVolumes"), find(doctor.Warning, "ExpandDisks is off"), find(doctor.Fine, "KubeVirt is v1.8.9"))},
+			find(doctor.Broken, "add HotplugVolumes"), find(doctor.Fine, growth), find(doctor.Fine, "KubeVirt is v1.8.9"))},
+		"the last that needs a gate for growth": {"v1.8.1", stock, find(doctor.Warning, "ExpandDisks is off")},
 		"the oldest": {"v1.6.1", "featureGates: [DeclarativeHotplugVolumes, ExpandDisks]", And(
 			find(doctor.Fine, hotplug), find(doctor.Fine, growth), find(doctor.Fine, "KubeVirt is v1.6.1"))},
 		"too old": {"v1.6.0", stock, find(doctor.Broken, "KubeVirt is v1.6.0, which is not supported; upgrade it to v1.6.1")},

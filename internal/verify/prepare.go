@@ -101,12 +101,12 @@ func (r *run) readGates(ctx context.Context, report *Report) error {
 		return errors.New("there is no KubeVirt object, so KubeVirt is not deployed")
 	}
 	kubevirt := &installations[0]
-	switch byDefault, known := kubevirt.GatesByDefault(); {
-	case byDefault, kubevirt.Lists(gate):
+	switch always, known := kubevirt.AlwaysGrowsDisks(); {
+	case always, kubevirt.Lists(gate):
 	case known:
 		r.growthUnseen = final("the claim has grown, but the guest does not see that; " + kubevirt.HowToList(gate))
 	default:
-		report.Notes = append(report.Notes, "KubeVirt's version does not tell whether guests see a volume grow; before v1.9, "+kubevirt.HowToList(gate))
+		report.Notes = append(report.Notes, "KubeVirt's version does not tell whether guests see a volume grow; before v1.8.2, "+kubevirt.HowToList(gate))
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
 // diskOf opens what a guest would get of a claim. It is closed before the claim goes.
@@ -175,7 +176,8 @@ var _ = Describe("CDI", Label("contract"), func() {
 		Expect(s.diskSize(ctx, "data")).To(BeNumerically("<", 940*mebibyte))
 	})
 
-	It("leaves a restored disk image at its source's size, until a VM gets it", func(ctx context.Context) {
+	It("leaves a restored disk image at its source's size, until a VM gets it, for which KubeVirt needs no gate", func(ctx context.Context) {
+		useGates(ctx, virt.HotplugVolumes)
 		s.provision(ctx, s.blank("source", storage.SingleWriter, "400Mi"))
 		s.provision(ctx, restored(s.blank("larger", storage.SingleWriter, "900Mi"), s.takeSnapshot(ctx, "source").Name))
 		Expect(s.diskSize(ctx, "larger")).To(Equal(s.diskSize(ctx, "source")))

@@ -22,6 +22,7 @@ import (
 	"github.com/capi-berth/berth/internal/credentials"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
 // patiently keeps a run going for as long as a spec makes its provisioner fail.
@@ -140,7 +141,13 @@ var _ = Describe("berth verify", func() {
 		})
 
 		It("reports a failed migration and an expansion that no guest sees, and takes the other steps", func(ctx context.Context) {
-			useGates(ctx, "HotplugVolumes")
+			useGates(ctx, virt.HotplugVolumes)
+			reportVersion := func(ctx context.Context, version string) {
+				kubevirt := must(reread(management, &kubevirtv1.KubeVirt{ObjectMeta: named(virt.Namespace, virt.Name)})(ctx))
+				edit(ctx, management, kubevirt, func(kubevirt *kubevirtv1.KubeVirt) { kubevirt.Status.ObservedKubeVirtVersion = version })
+			}
+			reportVersion(ctx, "v1.8.1")
+			DeferCleanup(reportVersion, virt.Version)
 			v := stalled(ctx, storage.ZoneA, func(vm client.ObjectKey) {
 				DeferCleanup(theLab.Management.Simulator().FailMigration(vm, "the migration network is down"))
 			})
