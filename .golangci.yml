@@ -26,7 +26,7 @@ linters:
     forbidigo:
       forbid:
         - pattern: PartialObjectMetadata|OnlyMetadata|WatchesMetadata
-          msg: a cached read or a watch of metadata alone leaks a goroutine; see tenantCache
+          msg: a cached read or a watch of metadata alone leaks a goroutine; see tenants.listing
         - pattern: ^retry\.(RetryOnConflict|OnError)$
           msg: it returns nil if the function ends with a context's error; see untilNoConflict
     nolintlint:

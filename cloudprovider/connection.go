@@ -35,6 +35,7 @@ type Connection struct {
 	config    *rest.Config
 	address   record.Infra
 	namespace string
+	transport http.RoundTripper
 	requests  *http.Client
 	client    client.Client
 	// narrow limits which objects are mirrored, and slim how much of each.
@@ -60,12 +61,13 @@ func Open(ctx context.Context, config *rest.Config, namespace string) (*Connecti
 		config:    config,
 		address:   addressOf(config),
 		namespace: namespace,
-		requests:  &http.Client{Transport: transport, Timeout: requestTimeout},
+		transport: transport,
 		narrow:    func(*kind, *metav1.ListOptions) {},
 		slim:      func(client.Object) {},
 		lifetime:  ctx,
 		mirrors:   map[*kind]*mirror{},
 	}
+	c.requests = &http.Client{Transport: revocationNoticer{c}, Timeout: requestTimeout}
 	c.client, err = client.New(config, client.Options{HTTPClient: c.requests, Scheme: scheme.Scheme, Mapper: mapper})
 	if err != nil {
 		return nil, err
@@ -125,7 +127,7 @@ func (c *Connection) mirror(k *kind) *mirror {
 	if k.namespaced {
 		where = fmt.Sprintf("namespace %s of %s", c.namespace, where)
 	}
-	m := newMirror(k, where, c.requests.Transport)
+	m := newMirror(k, where, c.transport)
 	// A client of its own, because a watch outlasts the request timeout.
 	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), &http.Client{Transport: m})
 	utilruntime.Must(err) // Open made a client from the same configuration.
@@ -136,6 +138,23 @@ func (c *Connection) mirror(k *kind) *mirror {
 		}))
 	c.mirrors[k] = m
 	return m
+}
+
+// revocationNoticer has the mirrors learn of a credential that is no longer accepted. Their watches would outlive it.
+type revocationNoticer struct{ *Connection }
+
+func (n revocationNoticer) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := n.transport.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		for c := n.Connection; c != nil; c = c.clusterWide {
+			c.mu.Lock()
+			for _, m := range c.mirrors {
+				m.reconnect()
+			}
+			c.mu.Unlock()
+		}
+	}
+	return response, err
 }
 
 func (c *Connection) namespaceOf(k *kind) string {

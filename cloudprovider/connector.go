@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
@@ -25,6 +24,8 @@ type Target struct {
 	SecretRef *corev1.ObjectReference
 	// Namespace overrides the credential's namespace, or the object's own on the management cluster.
 	Namespace string
+	// Leaving says that the object is being deleted, for which a grant that was withdrawn still serves.
+	Leaving bool
 }
 
 // Connector connects the objects of one controller. Give it to the controller as a raw source, and it queues an object
@@ -91,6 +92,7 @@ func (s *Session) Connect(ctx context.Context, target Target) (*Infra, error) {
 		return nil, problem.Stalled(infrav1.ReasonCredentialInvalid, "the infra credential cannot be used: %v", err)
 	}
 	infra.home = home
+	infra.borrowed = target.SecretRef != nil && SecretName(s.object.Namespace, target.SecretRef).Namespace != s.object.Namespace
 	return infra, nil
 }
 
@@ -128,11 +130,7 @@ func (s *Session) resolve(ctx context.Context, target Target) (*rest.Config, poo
 		return s.connector.pool.local, poolKey{namespace: ownNamespace}, nil
 	}
 
-	name, err := policy.SecretName(ownNamespace, target.SecretRef)
-	if err != nil {
-		return nil, poolKey{}, err
-	}
-	secret, err := s.credential(ctx, name)
+	secret, err := s.credential(ctx, target)
 	if err != nil {
 		return nil, poolKey{}, err
 	}
@@ -140,20 +138,32 @@ func (s *Session) resolve(ctx context.Context, target Target) (*rest.Config, poo
 	return config, poolKey{kubeconfig: sha256.Sum256(secret.Data[KubeconfigKey]), namespace: namespace}, err
 }
 
-// credential watches the one Secret by name, so that no other Secret costs memory.
-func (s *Session) credential(ctx context.Context, name types.NamespacedName) (*corev1.Secret, error) {
+// credential returns the target's Secret, if the object may use it.
+func (s *Session) credential(ctx context.Context, target Target) (*corev1.Secret, error) {
+	user, name := s.object.Namespace, SecretName(s.object.Namespace, target.SecretRef)
+	refusal := s.connector.pool.policy.Admits(user, name)
+	if refusal != nil && !target.Leaving {
+		return nil, refusal
+	}
+	secret, err := OrNil(s.Secret(ctx, name))
+	switch {
+	case err != nil:
+		return nil, err
+	case secret != nil && (refusal == nil && Grants(secret, user) || target.Leaving && UsedBy(secret, user)):
+		return secret, nil
+	case name.Namespace != user:
+		return nil, cmp.Or(refusal, notGranted(name, user))
+	}
+	return nil, problem.Stalled(infrav1.ReasonCredentialMissing, "Secret %s does not exist; create it with the infra cluster's kubeconfig", name)
+}
+
+// Secret reads a Secret of the management cluster. It watches that one by name, so that no other costs memory.
+func (s *Session) Secret(ctx context.Context, name types.NamespacedName) (*corev1.Secret, error) {
 	management, err := s.open(poolKey{namespace: name.Namespace, secret: name.Name}, s.connector.pool.local)
 	if err != nil {
 		return nil, err
 	}
-	secret, err := View[*corev1.Secret]{management, secretKind}.Get(ctx, name.Name)
-	if apierrors.IsNotFound(err) {
-		return nil, problem.Stalled(infrav1.ReasonCredentialMissing, "Secret %s does not exist; create it with the infra cluster's kubeconfig", name)
-	}
-	if err == nil {
-		s.connector.pool.policy.markForMove(ctx, management.client, secret)
-	}
-	return secret, err
+	return View[*corev1.Secret]{management, secretKind}.Get(ctx, name.Name)
 }
 
 func (s *Session) open(key poolKey, config *rest.Config) (*Infra, error) {

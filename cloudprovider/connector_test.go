@@ -136,7 +136,7 @@ func TestAnObjectCannotReachBeyondItsNamespace(t *testing.T) {
 	f.Expect(f.reconcile("user", "s", cloudprovider.Target{Namespace: "kube-system"})).
 		To(haveReason(infrav1.ReasonNamespaceRefused, "--allow-any-local-namespace"))
 	f.Expect(f.reconcile("user", "s", cloudprovider.Target{SecretRef: &corev1.ObjectReference{Namespace: "kube-system", Name: "infra"}})).
-		To(haveReason(infrav1.ReasonCredentialRefused, "--credential-namespaces"))
+		To(haveReason(infrav1.ReasonCredentialRefused, infrav1.SharedWithAnnotation))
 }
 
 func TestNamespacesShareTheWatchOfAClusterWideKindUntilTheLastIsGone(t *testing.T) {

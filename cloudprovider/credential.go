@@ -2,7 +2,6 @@ package cloudprovider
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,7 +25,7 @@ const (
 type Policy struct {
 	// RemoteOnly refuses objects that name no credential.
 	RemoteOnly bool
-	// CredentialNamespaces hold credentials that objects of every namespace may use.
+	// CredentialNamespaces, unless it is empty, are the only namespaces whose credentials can be shared with others.
 	CredentialNamespaces []string
 	// AllowAnyLocalNamespace lets an object put infra objects in other namespaces of the management cluster.
 	AllowAnyLocalNamespace bool
@@ -34,18 +33,9 @@ type Policy struct {
 	AllowUnsafeKubeconfigs bool
 }
 
-// SecretName returns the credential that an object in the given namespace refers to, if it may use it.
-func (p Policy) SecretName(namespace string, ref *corev1.ObjectReference) (types.NamespacedName, error) {
-	name := types.NamespacedName{Namespace: cmp.Or(ref.Namespace, namespace), Name: ref.Name}
-	if name.Name == "" {
-		return name, problem.Stalled(infrav1.ReasonCredentialInvalid, "infraClusterSecretRef has no name")
-	}
-	if name.Namespace != namespace && !slices.Contains(p.CredentialNamespaces, name.Namespace) {
-		return name, problem.Stalled(infrav1.ReasonCredentialRefused,
-			"Secret %s is outside namespace %s; move it there, or add %s to the manager's --credential-namespaces",
-			name, namespace, name.Namespace)
-	}
-	return name, nil
+// SecretName returns the credential that an object in the given namespace refers to.
+func SecretName(namespace string, ref *corev1.ObjectReference) types.NamespacedName {
+	return types.NamespacedName{Namespace: cmp.Or(ref.Namespace, namespace), Name: ref.Name}
 }
 
 // Parse returns the client configuration in a credential Secret, and the namespace that it names.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"sync"
@@ -36,6 +37,8 @@ type mirror struct {
 	mu      sync.Mutex
 	synced  bool
 	failure *problem.Problem
+	// stream is the open watch, if any.
+	stream io.Closer
 }
 
 func newMirror(k *kind, where string, transport http.RoundTripper) *mirror {
@@ -95,9 +98,23 @@ func (m *mirror) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		m.setFailure(m.explain(err))
 	} else if response.StatusCode == http.StatusOK && req.URL.Query().Has("watch") {
+		m.mu.Lock()
+		m.stream = response.Body
+		m.mu.Unlock()
 		m.setFailure(nil)
 	}
 	return response, err
+}
+
+// reconnect ends the open watch, so that the server judges the credential anew. It does so only when a request begins.
+func (m *mirror) reconnect() {
+	m.mu.Lock()
+	stream := m.stream
+	m.stream = nil
+	m.mu.Unlock()
+	if stream != nil {
+		_ = stream.Close() // It may have ended by itself.
+	}
 }
 
 // observed notes the server's refusals, which the informer would only log.

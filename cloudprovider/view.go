@@ -14,8 +14,9 @@ import (
 // Infra is one user's access to a namespace of an infra cluster.
 type Infra struct {
 	*Connection
-	reader *reader
-	home   string
+	reader   *reader
+	home     string
+	borrowed bool
 }
 
 // Live reads a kind from the API server.

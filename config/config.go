@@ -1,4 +1,4 @@
-// Package config embeds those of the generated manifests that the binary itself needs.
+// Package config embeds those manifests that the binary itself needs.
 package config
 
 import _ "embed" // For go:embed.
@@ -7,3 +7,8 @@ import _ "embed" // For go:embed.
 //
 //go:embed rbac/local-infra-role.yaml
 var InfraRole []byte
+
+// NamespaceGuard holds the admission policies that keep a namespace from being deleted with volumes that are to be kept.
+//
+//go:embed guard/namespace-guard.yaml
+var NamespaceGuard []byte

@@ -20,7 +20,9 @@ func VolumesTarget(bridge *infrav1.StorageBridge) (cloudprovider.Target, bool) {
 	if target.SecretRef == nil && credential != "" {
 		target.SecretRef = &corev1.ObjectReference{Name: credential}
 	}
-	return target, recorded && target.Namespace != "" && bridge.Annotations[infrav1.ClusterID] != "" && bridge.Annotations[infrav1.InfraAnnotation] != ""
+	// The driver never runs with another namespace's credential, so annotations that say otherwise are forged.
+	own := target.SecretRef == nil || cloudprovider.SecretName(bridge.Namespace, target.SecretRef).Namespace == bridge.Namespace
+	return target, own && recorded && target.Namespace != "" && bridge.Annotations[infrav1.ClusterID] != "" && bridge.Annotations[infrav1.InfraAnnotation] != ""
 }
 
 const bridgeIndex = "spec.clusterName"

@@ -7,19 +7,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apilabels "k8s.io/apimachinery/pkg/labels"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/util/labels"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
-// Every reconciler reads Clusters, stamps their ID, reads kubeconfigs, marks credentials to move, and records Events.
+// Every reconciler reads Clusters, stamps their ID, reads kubeconfigs, and records Events.
 //
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch
 // +kubebuilder:rbac:groups="";events.k8s.io,resources=events,verbs=create;patch
 //
 // The metrics endpoint checks its callers.
@@ -31,7 +31,7 @@ import (
 type Shared struct {
 	// Infra connects to infra clusters, and Tenants to tenant clusters.
 	Infra   *cloudprovider.Pool
-	Tenants clustercache.ClusterCache
+	Tenants *tenants.Pool
 	// Keys are the operator's own topology keys.
 	Keys topology.Keys
 	// Concurrency is how many objects of one kind and cluster are reconciled at once.

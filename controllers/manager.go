@@ -2,11 +2,13 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -14,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/scheme"
 	"github.com/capi-berth/berth/internal/topology"
 )
@@ -50,6 +54,8 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	options := config.Manager
 	options.Scheme = scheme.Scheme
 	options.Cache.DefaultTransform = cache.TransformStripManagedFields()
+	caches := &informers{synced: map[string]toolscache.InformerSynced{}}
+	options.Cache.NewInformer = caches.add
 	// Secrets are read rarely, and most are not ours. Control planes are of kinds that only their providers know.
 	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}, Unstructured: true}
 	mgr, err := ctrl.NewManager(management, options)
@@ -57,24 +63,25 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		return nil, fmt.Errorf("creating the manager: %w", err)
 	}
 
-	tenants, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
+	if err := errors.Join(mgr.AddReadyzCheck("caches", caches.check), identity.Index(ctx, mgr.GetFieldIndexer())); err != nil {
+		return nil, err
+	}
+	probes, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
 		SecretClient:     tenantKubeconfigs{mgr.GetAPIReader(), config.Policy, mgr.GetEventRecorder("berth")},
 		WatchFilterValue: config.WatchFilter,
-		Cache:            tenantCache(),
-		Client: clustercache.ClientOptions{
-			QPS:       management.QPS,
-			Burst:     management.Burst,
-			UserAgent: "berth",
-			Cache:     clustercache.ClientCacheOptions{DisableFor: []client.Object{&corev1.Secret{}, &corev1.Pod{}}},
-		},
+		Client:           clustercache.ClientOptions{QPS: management.QPS, Burst: management.Burst, UserAgent: "berth"},
 	}, controller.Options{MaxConcurrentReconciles: tenantWorkers})
+	if err != nil {
+		return nil, err
+	}
+	pool, err := tenants.NewPool(ctx, mgr, probes)
 	if err != nil {
 		return nil, err
 	}
 
 	shared := Shared{
 		Infra:        cloudprovider.NewPool(ctx, management, config.Policy),
-		Tenants:      tenants,
+		Tenants:      pool,
 		Keys:         config.Keys,
 		Concurrency:  config.Concurrency,
 		Namespaces:   config.Manager.Cache.DefaultNamespaces,

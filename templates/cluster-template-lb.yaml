@@ -35,6 +35,10 @@ metadata:
   name: "${CLUSTER_NAME}"
 spec:
   clusterName: "${CLUSTER_NAME}"
+  limits:
+    storage: "${TENANT_STORAGE_LIMIT:=1Ti}"
+    volumes: ${TENANT_VOLUME_LIMIT:=100}
+    snapshots: ${TENANT_SNAPSHOT_LIMIT:=200}
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane

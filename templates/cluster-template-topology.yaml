@@ -31,3 +31,7 @@ metadata:
   name: "${CLUSTER_NAME}"
 spec:
   clusterName: "${CLUSTER_NAME}"
+  limits:
+    storage: "${TENANT_STORAGE_LIMIT:=1Ti}"
+    volumes: ${TENANT_VOLUME_LIMIT:=100}
+    snapshots: ${TENANT_SNAPSHOT_LIMIT:=200}

@@ -86,3 +86,16 @@ const (
 	ReasonNodeJoined                      = "NodeJoined"
 	ReasonProviderIDMismatch              = "ProviderIDMismatch"
 )
+
+// Reasons that any object of a cluster may report.
+const (
+	// ReasonDuplicateClusterID says that the Cluster carries the ID of another, as a copy of its manifest does.
+	ReasonDuplicateClusterID = "DuplicateClusterID"
+	// ReasonTenantTooLarge says that the objects which Berth reads in a tenant take more memory than a tenant gets.
+	ReasonTenantTooLarge = "TenantTooLarge"
+	// ReasonTenantInterferes says that something in a tenant changes or undoes what Berth writes there.
+	ReasonTenantInterferes = "TenantInterferes"
+)
+
+// ReasonForeignSource says that a VM template refers to another cluster's disk, snapshot or Secret.
+const ReasonForeignSource = "ForeignSource"

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capi-berth/berth/internal/quantity"
 )
 
 // KubevirtMachine is one KubeVirt VM that serves as a Node of a tenant cluster.
@@ -92,7 +94,11 @@ type VirtualMachineTemplateSpec struct {
 func (t *VirtualMachineTemplateSpec) Decode() (*kubevirtv1.VirtualMachineSpec, error) {
 	spec := &kubevirtv1.VirtualMachineSpec{}
 	if len(t.Spec.Raw) > 0 {
-		if err := json.Unmarshal(t.Spec.Raw, spec); err != nil {
+		err := quantity.Check(t.Spec.Raw, spec)
+		if err == nil {
+			err = json.Unmarshal(t.Spec.Raw, spec)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("virtualMachineTemplate.spec is not a VirtualMachineSpec: %w", err)
 		}
 	}

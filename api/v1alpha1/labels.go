@@ -5,6 +5,16 @@ const (
 	// ClusterID is an annotation on a Cluster and a label on its infra objects. Unlike a UID it survives clusterctl move,
 	// and unlike a name it is never reused.
 	ClusterID = "berth.cluster.x-k8s.io/cluster-id"
+	// ClusterIDSealAnnotation ties a ClusterID annotation to the namespace and name of its Cluster, which a copy changes.
+	ClusterIDSealAnnotation = "berth.cluster.x-k8s.io/cluster-id-seal"
+	// SharedWithAnnotation lists the other namespaces that may use a credential Secret, separated by commas. A * stands for any text.
+	SharedWithAnnotation = "berth.cluster.x-k8s.io/shared-with"
+	// UsedByAnnotation lists the other namespaces that were granted a credential Secret and still depend on it.
+	UsedByAnnotation = "berth.cluster.x-k8s.io/used-by"
+	// InheritedCredentialAnnotation names the Secret that a KubevirtMachine has from its cluster, and not from its template.
+	InheritedCredentialAnnotation = "berth.cluster.x-k8s.io/inherited-credential"
+	// DisposableAnnotation marks a tenant's volume or snapshot that does not keep its namespace from being deleted.
+	DisposableAnnotation = "berth.cluster.x-k8s.io/disposable"
 	// TenantStorageLabel is "true" on the DataVolumes and snapshots that a tenant may reach. Boot disks lack it.
 	TenantStorageLabel = "berth.cluster.x-k8s.io/tenant-storage"
 	// VolumeAnnotation records what a tenant was told about a volume or a snapshot.

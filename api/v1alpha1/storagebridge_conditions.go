@@ -14,6 +14,12 @@ const (
 	NodePluginReadyCondition = "NodePluginReady"
 	// ClassesUsableCondition is false while no worker is in a zone of some class. It is a warning, and no part of Ready.
 	ClassesUsableCondition = "ClassesUsable"
+	// ClassRulesMatchedCondition is false while the spec has a name or pattern that matches no infra class. It is part of
+	// Ready only if data depends on that.
+	ClassRulesMatchedCondition = "ClassRulesMatched"
+	// NamespaceGuardedCondition is true while the infra cluster refuses to delete a namespace whose volumes are to be kept.
+	// It is a warning, and no part of Ready.
+	NamespaceGuardedCondition = "NamespaceGuarded"
 )
 
 // Reasons of a StorageBridge's conditions.
@@ -40,4 +46,11 @@ const (
 	ReasonVMNotFound            = "VMNotFound"
 	ReasonUsable                = "Usable"
 	ReasonNoWorkerInZone        = "NoWorkerInZone"
+	ReasonMatched               = "Matched"
+	ReasonNoSuchClass           = "NoSuchClass"
+	ReasonGuarded               = "Guarded"
+	ReasonGuardMissing          = "GuardMissing"
+	ReasonInvalidQuantity       = "InvalidQuantity"
+	// ReasonOverLimit is a VolumeRelocation's, whose target has no room within its bridge's limits.
+	ReasonOverLimit = "OverLimit"
 )

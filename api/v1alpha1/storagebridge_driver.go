@@ -14,7 +14,7 @@ type Enforcement string
 
 // The values of Enforcement.
 const (
-	// EnforcementAllowAll lets the tenant's own classes name any infra class.
+	// EnforcementAllowAll lets the tenant's own classes name any infra class that Include and Exclude admit.
 	EnforcementAllowAll Enforcement = "AllowAll"
 	// EnforcementPropagated admits only the propagated classes.
 	EnforcementPropagated Enforcement = "Propagated"

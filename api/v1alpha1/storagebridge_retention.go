@@ -30,7 +30,8 @@ const (
 )
 
 const (
-	// VolumesFinalizer holds a StorageBridge, its Cluster and its credential until the tenant's volumes are settled.
+	// VolumesFinalizer holds a StorageBridge and its Cluster until the tenant's volumes are settled, and a credential Secret
+	// until its last user is gone.
 	VolumesFinalizer = "berth.cluster.x-k8s.io/volumes"
 	// HeldLabel marks a Secret that has VolumesFinalizer, so that the manager need watch no other.
 	HeldLabel = "berth.cluster.x-k8s.io/held"

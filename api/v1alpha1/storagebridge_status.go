@@ -30,6 +30,10 @@ type StorageBridgeStatus struct {
 	// +listMapKey=name
 	Retiring []RetiringClass `json:"retiring,omitempty"`
 
+	// Usage is what counts against spec.limits.
+	// +optional
+	Usage StorageAmounts `json:"usage,omitzero"`
+
 	// +optional
 	// +listType=map
 	// +listMapKey=type

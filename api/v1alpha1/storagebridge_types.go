@@ -42,7 +42,7 @@ type StorageBridgeSpec struct {
 	// +optional
 	DefaultClass ClassName `json:"defaultClass,omitempty"`
 
-	// Include limits propagation to the infra classes that match one of these patterns. It does not overrule a class's reach.
+	// Include limits the tenant to the infra classes that match one of these patterns. It does not overrule a class's reach.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=100
@@ -75,6 +75,10 @@ type StorageBridgeSpec struct {
 	// +optional
 	// +kubebuilder:default=AllowAll
 	Enforcement Enforcement `json:"enforcement,omitempty"`
+
+	// Limits bound the tenant's storage. Lowering one takes nothing away, and a change needs no restart.
+	// +optional
+	Limits StorageAmounts `json:"limits,omitzero"`
 
 	// InfraClusterSecretRef names a Secret in this namespace with the `kubeconfig` that the bridge and its CSI controller
 	// use. Without it, Berth uses the KubevirtCluster's credential, and makes the controller an account of its own.

@@ -12,7 +12,7 @@ skipCRDs: false
 # Have cert-manager issue the webhook's certificate. Otherwise the chart makes one, and keeps it across upgrades.
 certManager: false
 
-# Namespaces whose infra credentials every object may use. Empty means the release's and capk-system.
+# The only namespaces whose infra credentials can be shared with others, by their annotation shared-with. Empty means any.
 credentialNamespaces: []
 # Let objects without an infra credential put VMs in other namespaces than their own.
 allowAnyLocalNamespace: false

@@ -30,6 +30,9 @@ func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kube
 	if err != nil {
 		return nil, err
 	}
+	if err := requireOwnSources(ctx, infra, b.Owner, vm); err != nil {
+		return nil, err
+	}
 	// KubeVirt would give the VM any VMI of its name, and the mirror holds only machines'.
 	if _, err := infra.VMIs().Confirm(ctx, vm.Name); err == nil {
 		return existing(ctx, infra, b.Owner)

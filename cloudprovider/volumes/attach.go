@@ -60,6 +60,16 @@ func (s *Store) Attach(ctx context.Context, vm string, disk hotplug.Disk) error 
 	return err
 }
 
+// TakeFresh reports whether a volume holds nothing that anybody wrote, and says so only once. Call it after an attach.
+func (s *Store) TakeFresh(ctx context.Context, id string) (fresh bool, err error) {
+	dv, err := s.watched(ctx, id)
+	if err != nil || !volumeItem(dv).Made.Fresh {
+		return false, err
+	}
+	_, err = s.amend(ctx, id, func(r *record.Volume) { fresh, r.Fresh = r.Fresh, false })
+	return fresh && err == nil, err
+}
+
 // markUsed rarely has anything to do, as the manager sees a PersistentVolume before a pod is scheduled.
 func (s *Store) markUsed(ctx context.Context, dv *cdiv1.DataVolume) error {
 	if !metav1.HasAnnotation(dv.ObjectMeta, infrav1.UnusedAnnotation) {

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/hotplug"
@@ -51,12 +50,7 @@ func (s *Store) submitCopy(ctx context.Context, dv *cdiv1.DataVolume, source str
 			return refusal(err)
 		}
 		// From here on requireNotBeingCopied keeps the source detached, and it goes by the watch.
-		return s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
-			if _, err := infra.DataVolumes().Peek(ctx, dv.Name); err != nil {
-				return "the watch to show DataVolume " + dv.Name, client.IgnoreNotFound(err)
-			}
-			return "", nil
-		})
+		return s.awaitWatch(ctx, dv.Name, func(seen *cdiv1.DataVolume) bool { return seen.UID == dv.UID })
 	})
 	if errors.Is(err, hotplug.ErrInUse) {
 		return fmt.Errorf("%w; its storage driver cannot make this clone, and a copy needs the source unused: "+

@@ -16,6 +16,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/usage"
 )
 
 // keepDataVolume stops older CDI from collecting a finished DataVolume, and with it the labels that say whose it is.
@@ -31,6 +32,9 @@ type Spec struct {
 	Source      Source
 	Demand      Demand
 	Keys        topology.Keys
+	Limits      infrav1.StorageAmounts
+	// Filesystem says that the tenant is going to mount the volume.
+	Filesystem bool
 	// Withdrawn says that the tenant's claim is gone, and the tenant asks only to learn what became of the volume.
 	Withdrawn bool
 }
@@ -139,15 +143,22 @@ func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error
 	if err != nil {
 		return nil, err
 	}
-	made := record.Volume{Size: size, Provisional: true}
+	made := record.Volume{Size: size, Provisional: true, Fresh: spec.Filesystem && spec.Source == Source{}}
 	if size > from.size {
 		made.Assured = size
 	}
 	made.Write(dv)
-	if dv.Spec.Source != nil && dv.Spec.Source.PVC != nil {
-		return dv, s.submitCopy(ctx, dv, spec.Source.Volume)
-	}
-	return dv, refusal(s.conn.Client().Create(ctx, dv))
+	return dv, s.allot(ctx, spec.Limits, allotment{
+		id: spec.ID, class: spec.Class.Name, more: usage.Amount{Bytes: size, Volumes: 1},
+		take: func() error {
+			if dv.Spec.Source != nil && dv.Spec.Source.PVC != nil {
+				return s.submitCopy(ctx, dv, spec.Source.Volume)
+			}
+			return refusal(s.conn.Client().Create(ctx, dv))
+		},
+		shown:    func(seen *cdiv1.DataVolume) bool { return seen.UID == dv.UID },
+		giveBack: func() error { return s.Delete(ctx, spec.ID) },
+	})
 }
 
 // requireNoClaim keeps a new DataVolume from adopting a claim that somebody else left under its name.

@@ -9,14 +9,17 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/usage"
 )
 
 // Expand grows a volume to at least a size, attached or not, and returns the size that it has.
-func (s *Store) Expand(ctx context.Context, id string, size int64) (int64, error) {
+func (s *Store) Expand(ctx context.Context, id string, size int64, limits infrav1.StorageAmounts) (int64, error) {
 	volume, claim, err := s.withClaim(ctx, id)
 	if err != nil || size <= volume.Size && !volume.Growing {
 		return volume.Size, err
@@ -30,10 +33,16 @@ func (s *Store) Expand(ctx context.Context, id string, size int64) (int64, error
 		return 0, fmt.Errorf("%w: infra class %s does not allow expansion", ErrInvalid, class.Name)
 	}
 
+	if err := s.reserve(ctx, volume, size, limits); err != nil {
+		return 0, err
+	}
+
 	// Kubernetes resizes only bound claims, so a late-binding one grows at its first attachment.
 	bound := claim.Status.Phase == corev1.ClaimBound
 	if bound {
-		if err := s.grow(ctx, id, size); err != nil {
+		if err := s.grow(ctx, id, size); final(err) || errors.Is(err, ErrDenied) {
+			return 0, errors.Join(err, s.setReserved(ctx, id, volume.Reserved))
+		} else if err != nil {
 			return 0, err
 		}
 	}
@@ -41,8 +50,39 @@ func (s *Store) Expand(ctx context.Context, id string, size int64) (int64, error
 		if size >= r.Size {
 			r.Size, r.Growing = size, !bound
 		}
+		if size >= r.Reserved {
+			r.Reserved = 0
+		}
 	})
 	return volume.Size, err
+}
+
+// reserve makes a growth count against the limits before it begins.
+func (s *Store) reserve(ctx context.Context, volume Volume, size int64, limits infrav1.StorageAmounts) error {
+	more := size - max(volume.Size, volume.Reserved)
+	if more <= 0 || usage.Unlimited(limits) {
+		return nil
+	}
+	// The watch must have the size that more is counted from.
+	counts := func(size int64) func(*cdiv1.DataVolume) bool {
+		return func(dv *cdiv1.DataVolume) bool {
+			made := volumeItem(dv).Made
+			return max(made.Size, made.Reserved) == size
+		}
+	}
+	if err := s.awaitWatch(ctx, volume.ID, counts(size-more)); err != nil {
+		return err
+	}
+	return s.allot(ctx, limits, allotment{
+		id: volume.ID, class: volume.Class, more: usage.Amount{Bytes: more}, shown: counts(size),
+		take:     func() error { return s.setReserved(ctx, volume.ID, size) },
+		giveBack: func() error { return s.setReserved(ctx, volume.ID, volume.Reserved) },
+	})
+}
+
+func (s *Store) setReserved(ctx context.Context, id string, size int64) error {
+	_, err := s.amend(ctx, id, func(r *record.Volume) { r.Reserved = size })
+	return err
 }
 
 // finishGrowing asks for the growth that had to wait for the first attachment. The node waits for it to arrive. A refusal

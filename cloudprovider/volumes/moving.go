@@ -28,9 +28,9 @@ type Movable struct {
 	Object *cdiv1.DataVolume
 }
 
-// MovableOf returns nil for a DataVolume that is no tenant's volume, or is being deleted. A volume of kubevirt-csi that
-// was never recorded is found only if its cluster is among the known.
-func MovableOf(dv *cdiv1.DataVolume, known ...Owner) (*Movable, error) {
+// MovableOf returns nil for a DataVolume that is being deleted, or is no volume of a cluster in the namespace. One that was
+// never recorded is found only if its cluster is among the known.
+func MovableOf(dv *cdiv1.DataVolume, namespace string, known ...Owner) (*Movable, error) {
 	if dv == nil || dv.DeletionTimestamp != nil {
 		return nil, nil
 	}
@@ -43,9 +43,9 @@ func MovableOf(dv *cdiv1.DataVolume, known ...Owner) (*Movable, error) {
 	if i := slices.IndexFunc(known, item.of); i >= 0 {
 		m.Tenancy.Cluster = known[i].Cluster()
 	} else if id := item.ClusterID(); id != m.Tenancy.Cluster.ID {
-		m.Tenancy.Cluster = record.Cluster{ID: id}
+		m.Tenancy.Cluster.ID, m.Tenancy.Cluster.Name = id, ""
 	}
-	if m.Tenancy.Cluster.ID == "" {
+	if m.Tenancy.Cluster.ID == "" || m.Tenancy.Cluster.Namespace != namespace {
 		return nil, nil
 	}
 	var err error

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 // snapshotPrefix is external-snapshotter's.
@@ -75,10 +77,16 @@ func (o Owner) ownsStorage(obj metav1.Object, legacyPrefix string) bool {
 		return false
 	}
 	if id, stamped := obj.GetLabels()[infrav1.ClusterID]; stamped {
-		return id == o.ClusterID && obj.GetLabels()[infrav1.TenantStorageLabel] == "true"
+		return id == o.ClusterID && obj.GetLabels()[infrav1.TenantStorageLabel] == "true" && !o.ofAnotherNamespace(obj)
 	}
 	return len(o.LegacyLabels) > 0 && strings.HasPrefix(obj.GetName(), legacyPrefix) &&
-		labels.SelectorFromValidatedSet(o.LegacyLabels).Matches(labels.Set(obj.GetLabels()))
+		labels.SelectorFromValidatedSet(o.LegacyLabels).Matches(labels.Set(obj.GetLabels())) && !o.ofAnotherNamespace(obj)
+}
+
+// ofAnotherNamespace goes by the one thing about a cluster that its team cannot choose. An ID and labels can be copied.
+func (o Owner) ofAnotherNamespace(obj metav1.Object) bool {
+	tenancy, _ := record.ReadTenancy(obj) // Nothing is changed under a record that cannot be read.
+	return tenancy != nil && tenancy.Cluster.Namespace != "" && tenancy.Cluster.Namespace != o.ClusterNamespace
 }
 
 func partOfVM(owner metav1.OwnerReference) bool {
@@ -89,7 +97,7 @@ func partOfVM(owner metav1.OwnerReference) bool {
 func (o Owner) OwnsVM(vm metav1.Object) bool {
 	has := vm.GetLabels()
 	if id, stamped := has[infrav1.ClusterID]; stamped {
-		return id == o.ClusterID
+		return id == o.ClusterID && cmp.Or(has[infrav1.MachineNamespaceLabel], o.ClusterNamespace) == o.ClusterNamespace
 	}
 	return has[clusterv1.ClusterNameLabel] == o.ClusterName && has[infrav1.MachineNamespaceLabel] == o.ClusterNamespace
 }

@@ -5,20 +5,17 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/reclaim"
 	"github.com/capi-berth/berth/internal/record"
 )
 
 // Purge settles the volumes and snapshots of a cluster that is being deleted and has no VMs left.
 type Purge struct {
 	Owner
-	// Deletion is the Cluster's deletionTimestamp. Only a policy that was confirmed for it can delete anything.
-	Deletion metav1.Time
-	KeepAll  bool
+	Rule reclaim.Rule
 }
 
 // Outcome names what a purge deleted and kept.
@@ -55,7 +52,9 @@ func (p Purge) Run(ctx context.Context, conn *cloudprovider.Connection, survey *
 func (p Purge) decide(survey *Survey, items []*Item) map[*Item]record.Kept {
 	kept, doomed := map[*Item]record.Kept{}, map[*Item]bool{}
 	for _, item := range items {
-		kept[item] = p.reasonToKeep(survey, item)
+		kept[item] = p.Rule.ReasonToKeep(reclaim.Subject{
+			Tenancy: item.Tenancy, Unreadable: item.Unreadable != nil, Provisional: item.Made.Provisional, Listed: len(survey.VMs(item)) > 0,
+		})
 		doomed[item] = kept[item] == ""
 	}
 	// A copy that stays keeps its snapshot, which keeps its volume.
@@ -68,28 +67,6 @@ func (p Purge) decide(survey *Survey, items []*Item) map[*Item]record.Kept {
 		}
 	}
 	return kept
-}
-
-// reasonToKeep returns none only on positive evidence.
-func (p Purge) reasonToKeep(survey *Survey, item *Item) record.Kept {
-	t := ptr.Deref(item.Tenancy, record.Tenancy{})
-	switch {
-	case item.Unreadable != nil:
-		return record.KeptAsUnknown
-	case t.Kept != "":
-		return t.Kept
-	case t.Policy == corev1.PersistentVolumeReclaimRetain:
-		return record.KeptByPolicy
-	case p.KeepAll:
-		return record.KeptByBridge
-	case len(survey.VMs(item)) > 0:
-		return record.KeptInUse
-	case item.Made.Provisional && item.Tenancy == nil:
-		return ""
-	case t.Policy == corev1.PersistentVolumeReclaimDelete && t.Move == nil && t.Cluster.ID == p.ClusterID && t.ConfirmedFor.Equal(&p.Deletion):
-		return ""
-	}
-	return record.KeptAsUnknown
 }
 
 // keep also stamps what kubevirt-csi made, which a later cluster with the same labels could otherwise reach.

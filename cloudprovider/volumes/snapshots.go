@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -38,7 +39,8 @@ type Snapshot struct {
 type SnapshotSpec struct {
 	ID, Volume string
 	// Class returns the snapshot class for a volume of an infra class. An empty one leaves the choice to the infra cluster.
-	Class func(storageClass string) (string, error)
+	Class  func(storageClass string) (string, error)
+	Limits infrav1.StorageAmounts
 }
 
 // CreateSnapshot takes a snapshot, or finishes taking it. It returns once the volume's later writes cannot reach it.
@@ -86,10 +88,11 @@ func (s *Store) submitSnapshot(ctx context.Context, spec SnapshotSpec) (*snapsho
 		obj.Spec.VolumeSnapshotClassName = &class
 	}
 	record.Volume{Size: volume.Size, Class: ptr.Deref(claim.Spec.StorageClassName, ""), ClaimSize: extent(claim)}.Write(obj)
-	if err = s.conn.Client().Create(ctx, obj); apierrors.IsNotFound(err) {
+	err = s.allotSnapshot(ctx, spec.Limits, ptr.Deref(claim.Spec.StorageClassName, ""), func() error { return refusal(s.conn.Client().Create(ctx, obj)) })
+	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("%w: the infra cluster does not serve VolumeSnapshots: %w", ErrPrecondition, err)
 	}
-	return obj, refusal(err)
+	return obj, err
 }
 
 func (s *Store) readySnapshot(ctx context.Context, id string) (Snapshot, error) {

@@ -25,7 +25,7 @@ import (
 type Item struct {
 	client.Object
 	Snapshot bool
-	// Class is a volume's infra class.
+	// Class is the infra class of a volume, or of the volume that a snapshot was taken of.
 	Class string
 	Made  record.Volume
 	// Tenancy is nil if none was recorded yet.
@@ -48,7 +48,7 @@ func volumeItem(dv *cdiv1.DataVolume) *Item {
 
 func snapshotItem(obj *snapshotv1.VolumeSnapshot) *Item {
 	snapshot, err := snapshotOf(obj)
-	item := &Item{Object: obj, Snapshot: true, Made: record.Volume{Size: snapshot.Size}, is: Source{Snapshot: obj.Name}}
+	item := &Item{Object: obj, Snapshot: true, Class: snapshot.origin.class, Made: record.Volume{Size: snapshot.Size}, is: Source{Snapshot: obj.Name}}
 	item.needs = Source{Volume: snapshot.Volume}
 	return item.withTenancy(err)
 }
@@ -70,11 +70,11 @@ func (i *Item) NeverUsed() bool {
 // ClusterID returns the ID of the cluster that the item is bridged to, or "". What kubevirt-csi made has one only in its
 // record.
 func (i *Item) ClusterID() string {
-	id, stamped := i.GetLabels()[infrav1.ClusterID]
-	switch {
-	case stamped && i.of(Owner{ClusterID: id}):
+	switch id, stamped := i.GetLabels()[infrav1.ClusterID]; {
+	case slices.ContainsFunc(i.GetOwnerReferences(), partOfVM):
+	case stamped && i.GetLabels()[infrav1.TenantStorageLabel] == "true":
 		return id
-	case !stamped && i.Tenancy != nil && !slices.ContainsFunc(i.GetOwnerReferences(), partOfVM):
+	case !stamped && i.Tenancy != nil:
 		return i.Tenancy.Cluster.ID
 	}
 	return ""

@@ -18,6 +18,7 @@ import (
 
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/internal/keyed"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -71,6 +72,7 @@ type Store struct {
 	plug *hotplug.Plugger
 	// filesystems holds the offers whose volumes turned out to be disk images, which no readable StorageProfile had told.
 	filesystems sync.Map
+	allotting   keyed.Locks
 }
 
 // New returns the owner's store in the connection's namespace.

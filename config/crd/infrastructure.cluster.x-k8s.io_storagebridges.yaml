@@ -539,8 +539,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               include:
-                description: Include limits propagation to the infra classes that
-                  match one of these patterns. It does not overrule a class's reach.
+                description: Include limits the tenant to the infra classes that match
+                  one of these patterns. It does not overrule a class's reach.
                 items:
                   description: ClassPattern is the name of a StorageClass, in which
                     * stands for any text and ? for one character.
@@ -602,6 +602,66 @@ spec:
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              limits:
+                description: Limits bound the tenant's storage. Lowering one takes
+                  nothing away, and a change needs no restart.
+                properties:
+                  classes:
+                    description: Classes count towards the whole as well.
+                    items:
+                      description: ClassAmounts are the amounts of one infra class.
+                      properties:
+                        infraClass:
+                          description: InfraClass is the class's name in the infra
+                            cluster.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        snapshots:
+                          description: Snapshots is the number of snapshots.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        storage:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: Storage is the sum of the volumes' sizes, as
+                            the tenant sees them.
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        volumes:
+                          description: Volumes is the number of volumes, retained
+                            ones included.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                      required:
+                      - infraClass
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - infraClass
+                    x-kubernetes-list-type: map
+                  snapshots:
+                    description: Snapshots is the number of snapshots.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  storage:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Storage is the sum of the volumes' sizes, as the
+                      tenant sees them.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  volumes:
+                    description: Volumes is the number of volumes, retained ones included.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                type: object
               onClusterDeletion:
                 default: FollowPolicy
                 description: |-
@@ -866,6 +926,65 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              usage:
+                description: Usage is what counts against spec.limits.
+                properties:
+                  classes:
+                    description: Classes count towards the whole as well.
+                    items:
+                      description: ClassAmounts are the amounts of one infra class.
+                      properties:
+                        infraClass:
+                          description: InfraClass is the class's name in the infra
+                            cluster.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        snapshots:
+                          description: Snapshots is the number of snapshots.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        storage:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: Storage is the sum of the volumes' sizes, as
+                            the tenant sees them.
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        volumes:
+                          description: Volumes is the number of volumes, retained
+                            ones included.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                      required:
+                      - infraClass
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - infraClass
+                    x-kubernetes-list-type: map
+                  snapshots:
+                    description: Snapshots is the number of snapshots.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  storage:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Storage is the sum of the volumes' sizes, as the
+                      tenant sees them.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  volumes:
+                    description: Volumes is the number of volumes, retained ones included.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                type: object
               withheld:
                 description: Withheld are the other infra classes, sorted by name.
                 items:

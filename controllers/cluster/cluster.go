@@ -79,17 +79,15 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 func (p *pass) sync(ctx context.Context) error {
-	if p.cluster == nil {
+	if p.cluster == nil || p.isCopy() {
 		return p.report.Fail(clusterv1.ReadyCondition,
 			problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef"))
 	}
-	id, err := identity.Ensure(ctx, p.client, p.cluster, p.infraCluster)
+	id, err := identity.Ensure(ctx, p.client, p.cluster)
 	if err != nil {
 		return p.report.Fail(clusterv1.ReadyCondition, err)
 	}
-	if p.infraCluster.Annotations[infrav1.ClusterID] == "" {
-		annotations.AddAnnotations(p.infraCluster, map[string]string{infrav1.ClusterID: id})
-	}
+	identity.Stamp(p.infraCluster, p.cluster, id)
 
 	status := &p.infraCluster.Status
 	if err := p.connect(ctx); err != nil {
@@ -115,8 +113,14 @@ func (p *pass) sync(ctx context.Context) error {
 	return err
 }
 
+// isCopy is true if the owner reference came with the manifest of another KubevirtCluster, whose Service it would take.
+func (p *pass) isCopy() bool {
+	return p.cluster != nil && p.cluster.Spec.InfrastructureRef.IsDefined() && p.cluster.Spec.InfrastructureRef.Name != p.infraCluster.Name
+}
+
 func (p *pass) delete(ctx context.Context) error {
-	if !controllerutil.ContainsFinalizer(p.infraCluster, infrav1.ClusterFinalizer) {
+	if p.isCopy() || !controllerutil.ContainsFinalizer(p.infraCluster, infrav1.ClusterFinalizer) {
+		controllerutil.RemoveFinalizer(p.infraCluster, infrav1.ClusterFinalizer)
 		return nil
 	}
 	err := p.connect(ctx)
@@ -134,6 +138,7 @@ func (p *pass) connect(ctx context.Context) (err error) {
 	p.infra, err = p.session.Connect(ctx, cloudprovider.Target{
 		SecretRef: spec.InfraClusterSecretRef,
 		Namespace: cmp.Or(p.infraCluster.Annotations[infrav1.InfraNamespaceAnnotation], spec.ControlPlaneServiceTemplate.ObjectMeta.Namespace),
+		Leaving:   !p.infraCluster.DeletionTimestamp.IsZero(),
 	})
 	if err != nil {
 		return err

@@ -42,7 +42,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		connector: shared.Infra.Connector(), surveyor: migrations.NewSurveyor(shared.Keys),
 		turns: keymutex.NewHashed(shared.Concurrency), reports: report.New(mgr),
 	}
-	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: tenants.Wake(r.leaving)}
+	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.leaving)}
 	leavingNear := handler.EnqueueRequestsFromMapFunc(r.leavingNear)
 	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).

@@ -3,12 +3,10 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
@@ -85,18 +83,24 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 func (p *pass) sync(ctx context.Context) error {
-	secretRef, err := p.credential(ctx)
-	if err != nil {
+	if err := p.awaitOwners(ctx); err != nil {
 		return p.beforeCreation(err)
 	}
-	id, err := identity.Ensure(ctx, p.client, p.cluster, p.machine)
+	id, err := identity.Ensure(ctx, p.client, p.cluster)
 	if err != nil {
 		return p.beforeCreation(err)
 	}
 	owner := vms.OwnerOf(p.machine)
-	owner.ClusterName, owner.ClusterID = p.cluster.Name, cmp.Or(owner.ClusterID, id)
+	// Only a VM that exists keeps the ID that it was made with. A new one gets none that a template could have brought.
+	if owner.ClusterName = p.cluster.Name; owner.ClusterID == "" || p.machine.Spec.ProviderID == "" {
+		owner.ClusterID = id
+	}
 
-	state, err := p.observe(ctx, secretRef, owner)
+	var state vms.State
+	secretRef, err := p.connect(ctx, func() (err error) {
+		state, err = p.observe(ctx, owner)
+		return err
+	})
 	if err != nil {
 		return p.beforeCreation(p.report.Fail(infrav1.InfraReachableCondition, err))
 	}
@@ -104,8 +108,8 @@ func (p *pass) sync(ctx context.Context) error {
 
 	// From here on something may be made, so the machine keeps all that its deletion needs.
 	controllerutil.AddFinalizer(p.machine, infrav1.MachineFinalizer)
-	annotations.AddAnnotations(p.machine, map[string]string{infrav1.ClusterID: owner.ClusterID})
-	p.machine.Spec.InfraClusterSecretRef = secretRef
+	identity.Stamp(p.machine, p.cluster, owner.ClusterID)
+	p.keepCredential(ctx, secretRef)
 
 	if state.VM == nil {
 		if state.VM, err = p.create(ctx, owner, state); err != nil {
@@ -123,25 +127,11 @@ func (p *pass) sync(ctx context.Context) error {
 	return errors.Join(vmErr, p.syncNode(ctx, placement))
 }
 
-func (p *pass) observe(ctx context.Context, secretRef *corev1.ObjectReference, owner vms.Owner) (vms.State, error) {
-	if err := p.connect(ctx, secretRef); err != nil {
-		return vms.State{}, err
-	}
+func (p *pass) observe(ctx context.Context, owner vms.Owner) (vms.State, error) {
 	if p.machine.Spec.ProviderID == "" {
 		return vms.Glance(ctx, p.infra, owner) // The attempt to create the VM confirms a miss.
 	}
 	return vms.Observe(ctx, p.infra, owner)
-}
-
-func (p *pass) connect(ctx context.Context, secretRef *corev1.ObjectReference) (err error) {
-	p.infra, err = p.connector.Connect(ctx, client.ObjectKeyFromObject(p.machine), cloudprovider.Target{
-		SecretRef: secretRef,
-		Namespace: cmp.Or(p.machine.Annotations[infrav1.InfraNamespaceAnnotation], p.machine.Spec.VirtualMachineTemplate.ObjectMeta.Namespace),
-	})
-	if err != nil {
-		return err
-	}
-	return identity.Pin(ctx, p.client, p.infra, p.machine, p.clusterSharing(ctx, secretRef))
 }
 
 // beforeCreation reports err as the reason that there is no VM yet. Once there is one, err says nothing about it.
@@ -157,10 +147,7 @@ func (p *pass) delete(ctx context.Context) error {
 		return nil
 	}
 	p.machine.Status.Ready = false
-	err := p.connect(ctx, p.machine.Spec.InfraClusterSecretRef)
-	if err == nil {
-		err = vms.Delete(ctx, p.infra, vms.OwnerOf(p.machine))
-	}
+	_, err := p.connect(ctx, func() error { return vms.Delete(ctx, p.infra, vms.OwnerOf(p.machine)) })
 	if err == nil {
 		err = p.releaseAddresses(ctx)
 	}

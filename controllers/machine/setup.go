@@ -41,7 +41,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		live:      mgr.GetAPIReader(),
 		surveyor:  migrations.NewSurveyor(shared.Keys),
 		reports:   report.New(mgr),
-		tenants:   &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: machineOfNode},
+		tenants:   &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: machineOfNode},
 		recorder:  mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(),
 	}

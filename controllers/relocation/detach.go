@@ -16,16 +16,20 @@ import (
 // It runs in both modes, as a pod may have started in the source just before the handover, and the source can no longer
 // detach anything.
 func (p *pass) detach(ctx context.Context, m *move) error {
+	const held = "waiting for VM %s to let go of volume %s; if it is not one of the source's machines, take the volume out of it"
 	if err := p.withdraw(ctx, m); err != nil {
 		return err
 	}
 	for _, holder := range p.holders[m.Volume] {
 		if !holder.Ours {
-			return problem.Waiting(infrav1.ReasonWaitingForDetach,
-				"waiting for VM %s to let go of volume %s; if it is not one of the source's machines, take the volume out of it", holder.VM, m.Volume)
+			return problem.Waiting(infrav1.ReasonWaitingForDetach, held, holder.VM, m.Volume)
 		}
 	}
-	return nil
+	census, err := p.census()
+	if vm := p.outsider(census, m); vm != "" {
+		return unwatchedWait(infrav1.ReasonWaitingForDetach, held, vm, m.Volume)
+	}
+	return err
 }
 
 // withdraw takes the volume out of the VMs of the cluster that has lost it.

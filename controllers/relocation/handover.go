@@ -27,7 +27,7 @@ func (p *pass) handOver(ctx context.Context, m *move) error {
 		return err
 	}
 	m.phase = infrav1.PhaseDetaching
-	m.volume, err = volumes.MovableOf(dv, p.owners()...)
+	m.volume, err = volumes.MovableOf(dv, p.request.Namespace, p.owners()...)
 	return err
 }
 

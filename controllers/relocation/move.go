@@ -81,7 +81,7 @@ func (p *pass) locate(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	m.volume, err = volumes.MovableOf(dv, p.owners()...)
+	m.volume, err = volumes.MovableOf(dv, p.request.Namespace, p.owners()...)
 	if err != nil || p.deleted() || p.phaseOf(m) != infrav1.PhasePending {
 		if err := p.fetch(ctx, m); err != nil {
 			return err
@@ -103,7 +103,7 @@ func (p *pass) fetch(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	if m.volume, err = volumes.MovableOf(dv, p.owners()...); err != nil {
+	if m.volume, err = volumes.MovableOf(dv, p.request.Namespace, p.owners()...); err != nil {
 		return problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err)
 	}
 	return nil

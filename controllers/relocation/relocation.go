@@ -6,6 +6,7 @@
 //	select    the request notes its volumes, once
 //	hold      the volume's record names the request, so that nobody deletes or purges it
 //	check     the source has let go, and the target can take the volume
+//	admit     the API server confirms that no other VM has the volume, and that the target has room for it
 //	handover  one write of the DataVolume makes it the target's
 //	detach    the source's VMs lose the disk
 //	restore   the target gets a PersistentVolume and a Bound claim
@@ -17,6 +18,7 @@ package relocation
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -60,6 +62,8 @@ type pass struct {
 	infra          *cloudprovider.Infra
 	// holders are the VMs that list each volume, with the target's marked as ours.
 	holders map[string][]hotplug.Holder
+	// census asks the API server for every VM, once in a pass and after its handovers.
+	census func() (hotplug.Census, error)
 
 	// selection is nil until the request has looked.
 	selection *record.Selection
@@ -76,7 +80,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, nil
 	}
 	p := &pass{reconciler: r, request: request, report: r.reports.Begin(request), rules: rulesOf(request.Spec.ClaimMetadata)}
-	if err := p.findSides(ctx); err != nil {
+	if err := p.findSides(ctx); problem.As(err) != nil {
+		return p.report.Finish(ctx, p.summarize(p.letGoIfDeleted(err)))
+	} else if err != nil {
 		return ctrl.Result{}, err
 	}
 	// A broken source may well have been paused, and a failover must not wait for it.
@@ -120,6 +126,7 @@ func (p *pass) sync(ctx context.Context) (err error) {
 	}
 
 	p.depart(ctx)
+	p.census = sync.OnceValues(func() (hotplug.Census, error) { return hotplug.TakeCensus(ctx, p.infra.Connection) })
 	for _, m := range p.movesIn(infrav1.PhaseDetaching) {
 		m.Departed, m.err = true, p.arrive(ctx, m)
 	}
@@ -143,6 +150,9 @@ func (p *pass) depart(ctx context.Context) {
 		if slices.ContainsFunc(pending, (*move).stopped) {
 			return
 		}
+	}
+	if pending[0].err = p.admit(ctx, pending); pending[0].err != nil {
+		return
 	}
 	// Every request goes in the order of the volumes, so of two that race for the same set, one gets them all.
 	for _, m := range pending {

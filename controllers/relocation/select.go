@@ -69,7 +69,7 @@ func (p *pass) readCatalogue(ctx context.Context) (*catalogue, error) {
 		return nil, err
 	}
 	for i := range all {
-		if volume, err := volumes.MovableOf(&all[i], p.owners()...); err != nil {
+		if volume, err := volumes.MovableOf(&all[i], p.request.Namespace, p.owners()...); err != nil {
 			c.unreadable[all[i].Name] = err
 		} else if volume != nil {
 			c.volumes[volume.ID] = volume
@@ -168,7 +168,7 @@ func (p *pass) byName(c *catalogue, name infrav1.ClaimReference) (candidate, err
 func (p *pass) byVolume(c *catalogue, named infrav1.VolumeReference) (candidate, error) {
 	claim, volume := candidate{name: named.Claim, volume: named.Name}, c.volumes[named.Name]
 	// What is another namespace's is not told from what is absent.
-	if volume == nil || volume.Tenancy.Cluster.Namespace != p.request.Namespace {
+	if volume == nil {
 		return claim, cmp.Or(c.unreadable[named.Name], fmt.Errorf("infra namespace %s has no volume %s of a cluster in namespace %s; see `berth volumes`",
 			p.infra.Namespace(), named.Name, p.request.Namespace))
 	}

@@ -26,7 +26,7 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err 
 		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(), reports: report.New(mgr),
 	}
-	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: tenants.Wake(r.openRequests)}
+	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.openRequests)}
 	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
 		return r.openRequests(ctx, client.ObjectKeyFromObject(cluster))
 	}

@@ -54,6 +54,9 @@ func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, e
 	if cluster == nil || err != nil {
 		return nil, err
 	}
+	if err := identity.Verify(ctx, p.client, cluster); err != nil {
+		return nil, err
+	}
 	var bridges infrav1.StorageBridgeList
 	if err := p.client.List(ctx, &bridges, client.InNamespace(key.Namespace)); err != nil {
 		return nil, err

@@ -47,11 +47,10 @@ func (p *pass) awaitCluster(ctx context.Context) error {
 func (p *pass) settle(ctx context.Context) error {
 	// Until Cluster API is done, a hook may still want the volumes, a VM may yet appear, and others need the credential.
 	dismantled := !controllerutil.ContainsFinalizer(p.cluster, clusterv1.ClusterFinalizer)
-	keepAll := p.bridge.Spec.OnClusterDeletion == infrav1.ClusterDeletionKeepAll
 
 	items, err := p.watched(ctx)
 	if err != nil {
-		if cause := problem.As(err); keepAll && dismantled && cause != nil && cause.Reason != infrav1.ReasonConnecting {
+		if cause := problem.As(err); p.rule().KeepAll && dismantled && cause != nil && cause.Reason != infrav1.ReasonConnecting {
 			return p.release(ctx, "kept every volume, and could not mark any as kept: "+err.Error())
 		}
 		return fmt.Errorf("%w; to delete the Cluster without its volumes, set spec.onClusterDeletion to KeepAll", err)
@@ -73,7 +72,7 @@ func (p *pass) settle(ctx context.Context) error {
 	if i := slices.IndexFunc(survey.Machines, p.owner.OwnsVM); i >= 0 {
 		return problem.Unwatched(infrav1.ReasonWaitingForVMs, vmRemains, p.infra.Namespace(), survey.Machines[i].GetName())
 	}
-	outcome, err := volumes.Purge{Owner: p.owner, Deletion: *p.cluster.DeletionTimestamp, KeepAll: keepAll}.Run(ctx, p.infra.Connection, survey)
+	outcome, err := volumes.Purge{Owner: p.owner, Rule: p.rule()}.Run(ctx, p.infra.Connection, survey)
 	if len(outcome.Deleted) > 0 {
 		ctrl.LoggerFrom(ctx).Info("Deleted the volumes and snapshots of a deleted cluster", "namespace", p.infra.Namespace(), "names", outcome.Deleted)
 	}
@@ -112,7 +111,7 @@ func (p *pass) release(ctx context.Context, message string) error {
 	if !held && meta.IsStatusConditionTrue(p.bridge.Status.Conditions, infrav1.VolumesSettledCondition) {
 		return nil
 	}
-	if err := p.removeFinalizer(ctx, p.cluster); err != nil {
+	if err := p.changeFinalizer(ctx, p.cluster, controllerutil.RemoveFinalizer); err != nil {
 		return err
 	}
 	p.recorder.Eventf(p.cluster, p.bridge, corev1.EventTypeNormal, infrav1.ReasonSettled, "Delete", "%.900s", message)

@@ -21,6 +21,7 @@ func TestDeletingOnlyTheBridgeDeletesNoDataAndFreesTheRest(t *testing.T) {
 	f.Eventually(f.finalizers(f.cluster)).Should(ConsistOf(clusterv1.ClusterFinalizer))
 	f.Eventually(f.finalizers(f.credential)).Should(BeEmpty())
 	f.Expect(f.credential.Labels).NotTo(HaveKey(infrav1.HeldLabel))
+	f.Expect(f.tenancy(v.DataVolume)()).To(HaveField("Disposable", false))
 	f.expectKept(v.DataVolume, "")
 }
 
@@ -48,7 +49,7 @@ func TestABridgeThatIsDeletedJustBeforeItsClusterStillSettlesIt(t *testing.T) {
 
 func TestASharedCredentialStaysUntilItsLastBridgeHasRemovedItsAccount(t *testing.T) {
 	f := setup(t)
-	other, otherBridge := f.addCluster("other", "other")
+	other, otherBridge := f.addCluster("other", f.Unique("other"))
 	f.Edit(f.Management, otherBridge, func() { otherBridge.Finalizers = append(otherBridge.Finalizers, infrav1.AccountFinalizer) })
 	f.Delete(f.Management, f.credential, other, otherBridge)
 	f.dropFinalizer(other, clusterv1.ClusterFinalizer)

@@ -13,6 +13,8 @@ import (
 type link struct {
 	*testenv.Proxy
 	down atomic.Bool
+	// silent drops what the open watches would deliver, and refuses all else but the probes.
+	silent atomic.Bool
 
 	mu sync.Mutex
 	// written names the object of each write.
@@ -22,7 +24,7 @@ type link struct {
 func (f *fixture) link() *link {
 	l := &link{}
 	l.Proxy = testenv.NewProxy(f.T, f.remote.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		if l.down.Load() {
+		if l.down.Load() || l.silent.Load() && r.URL.Path != "/" {
 			http.Error(w, "cut", http.StatusBadGateway)
 			return
 		}
@@ -31,10 +33,24 @@ func (f *fixture) link() *link {
 			l.written = append(l.written, path.Base(r.URL.Path))
 			l.mu.Unlock()
 		}
-		server.ServeHTTP(w, r)
+		server.ServeHTTP(muffled{w, &l.silent}, r)
 	})
 	return l
 }
+
+type muffled struct {
+	http.ResponseWriter
+	silent *atomic.Bool
+}
+
+func (m muffled) Write(data []byte) (int, error) {
+	if m.silent.Load() {
+		return len(data), nil
+	}
+	return m.ResponseWriter.Write(data)
+}
+
+func (m muffled) Unwrap() http.ResponseWriter { return m.ResponseWriter }
 
 func (l *link) cut() {
 	l.down.Store(true)

@@ -3,9 +3,10 @@ package retention
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -13,25 +14,38 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/reclaim"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
-// probeGap is the most that passes between two probes of a healthy tenant: their interval and their timeout.
-const probeGap = 15 * time.Second
+// confirmRetry is soon, as the tenant of a deleted Cluster does not last.
+const confirmRetry = 2 * time.Second
+
+func (p *pass) rule() reclaim.Rule {
+	// A cluster that outlives its bridge keeps every volume, as nobody follows their policies.
+	abandoned := p.bridge.DeletionTimestamp != nil && p.cluster.DeletionTimestamp == nil
+	return reclaim.Rule{
+		ClusterID: p.owner.ClusterID, KeepAll: abandoned || p.bridge.Spec.OnClusterDeletion == infrav1.ClusterDeletionKeepAll,
+		Deletion: ptr.Deref(p.cluster.DeletionTimestamp, metav1.Time{}),
+	}
+}
 
 // follow keeps the records of a cluster that is not being deleted up to date.
 func (p *pass) follow(ctx context.Context) error {
 	items, err := p.watched(ctx)
+	if err == nil {
+		p.bridge.Status.Usage = p.owner.Usage(items).Amounts()
+	}
 	if err == nil && len(items) > 0 {
 		var seen *view
 		if seen, err = p.lookCached(ctx, items); err == nil {
-			err = p.write(ctx, items, func(item *volumes.Item, t *record.Tenancy) {
-				// A cluster that was restored from a backup has its volumes again.
-				t.ConfirmedFor, t.Kept = metav1.Time{}, ""
-				note(t, seen.of(item))
-			})
+			err = p.note(ctx, items, seen, false)
+		} else if problem.As(err) != nil && !tenants.Away(err) || p.failsProbes(ctx) {
+			// The tenant may change a policy meanwhile.
+			err = errors.Join(err, p.write(ctx, items, func(_ *volumes.Item, t *record.Tenancy) { t.Disposable = false }))
 		}
 		if err == nil {
 			err = p.finish(ctx, items, seen)
@@ -70,46 +84,36 @@ func (p *pass) watched(ctx context.Context) ([]*volumes.Item, error) {
 	return p.owner.Watched(ctx, p.infra)
 }
 
+func (p *pass) failsProbes(ctx context.Context) bool {
+	return p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.cluster)).ConsecutiveFailures > 0
+}
+
 // confirm records the policies that hold now that the Cluster is being deleted. It does so at once and on the volumes,
 // because the tenant is about to go and the manager may restart. A tenant that cannot be read is no error.
 //
-// A tenant that fails its probes is asked only for the last word, so that it does not hold up every pass.
+// A tenant that has answered and now fails its probes is asked only for the last word, so that it does not hold up every pass.
 func (p *pass) confirm(ctx context.Context, items []*volumes.Item, lastWord bool) error {
 	if len(items) == 0 {
 		return nil
 	}
-	deletion := *p.cluster.DeletionTimestamp
-	health := p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.cluster))
-	healthy := health.ConsecutiveFailures == 0 && health.LastProbeSuccessTime.After(deletion.Add(-probeGap))
-
-	seen, err := p.lookCached(ctx, items)
-	live := false
-	if healthy || lastWord {
+	answered := slices.ContainsFunc(items, func(item *volumes.Item) bool {
+		return item.Tenancy != nil && item.Tenancy.ConfirmedFor.Equal(p.cluster.DeletionTimestamp)
+	})
+	watched, err := p.lookCached(ctx, items)
+	if lastWord || !answered || !p.failsProbes(ctx) {
 		var answer *view
 		if answer, err = p.lookLive(ctx, items); err == nil {
-			seen, live = answer, true
+			return p.note(ctx, items, answer, true)
 		}
 	}
-	if seen == nil {
-		ctrl.LoggerFrom(ctx).V(1).Info("The tenant cannot be read, so only policies that were confirmed earlier count", "cause", err)
+	ctrl.LoggerFrom(ctx).V(1).Info("The tenant does not answer, so only policies that were confirmed earlier count", "cause", err)
+	if !answered {
+		p.report.RevisitIn(confirmRetry)
+	}
+	if watched == nil {
 		return nil
 	}
-	watchedUntilDeletion := healthy || health.LastProbeSuccessTime.After(deletion.Time)
-	return p.write(ctx, items, func(item *volumes.Item, t *record.Tenancy) {
-		sighted := seen.of(item)
-		// The watch may be behind an earlier answer, so it can only make a confirmed policy safer.
-		if t.Kept != "" || !live && t.ConfirmedFor.Equal(&deletion) && sighted.policy != corev1.PersistentVolumeReclaimRetain {
-			return
-		}
-		before := t.Policy
-		note(t, sighted)
-		if t.ConfirmedFor = (metav1.Time{}); !live && before == corev1.PersistentVolumeReclaimRetain {
-			t.Policy = before
-		}
-		if sighted.use != record.UseNone && (live || watchedUntilDeletion) {
-			t.ConfirmedFor = deletion
-		}
-	})
+	return p.note(ctx, items, watched, false)
 }
 
 // write lets change edit each record that is this controller's to edit. One that fails holds up no other.
@@ -129,12 +133,15 @@ func (p *pass) write(ctx context.Context, items []*volumes.Item, change func(*vo
 }
 
 // note keeps the last of whatever the tenant no longer has.
-func note(t *record.Tenancy, seen sighting) {
-	t.Use, t.Policy = seen.use, cmp.Or(seen.policy, t.Policy)
-	if seen.volume != nil {
-		t.Volume = record.PersistentVolumeOf(seen.volume)
-	}
-	if seen.claim != nil {
-		t.Claim = record.ClaimOf(seen.claim)
-	}
+func (p *pass) note(ctx context.Context, items []*volumes.Item, tenant *view, live bool) error {
+	return p.write(ctx, items, func(item *volumes.Item, t *record.Tenancy) {
+		seen := tenant.of(item)
+		*t = p.rule().Note(*t, reclaim.Sighting{Policy: seen.policy, Use: seen.use, Live: live})
+		if seen.volume != nil {
+			t.Volume = record.PersistentVolumeOf(seen.volume)
+		}
+		if seen.claim != nil {
+			t.Claim = record.ClaimOf(seen.claim)
+		}
+	})
 }

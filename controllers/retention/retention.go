@@ -21,30 +21,30 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/problem"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges/status,verbs=patch
-// +kubebuilder:rbac:groups="",resources=secrets,verbs=patch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
 
 type reconciler struct {
 	controllers.Shared
-	client client.Client
-	// held reads the metadata of the Secrets that bridges hold, and uncached everything.
-	held, uncached client.Reader
-	recorder       events.EventRecorder
-	connector      *cloudprovider.Connector
-	tenants        *tenants.Connector
-	reports        *report.Reporter
+	client    client.Client
+	uncached  client.Reader
+	recorder  events.EventRecorder
+	connector *cloudprovider.Connector
+	tenants   *tenants.Connector
+	reports   *report.Reporter
 }
 
 // pass is one reconcile of one bridge.
 type pass struct {
 	*reconciler
 	bridge *infrav1.StorageBridge
-	// cluster is nil if it is gone, or if another has its name now.
+	// cluster is nil if it is gone, if another has its name now, or if ofCopy says that its ID is another's.
 	cluster *clusterv1.Cluster
+	ofCopy  bool
 	owner   volumes.Owner
 	report  *report.Report
 	infra   *cloudprovider.Infra
@@ -56,7 +56,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		// What follows cannot be undone, so it must not miss a pause, a move or a setting of a moment ago.
 		p, err = r.begin(ctx, r.uncached, req.NamespacedName)
 	}
-	if p == nil {
+	if p == nil || err != nil {
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
@@ -82,6 +82,12 @@ func (r *reconciler) begin(ctx context.Context, from client.Reader, key client.O
 	cluster, err := controllers.FindCluster(ctx, from, bridge.Namespace, bridge.Spec.ClusterName)
 	if err != nil {
 		return nil, err
+	}
+	if cluster != nil {
+		err := identity.Verify(ctx, r.client, cluster)
+		if p.ofCopy = identity.IsDuplicate(err); err != nil {
+			return p, problem.Transient(err) // Package storagebridge reports it.
+		}
 	}
 	if cluster != nil && cluster.Annotations[infrav1.ClusterID] == p.owner.ClusterID {
 		if _, moved := cluster.Annotations[clusterctlv1.DeleteForMoveAnnotation]; moved {

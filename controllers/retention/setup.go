@@ -3,7 +3,6 @@ package retention
 import (
 	"context"
 
-	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,15 +21,11 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 	if err := shared.IndexBridges(); err != nil {
 		return err
 	}
-	held, err := shared.LabelledCache(mgr, infrav1.HeldLabel+"=true")
-	if err != nil {
-		return err
-	}
 	r := &reconciler{
-		Shared: shared, client: mgr.GetClient(), held: held, uncached: mgr.GetAPIReader(),
+		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(),
 		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr),
 	}
-	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: tenants.Wake(r.requestsFor)}
+	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.requestsFor)}
 	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
 		return r.requestsFor(ctx, client.ObjectKeyFromObject(cluster))
 	}
@@ -40,14 +35,11 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
 		WatchesRawSource(r.connector)
-	r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane)
-	if err != nil {
+	var err error
+	if r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane); err != nil {
 		return err
 	}
-	if err := (&releaser{r, &clusterv1.Cluster{}, mgr.GetCache(), clusterOf}).setup(mgr, "cluster"); err != nil {
-		return err
-	}
-	return (&releaser{r, &corev1.Secret{}, held, credentialOf}).setup(mgr, "credential")
+	return releaser{r}.setup(mgr)
 }
 
 func (r *reconciler) requestsFor(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {

@@ -22,6 +22,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/credential"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/controllers/retention"
 	"github.com/capi-berth/berth/internal/record"
@@ -43,7 +44,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Lookup("test.parallel").Value.Set("16"); err != nil {
 		panic(err)
 	}
-	env.Run(m, retention.Setup, func(_ context.Context, _ ctrl.Manager, shared controllers.Shared) error {
+	env.Run(m, retention.Setup, credential.Setup, func(_ context.Context, _ ctrl.Manager, shared controllers.Shared) error {
 		tenants = shared.Tenants
 		return nil
 	})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,9 +19,6 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
 )
-
-// tenantTimeout is what Cluster API's own clients allow a tenant.
-const tenantTimeout = 10 * time.Second
 
 // sighting is how the tenant holds one volume or snapshot. The zero value says that it does not.
 type sighting struct {
@@ -135,7 +131,7 @@ func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, er
 // lookLive asks the tenant's API server. Without a connection it makes one, as the manager may have only just started.
 func (p *pass) lookLive(ctx context.Context, items []*volumes.Item) (*view, error) {
 	key := client.ObjectKeyFromObject(p.cluster)
-	tenant, err := p.Tenants.GetUncachedClient(ctx, key)
+	tenant, err := p.Tenants.Live(ctx, key)
 	if tenants.Away(err) {
 		tenant, err = p.dial(ctx, key)
 	}
@@ -154,6 +150,5 @@ func (p *pass) dial(ctx context.Context, cluster client.ObjectKey) (client.Clien
 	if err != nil {
 		return nil, err
 	}
-	config.Timeout = tenantTimeout
-	return client.New(config, client.Options{Scheme: p.client.Scheme()})
+	return tenants.NewClient(config)
 }

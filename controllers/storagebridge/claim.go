@@ -3,8 +3,10 @@ package storagebridge
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,22 +31,28 @@ func (p *pass) claimCluster(ctx context.Context) error {
 		return problem.Stalled(infrav1.ReasonDuplicateBridge, "StorageBridge %s already serves Cluster %s; delete one of the two", first.Name, p.cluster.Name)
 	}
 
-	// A bridge that has outlived its Cluster must not hand the ID to a new one of the same name.
-	var known []client.Object
-	if slices.ContainsFunc(p.bridge.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == p.cluster.UID }) {
-		known = append(known, p.bridge)
-	}
-	id, err := identity.Ensure(ctx, p.client, p.cluster, known...)
-	if err != nil {
+	id, err := identity.Ensure(ctx, p.client, p.cluster)
+	if identity.IsDuplicate(err) {
+		return errors.Join(err, p.stopController(ctx))
+	} else if err != nil {
 		return err
 	}
 	p.driver.ClusterID = id
-	metav1.SetMetaDataAnnotation(&p.bridge.ObjectMeta, infrav1.ClusterID, id)
+	identity.Stamp(p.bridge, p.cluster, id)
 	metav1.SetMetaDataLabel(&p.bridge.ObjectMeta, clusterv1.ClusterNameLabel, p.cluster.Name)
 	if err := controllerutil.SetOwnerReference(p.cluster, p.bridge, p.client.Scheme()); err != nil {
 		return err
 	}
 	return p.report.Save(ctx)
+}
+
+// stopController is for a copy that was deployed before copies were refused. Its tenant could delete the original's volumes.
+func (p *pass) stopController(ctx context.Context) error {
+	deployment := &appsv1.Deployment{}
+	if err := p.readOwned(ctx, p.driver.Meta().Name, deployment); err != nil || deployment.UID == "" {
+		return err
+	}
+	return client.IgnoreNotFound(p.client.Delete(ctx, deployment))
 }
 
 // incumbentFirst goes by the ID before the age, as a move or a restore changes creation times.

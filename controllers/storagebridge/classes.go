@@ -9,6 +9,7 @@ import (
 
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -89,13 +90,13 @@ func (p *pass) writeClasses(ctx context.Context, t *tenant, selection classes.Se
 		class := &existing[i]
 		byName[class.Name] = class
 		if selection.Class(class.Name) == nil {
-			errs = append(errs, t.writeClass(ctx, class, selection.Demoted(class)))
+			errs = append(errs, p.writeClass(ctx, t, class, selection.Demoted(class)))
 		}
 	}
 	for _, isDefault := range []bool{false, true} {
 		for _, class := range selection.Classes {
 			if class.Default == isDefault {
-				errs = append(errs, t.writeClass(ctx, byName[class.Name], selection.Object(class, byName[class.Name])))
+				errs = append(errs, p.writeClass(ctx, t, byName[class.Name], selection.Object(class, byName[class.Name])))
 			}
 		}
 	}
@@ -104,13 +105,27 @@ func (p *pass) writeClasses(ctx context.Context, t *tenant, selection classes.Se
 	return errors.Join(errs...)
 }
 
-// writeClass leaves in existing, if there is one, what was written.
-func (t *tenant) writeClass(ctx context.Context, existing, wanted *storagev1.StorageClass) (err error) {
+// alteration is a class that the tenant's admission stored otherwise than it was sent.
+type alteration struct{ sent, stored *storagev1.StorageClass }
+
+func (a alteration) problem() error {
+	return problem.Stalled(infrav1.ReasonTenantInterferes,
+		"something in the tenant, such as a mutating webhook, changes the %s of StorageClass %s as it is written; exempt the class from that, and then delete it",
+		classes.Difference(a.sent, a.stored), a.sent.Name)
+}
+
+// writeClass leaves in existing, if there is one, what was written. It does not repeat a write that the tenant has altered.
+func (p *pass) writeClass(ctx context.Context, t *tenant, existing, wanted *storagev1.StorageClass) (err error) {
+	sent := wanted.DeepCopy()
+	last, altered := p.memory.altered[wanted.Name]
+	altered = altered && classes.Difference(last.sent, sent) == ""
 	switch {
 	case existing == nil:
 		err = t.Create(ctx, wanted)
 	case equality.Semantic.DeepEqual(existing, wanted):
 		return nil
+	case altered && classes.Difference(last.stored, existing) == "":
+		return last.problem()
 	case classes.MustRecreate(existing, wanted):
 		// Volumes and claims do not depend on the class object, so nothing is lost.
 		if err = t.remove(ctx, existing); err == nil {
@@ -120,14 +135,19 @@ func (t *tenant) writeClass(ctx context.Context, existing, wanted *storagev1.Sto
 	default:
 		err = client.IgnoreNotFound(t.Update(ctx, wanted))
 	}
-	// The cache lagged if the class is there already, and its watch will wake us.
-	if client.IgnoreAlreadyExists(err) != nil {
+	switch {
+	case apierrors.IsAlreadyExists(err) && altered:
+		return last.problem()
+	case client.IgnoreAlreadyExists(err) != nil: // The cache lagged if the class is there already, and its watch will wake us.
 		return fmt.Errorf("writing the tenant's StorageClass %s: %w", wanted.Name, err)
-	}
-	if existing != nil {
+	case existing != nil:
 		*existing = *wanted
 	}
-	return nil
+	if delete(p.memory.altered, wanted.Name); classes.Difference(sent, wanted) == "" {
+		return nil
+	}
+	p.memory.altered[wanted.Name] = alteration{sent, wanted}
+	return p.memory.altered[wanted.Name].problem()
 }
 
 func (p *pass) reportClasses(selection classes.Selection) error {

@@ -19,12 +19,8 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 )
 
-// concernsDriver keeps the tenant's other accounts, roles and DaemonSets from waking the bridge.
-var concernsDriver = predicate.NewPredicateFuncs(func(obj client.Object) bool {
-	daemonSet, isDaemonSet := obj.(*appsv1.DaemonSet)
-	name := obj.GetName()
-	return name == deploy.ControllerName || name == deploy.NodeName || name == infrav1.CSIDriverName || isDaemonSet && isOldPlugin(daemonSet)
-})
+// concernsDriver keeps the tenant's other DaemonSets from waking the bridge.
+var concernsDriver = predicate.NewPredicateFuncs(func(obj client.Object) bool { return isOldPlugin(obj.(*appsv1.DaemonSet)) })
 
 // syncDriver runs the CSI driver. Its steps fail apart, so that trouble with one cluster lets no other token expire.
 func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots snapshotPolicy) error {
@@ -66,7 +62,7 @@ func (p *pass) syncPolicy(ctx context.Context, snapshots snapshotPolicy) error {
 	spec, status := p.bridge.Spec, p.bridge.Status
 	config := controller.Config{
 		PropagatedOnly: spec.Enforcement == infrav1.EnforcementPropagated, Overrides: spec.Overrides, ZoneKeys: p.Keys.Zone, RegionKeys: p.Keys.Region,
-		Classes: stored.Classes, SnapshotClasses: stored.SnapshotClasses,
+		Include: spec.Include, Exclude: spec.Exclude, Limits: spec.Limits, Classes: stored.Classes, SnapshotClasses: stored.SnapshotClasses,
 	}
 	// A status can be older than the policy, if its write was lost. Only a fallback may be replaced without a look-up.
 	if p.selected || len(status.Classes) > 0 && !slices.ContainsFunc(stored.Classes, func(c infrav1.PropagatedClass) bool { return !c.Fallback }) {
@@ -139,7 +135,7 @@ func (p *pass) syncNodePlugin(ctx context.Context, t *tenant) error {
 	}
 	// A status that is stale here is followed by the event of the write.
 	daemonSet := &appsv1.DaemonSet{}
-	if err := t.Get(ctx, client.ObjectKey{Namespace: deploy.TenantNamespace, Name: deploy.NodeName}, daemonSet); client.IgnoreNotFound(err) != nil {
+	if err := t.One(ctx, client.ObjectKey{Namespace: deploy.TenantNamespace, Name: deploy.NodeName}, daemonSet); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	status := daemonSet.Status

@@ -58,14 +58,11 @@ func (p *pass) keepInTenant(ctx context.Context, t *tenant, objects []client.Obj
 	return account, nil
 }
 
-// read returns the metadata of the object with the kind and name of like, which is empty if there is none, and watches the kind.
+// read returns the metadata of the object with the kind and name of like, which is empty if there is none, and watches it.
 func (t *tenant) read(ctx context.Context, like client.Object) (metav1.Object, error) {
 	kind := reflect.TypeOf(like).Elem()
 	live := reflect.New(kind).Interface().(client.Object)
-	if err := t.Watch(ctx, live.DeepCopyObject().(client.Object), concernsDriver); err != nil {
-		return nil, err
-	}
-	if err := t.Get(ctx, client.ObjectKeyFromObject(like), live); client.IgnoreNotFound(err) != nil {
+	if err := t.One(ctx, client.ObjectKeyFromObject(like), live); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("reading the tenant's %s %s: %w", kind.Name(), like.GetName(), err)
 	}
 	return live, nil

@@ -63,7 +63,7 @@ func (p *pass) retire(ctx context.Context, t *tenant, class *storagev1.StorageCl
 		marked := class.DeepCopy()
 		r.Retired = metav1.Now().Rfc3339Copy()
 		r.Write(marked)
-		if err := t.writeClass(ctx, class, marked); err != nil {
+		if err := p.writeClass(ctx, t, class, marked); err != nil {
 			return "its grace period has not begun", err
 		}
 	}

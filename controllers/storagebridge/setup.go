@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -42,14 +43,14 @@ func (o *Options) Setup(_ context.Context, mgr ctrl.Manager, shared controllers.
 		Shared: shared, image: o.Image, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), owned: owned,
 		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr),
 	}
-	r.tenants = &tenants.Connector{Cache: shared.Tenants, Name: name, OnChange: r.onTenantChange}
+	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: r.onTenantChange}
 	ofCluster := r.wake(func(obj client.Object) string { return obj.GetName() })
 	ofOwner := r.wake(func(obj client.Object) string { return controllers.ClusterName(obj) })
 	// A change to one bridge can decide which of a cluster's bridges acts.
 	ofBridge := r.wake(func(obj client.Object) string { return obj.(*infrav1.StorageBridge).Spec.ClusterName })
 	b := ctrl.NewControllerManagedBy(mgr).
 		Named(name).
-		Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge)).
+		Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge), builder.WithPredicates(moreThanUsageChanged)).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster), builder.WithPredicates(specOrMetadataChanged)).
 		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(ofOwner)).
 		Watches(&infrav1.KubevirtMachine{}, controllers.Batched(ofOwner), builder.WithPredicates(specOrMetadataChanged)).
@@ -68,6 +69,12 @@ var specOrMetadataChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent
 	return before.GetGeneration() != after.GetGeneration() || !maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
 		!maps.Equal(before.GetLabels(), after.GetLabels())
 }}
+
+// moreThanUsageChanged keeps busy claims, which package retention counts, from making this reconciler run.
+var moreThanUsageChanged = predicate.Or[client.Object](specOrMetadataChanged, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*infrav1.StorageBridge).Status, e.ObjectNew.(*infrav1.StorageBridge).Status
+	return equality.Semantic.DeepEqual(before.Usage, after.Usage)
+}})
 
 // wake maps an object to the bridges of the cluster that it belongs to.
 func (r *reconciler) wake(clusterName func(client.Object) string) handler.MapFunc {

@@ -74,11 +74,8 @@ func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup)
 }
 
 func (t *tenant) servesSnapshots(ctx context.Context) (bool, error) {
-	if err := t.Watch(ctx, &apiextensionsv1.CustomResourceDefinition{}); err != nil {
-		return false, err
-	}
 	crd := &apiextensionsv1.CustomResourceDefinition{}
-	err := t.Get(ctx, client.ObjectKey{Name: classes.SnapshotClassCRD}, crd)
+	err := t.One(ctx, client.ObjectKey{Name: classes.SnapshotClassCRD}, crd)
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
@@ -154,14 +151,15 @@ func (t *tenant) updateSnapshotClass(ctx context.Context, live, wanted *snapshot
 	return client.IgnoreNotFound(t.Update(ctx, updated))
 }
 
-// retireSnapshotClass spares a class that a snapshot names, as the sidecar reads the class to refresh the snapshot's state.
+// retireSnapshotClass spares a class that a snapshot's content names, as the sidecar reads the class to refresh its state.
+// The VolumeSnapshots would tell too, but they hold a quantity that no schema bounds.
 func (t *tenant) retireSnapshotClass(ctx context.Context, class *snapshotv1.VolumeSnapshotClass) error {
-	var snapshots snapshotv1.VolumeSnapshotList
-	if err := t.All(ctx, &snapshotv1.VolumeSnapshot{}, &snapshots, onlyDeletions); err != nil {
+	var contents snapshotv1.VolumeSnapshotContentList
+	if err := t.All(ctx, &snapshotv1.VolumeSnapshotContent{}, &contents, onlyDeletions); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(snapshots.Items, func(s snapshotv1.VolumeSnapshot) bool {
-		return ptr.Deref(s.Spec.VolumeSnapshotClassName, "") == class.Name
+	if slices.ContainsFunc(contents.Items, func(c snapshotv1.VolumeSnapshotContent) bool {
+		return ptr.Deref(c.Spec.VolumeSnapshotClassName, "") == class.Name
 	}) {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -41,8 +42,9 @@ func TestSnapshotClassesFollowThePropagatedClasses(t *testing.T) {
 	f.Expect(read(f, f.tenant, snapshotClass("kept", ""))).To(And(HaveField("Driver", infrav1.CSIDriverName), HaveField("DeletionPolicy", kept.DeletionPolicy)))
 	f.Expect(f.policy()).To(HaveField("SnapshotClasses", ContainElement(controller.SnapshotClass{InfraClass: "rbd", StorageClasses: []string{"ceph"}})))
 
-	snapshot := &snapshotv1.VolumeSnapshot{ObjectMeta: inTenant("snapshot"), Spec: snapshotv1.VolumeSnapshotSpec{
-		VolumeSnapshotClassName: new("kept"), Source: snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: new("data")},
+	snapshot := &snapshotv1.VolumeSnapshotContent{ObjectMeta: metav1.ObjectMeta{Name: "snapshot"}, Spec: snapshotv1.VolumeSnapshotContentSpec{
+		VolumeSnapshotClassName: new("kept"), Source: snapshotv1.VolumeSnapshotContentSource{SnapshotHandle: new("data")},
+		Driver: infrav1.CSIDriverName, DeletionPolicy: kept.DeletionPolicy, VolumeSnapshotRef: corev1.ObjectReference{Namespace: "app", Name: "snapshot"},
 	}}
 	own := snapshotClass("own", infrav1.CSIDriverName)
 	own.Annotations = map[string]string{classes.SnapshotDefaultMark: "true"}

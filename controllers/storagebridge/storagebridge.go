@@ -5,6 +5,7 @@ package storagebridge
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,6 +49,8 @@ type reconciler struct {
 type memory struct {
 	management, tenant, infra apply.Keeper
 	review                    review
+	// altered holds the classes that the tenant did not store as they were sent, by name.
+	altered map[string]alteration
 }
 
 // pass is one reconcile of one bridge.
@@ -85,7 +88,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	remembered, _ := r.memories.LoadOrStore(req.NamespacedName, &memory{})
+	remembered, _ := r.memories.LoadOrStore(req.NamespacedName, &memory{altered: map[string]alteration{}})
 	p := &pass{
 		reconciler: r, bridge: bridge, cluster: cluster, memory: remembered.(*memory), report: r.reports.Begin(bridge),
 		driver: deploy.Driver{Bridge: bridge, DefaultImage: r.image},
@@ -109,6 +112,12 @@ func (p *pass) sync(ctx context.Context) error {
 	}
 	p.infra, p.infraErr = p.connectInfra(ctx)
 	found := p.lookUp(ctx)
+	p.reportGuard(ctx)
+	needed := []string{infrav1.ClassesPropagatedCondition, infrav1.CredentialsReadyCondition, infrav1.ControllerReadyCondition,
+		infrav1.NodePluginReadyCondition, infrav1.SnapshotClassesPropagatedCondition}
+	if p.reportRules(found) {
+		needed = slices.Insert(needed, 0, infrav1.ClassRulesMatchedCondition)
+	}
 	connected, err := p.tenants.Connect(ctx, p.cluster)
 	if err != nil {
 		// A tenant that shuts the manager out must not escape enforcement.
@@ -118,8 +127,7 @@ func (p *pass) sync(ctx context.Context) error {
 	classesErr := p.syncClasses(ctx, t, found)
 	snapshots, snapshotsErr := p.syncSnapshotClasses(ctx, t, found)
 	driverErr := p.syncDriver(ctx, t, snapshots)
-	p.report.Summarize(infrav1.ClassesPropagatedCondition, infrav1.CredentialsReadyCondition, infrav1.ControllerReadyCondition,
-		infrav1.NodePluginReadyCondition, infrav1.SnapshotClassesPropagatedCondition)
+	p.report.Summarize(needed...)
 	return errors.Join(found.err, classesErr, snapshotsErr, driverErr)
 }
 

@@ -26,6 +26,9 @@ func (p *pass) mayInstall(ctx context.Context, t *tenant, deployment *appsv1.Dep
 	if !p.driver.HasImages() {
 		return problem.Stalled(infrav1.ReasonImageNotSet, "the CSI driver has no image; start the manager with --csi-image, or set spec.driver.image")
 	}
+	if err := p.checkQuantities(); err != nil {
+		return err
+	}
 	takeover := p.bridge.Spec.Takeover
 	if takeover != nil {
 		faults := validation.ValidateLabels(takeover.Labels, field.NewPath("spec", "takeover", "labels"))

@@ -15,8 +15,12 @@ import (
 // new volume and snapshot. The file is a ConfigMap of the management cluster, mounted as a folder and never by subPath:
 // so the tenant cannot write it, and the controller needs no credential for the management cluster.
 type Config struct {
-	// PropagatedOnly admits only Classes and SnapshotClasses. Otherwise the tenant may name any class of the infra cluster.
+	// PropagatedOnly admits only Classes and SnapshotClasses. Otherwise the tenant may name any class that Include and Exclude admit.
 	PropagatedOnly bool `json:"propagatedOnly,omitempty"`
+	// Include, Exclude and Limits are those of the StorageBridge's spec.
+	Include []infrav1.ClassPattern `json:"include,omitempty"`
+	Exclude []infrav1.ClassPattern `json:"exclude,omitempty"`
+	Limits  infrav1.StorageAmounts `json:"limits,omitzero"`
 	// Classes are the propagated classes, as in the StorageBridge's status. Their reach stands in where the controller may
 	// not read the infra cluster's classes.
 	Classes []infrav1.PropagatedClass `json:"classes,omitempty"`

@@ -10,6 +10,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/classes"
 	"github.com/capi-berth/berth/internal/topology"
 )
 
@@ -33,6 +34,12 @@ func (c Config) admit(ctx context.Context, backend Backend, named string) (strin
 			return "", err
 		}
 		name = cmp.Or(fallback, c.DefaultClass)
+	}
+	if name == "" && len(c.Include)+len(c.Exclude) > 0 {
+		return "", invalid("the infra cluster's default class is not known, and may be one that this cluster may not use; name a class")
+	}
+	if rule := classes.Exclusion(c.Include, c.Exclude, name); rule != "" {
+		return "", invalid("this cluster may not use infra class %q, as its StorageBridge's %s", name, rule)
 	}
 	if !c.PropagatedOnly || c.propagated(name) != nil {
 		return name, nil

@@ -23,11 +23,19 @@ func (s *service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		return nil, err
 	}
 	vm := vmOf(request.GetNodeId())
-	return &csi.ControllerPublishVolumeResponse{}, s.exclusively(ctx, attachmentKey(disk.Volume, vm), func() error {
+	response := &csi.ControllerPublishVolumeResponse{}
+	return response, s.exclusively(ctx, attachmentKey(disk.Volume, vm), func() error {
 		if err := s.backend.Attach(ctx, vm, disk); err != nil {
 			return err
 		}
-		return s.narrow(ctx, disk.Volume, vm)
+		if err := s.narrow(ctx, disk.Volume, vm); err != nil {
+			return err
+		}
+		fresh, err := s.backend.TakeFresh(ctx, disk.Volume)
+		if fresh && request.GetVolumeCapability().GetMount() != nil {
+			response.PublishContext = map[string]string{driver.FreshKey: "true"}
+		}
+		return err
 	})
 }
 

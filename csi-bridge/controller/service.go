@@ -28,10 +28,11 @@ type Backend interface {
 	Create(ctx context.Context, spec volumes.Spec) (volumes.Volume, error)
 	Get(ctx context.Context, id string) (volumes.Volume, error)
 	List(ctx context.Context) ([]volumes.Volume, error)
-	Expand(ctx context.Context, id string, size int64) (int64, error)
+	Expand(ctx context.Context, id string, size int64, limits infrav1.StorageAmounts) (int64, error)
 	Delete(ctx context.Context, id string) error
 
 	Attach(ctx context.Context, vm string, disk hotplug.Disk) error
+	TakeFresh(ctx context.Context, id string) (bool, error)
 	LimitOf(ctx context.Context, id string, keys topology.Keys) (volumes.Limit, error)
 	Detach(ctx context.Context, id, vm string) error
 	Holders(ctx context.Context) (map[string][]hotplug.Holder, error)
@@ -105,6 +106,7 @@ var sentinelCodes = []struct {
 	{volumes.ErrInvalid, codes.InvalidArgument},
 	{volumes.ErrSize, codes.OutOfRange},
 	{volumes.ErrQuota, codes.ResourceExhausted},
+	{volumes.ErrLimit, codes.ResourceExhausted},
 	{volumes.ErrDenied, codes.PermissionDenied},
 	{volumes.ErrTopology, codes.ResourceExhausted},
 	{volumes.ErrPrecondition, codes.FailedPrecondition},

@@ -17,16 +17,16 @@ func (s *service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 	if request.GetSourceVolumeId() == "" {
 		return nil, missing("source_volume_id")
 	}
-	spec := volumes.SnapshotSpec{ID: s.backend.SnapshotID(request.GetName()), Volume: request.GetSourceVolumeId()}
+	config, err := s.config.read()
+	if err != nil {
+		return nil, coded(err)
+	}
+	spec := volumes.SnapshotSpec{ID: s.backend.SnapshotID(request.GetName()), Volume: request.GetSourceVolumeId(), Limits: config.Limits}
 	spec.Class = func(storageClass string) (string, error) {
-		config, err := s.config.read()
-		if err != nil {
-			return "", err
-		}
 		return config.snapshotClass(request.GetParameters()[SnapshotClassParameter], storageClass)
 	}
 	var snapshot volumes.Snapshot
-	err := s.creating(ctx, "snapshot "+spec.ID, func() (err error) {
+	err = s.creating(ctx, "snapshot "+spec.ID, func() (err error) {
 		snapshot, err = s.backend.CreateSnapshot(ctx, spec)
 		return err
 	})

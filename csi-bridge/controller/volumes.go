@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -31,7 +32,7 @@ func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 		if err != nil {
 			return err
 		}
-		spec.Keys, spec.Withdrawn = config.keys(), s.withdrawn(ctx, spec.ID, request.GetParameters())
+		spec.Keys, spec.Limits, spec.Withdrawn = config.keys(), config.Limits, s.withdrawn(ctx, spec.ID, request.GetParameters())
 		if spec.Class, err = s.classOf(ctx, config, spec.ID, request.GetParameters()[classes.InfraClassParameter]); err != nil {
 			return err
 		}
@@ -65,6 +66,7 @@ func (s *service) specOf(request *csi.CreateVolumeRequest) (spec volumes.Spec, e
 	}
 	spec.ID = s.backend.VolumeID(request.GetName())
 	spec.Limit = request.GetCapacityRange().GetLimitBytes()
+	spec.Filesystem = !slices.ContainsFunc(request.GetVolumeCapabilities(), func(c *csi.VolumeCapability) bool { return c.GetBlock() != nil })
 	spec.Demand = demandOf(request.GetAccessibilityRequirements())
 	spec.Source, err = sourceOf(request.GetVolumeContentSource())
 	return spec, err
@@ -119,8 +121,11 @@ func (s *service) ControllerExpandVolume(ctx context.Context, request *csi.Contr
 	if err != nil {
 		return nil, err
 	}
-	err = s.exclusively(ctx, "volume "+id, func() (err error) {
-		size, err = s.backend.Expand(ctx, id, size)
+	err = s.exclusively(ctx, "volume "+id, func() error {
+		config, err := s.config.read()
+		if err == nil {
+			size, err = s.backend.Expand(ctx, id, size, config.Limits)
+		}
 		return err
 	})
 	if err != nil {

@@ -18,6 +18,9 @@ const (
 // SizeKey, in a volume's context, holds the bytes that its disk has at least. A volume need not have it.
 const SizeKey = "size"
 
+// FreshKey is "true" in the publish context of a new volume's first attachment. Whatever the disk holds, nobody wrote.
+const FreshKey = "fresh"
+
 // The buses that a disk can be hot-plugged on.
 const (
 	BusSCSI   = string(infrav1.BusSCSI)

@@ -32,7 +32,7 @@ const (
 	signatureArea = 5 << 20
 )
 
-// mountDisk mounts the filesystem on a disk, and makes one first only if the disk is certainly blank. The programs that
+// mountDisk mounts the filesystem on a disk, and makes one first only if the disk is new or blank. The programs that
 // it runs outlive the context, as a half-made or half-repaired filesystem is worse than a late answer.
 func (s *Service) mountDisk(ctx context.Context, d disk, v volume, path string) error {
 	found, err := s.probe(d)
@@ -42,8 +42,11 @@ func (s *Service) mountDisk(ctx context.Context, d disk, v volume, path string) 
 	fsType := cmp.Or(found, v.fsType, defaultFilesystem)
 	switch {
 	case found == "" && v.readOnly:
-		return status.Errorf(codes.FailedPrecondition, "disk %s is blank, and a read-only volume is never formatted", d.path)
+		return status.Errorf(codes.FailedPrecondition, "disk %s has no filesystem, and a read-only volume is never formatted", d.path)
 	case found == "":
+		if err := s.requireExpendable(ctx, d, v); err != nil {
+			return err
+		}
 		return s.mounter.FormatAndMount(d.path, path, fsType, mountOptions(v, fsType))
 	case v.fsType != "" && (v.fsType == xfs) != (found == xfs):
 		return status.Errorf(codes.FailedPrecondition,
@@ -68,7 +71,7 @@ func mountOptions(v volume, fsType string) []string {
 	return options
 }
 
-// probe returns the filesystem on a disk, or "" if the disk is blank. Anything else, and any doubt, is an error.
+// probe returns the filesystem on a disk, or "" if it has no signature. Anything else, and any doubt, is an error.
 func (s *Service) probe(d disk) (string, error) {
 	output, err := s.mounter.Exec.Command("blkid", "-p", "-o", "export", d.path).CombinedOutput()
 	if exitStatus(err) == blkidFoundNothing && len(output) == 0 {

@@ -67,6 +67,8 @@ func (p Plugin) serve(ctx context.Context, self record.Node) (next record.Node, 
 	csiSocket := filepath.Join(p.KubeletDir, "plugins", infrav1.CSIDriverName, "csi.sock")
 	registrationSocket := filepath.Join(p.KubeletDir, "plugins_registry", infrav1.CSIDriverName+"-reg.sock")
 
+	p.Host.Marks = filepath.Join(filepath.Dir(csiSocket), "mounted")
+
 	csiServer, registrar := driver.NewServer(klog.FromContext(ctx)), driver.NewServer(klog.FromContext(ctx))
 	csi.RegisterIdentityServer(csiServer, driver.Identity{})
 	csi.RegisterNodeServer(csiServer, NewService(p.Host, self))

@@ -23,12 +23,15 @@ type volume struct {
 	fsType     string
 	mountFlags []string
 	readOnly   bool
+	// fresh says that nobody had written to the volume when it was attached.
+	fresh bool
 }
 
 type volumeRequest interface {
 	GetVolumeId() string
 	GetVolumeCapability() *csi.VolumeCapability
 	GetVolumeContext() map[string]string
+	GetPublishContext() map[string]string
 }
 
 // require checks the two fields that every call has: the volume and the path to act on.
@@ -50,6 +53,7 @@ func parseVolume(request volumeRequest) (volume, error) {
 		block:      capability.GetBlock() != nil,
 		fsType:     strings.ToLower(capability.GetMount().GetFsType()),
 		mountFlags: capability.GetMount().GetMountFlags(),
+		fresh:      request.GetPublishContext()[driver.FreshKey] == "true",
 	}
 	mode := capability.GetAccessMode().GetMode()
 	v.readOnly = slices.Contains(strings.Split(strings.Join(v.mountFlags, ","), ","), "ro") ||

@@ -23,6 +23,8 @@ const DefaultMaxVolumes = 240
 type Host struct {
 	// Sys and Dev are where its sysfs and its device nodes are mounted.
 	Sys, Dev string
+	// Marks is a folder that outlives the plugin, for noting which fresh volumes it has mounted.
+	Marks string
 	// DiskWait bounds the wait for a disk to appear or to grow.
 	DiskWait time.Duration
 	// MaxVolumes is how many volumes the scheduler may put on it; 0 is no limit.
@@ -38,6 +40,7 @@ type Service struct {
 	mounter *mount.SafeFormatAndMount
 	volumes driver.Locks
 	growth  setbacks
+	scans   scans
 }
 
 // NewService returns the service of the VM that the record names.

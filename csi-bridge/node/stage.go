@@ -49,7 +49,7 @@ func (s *Service) stage(ctx context.Context, d disk, v volume, path string) erro
 		if m.readOnly != v.readOnly || v.fsType != "" && (v.fsType == xfs) != (m.fsType == xfs) {
 			return status.Errorf(codes.AlreadyExists, "disk %s is already staged in another way: as %s, read-only %t", d.path, m.fsType, m.readOnly)
 		}
-		return s.fill(ctx, d, v, path)
+		return s.finish(ctx, d, v, path)
 	}
 	if err := makeMountPoint(path, false); err != nil {
 		return err
@@ -57,11 +57,21 @@ func (s *Service) stage(ctx context.Context, d disk, v volume, path string) erro
 	if err := s.mountDisk(ctx, d, v, path); err != nil {
 		return err
 	}
-	if err := s.fill(ctx, d, v, path); err != nil {
+	if err := s.finish(ctx, d, v, path); err != nil {
 		// kubelet does not unstage after a failure, and would let the disk be detached while it is mounted.
 		return errors.Join(err, s.unmount(path))
 	}
 	return nil
+}
+
+// finish readies a mounted filesystem for its pods.
+func (s *Service) finish(ctx context.Context, d disk, v volume, path string) error {
+	if v.fresh {
+		if err := s.host.noteMounted(v.serial); err != nil {
+			return err
+		}
+	}
+	return s.fill(ctx, d, v, path)
 }
 
 // fill grows a staged filesystem if it can grow. No expansion is ever asked for a clone or a restored snapshot that is
@@ -93,5 +103,6 @@ func (s *Service) NodeUnstageVolume(ctx context.Context, request *csi.NodeUnstag
 		return nil, err
 	}
 	s.growth.forget(request.GetVolumeId())
+	s.scans.offsets.Delete(request.GetVolumeId())
 	return &csi.NodeUnstageVolumeResponse{}, nil
 }

@@ -12,8 +12,9 @@ import (
 
 // fit settles names, the default and the alias. The candidates come in the order of their claim to be the default.
 func (s Selection) fit(spec infrav1.StorageBridgeSpec, candidates []infrav1.PropagatedClass, tenant []storagev1.StorageClass) Selection {
+	renamed := slices.DeleteFunc(slices.Clone(candidates), func(c infrav1.PropagatedClass) bool { return c.Name == c.InfraClass })
 	for _, candidate := range candidates {
-		message := rival(candidate, candidates)
+		message := rival(candidate, renamed)
 		if own := find(tenant, candidate.Name); message == "" && own != nil {
 			if difference := inTheWay(own, candidate); difference != "" {
 				message = fmt.Sprintf("the tenant has its own class %s, with %s; delete that one, or rename this one in spec.rename", own.Name, difference)
@@ -47,9 +48,9 @@ func (s Selection) fit(spec infrav1.StorageBridgeSpec, candidates []infrav1.Prop
 }
 
 // rival describes another candidate with a better right to the same name: a renamed class, or the first of several.
-func rival(candidate infrav1.PropagatedClass, candidates []infrav1.PropagatedClass) string {
-	for _, other := range candidates {
-		if other.Name == candidate.Name && other.Name != other.InfraClass && (candidate.Name == candidate.InfraClass || other.InfraClass < candidate.InfraClass) {
+func rival(candidate infrav1.PropagatedClass, renamed []infrav1.PropagatedClass) string {
+	for _, other := range renamed {
+		if other.Name == candidate.Name && (candidate.Name == candidate.InfraClass || other.InfraClass < candidate.InfraClass) {
 			return fmt.Sprintf("spec.rename gives the name %s to the infra class %s", other.Name, other.InfraClass)
 		}
 	}

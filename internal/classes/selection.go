@@ -2,7 +2,6 @@ package classes
 
 import (
 	"cmp"
-	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -117,11 +116,9 @@ func defaultFirst(all []storagev1.StorageClass) []*storagev1.StorageClass {
 
 // objection returns why a class is withheld, if it is.
 func objection(spec infrav1.StorageBridgeSpec, class string, reach Reach, hostsUnread bool) (reason, message string) {
-	switch {
-	case matches(spec.Exclude, class):
-		return Excluded, "spec.exclude matches it"
-	case len(spec.Include) > 0 && !matches(spec.Include, class):
-		return Excluded, "spec.include does not match it"
+	switch rule := Exclusion(spec.Include, spec.Exclude, class); {
+	case rule != "":
+		return Excluded, rule
 	case reach.Kind == infrav1.ReachAnywhere:
 		return "", ""
 	case reach.Kind == infrav1.ReachNodeLocal:
@@ -132,13 +129,6 @@ func objection(spec infrav1.StorageBridgeSpec, class string, reach Reach, hostsU
 		return NoZones, reach.Reason + ", but neither the class nor a readable host names a zone for it; list its zones in spec.overrides"
 	}
 	return "", ""
-}
-
-func matches(patterns []infrav1.ClassPattern, class string) bool {
-	return slices.ContainsFunc(patterns, func(pattern infrav1.ClassPattern) bool {
-		matched, _ := path.Match(string(pattern), class) // The schema admits no malformed pattern.
-		return matched
-	})
 }
 
 // TenantName returns the name that an infra class has in the tenant.

@@ -91,6 +91,25 @@ func MustRecreate(a, b *storagev1.StorageClass) bool {
 	return !equality.Semantic.DeepEqual(immutable(a), immutable(b))
 }
 
+// Difference names a part of a class that Berth decides and in which two differ, or is "".
+func Difference(a, b *storagev1.StorageClass) string {
+	for _, part := range []struct {
+		name string
+		same bool
+	}{
+		{"provisioner, parameters, reclaim policy or binding mode", !MustRecreate(a, b)},
+		{"allowVolumeExpansion", ptr.Equal(a.AllowVolumeExpansion, b.AllowVolumeExpansion)},
+		{"allowedTopologies", equality.Semantic.DeepEqual(a.AllowedTopologies, b.AllowedTopologies)},
+		{"default mark", IsDefault(a) == IsDefault(b)},
+		{"annotation " + infrav1.ClassAnnotation, a.Annotations[infrav1.ClassAnnotation] == b.Annotations[infrav1.ClassAnnotation]},
+	} {
+		if !part.same {
+			return part.name
+		}
+	}
+	return ""
+}
+
 func withBus(parameters map[string]string) map[string]string {
 	filled := map[string]string{BusParameter: string(infrav1.BusSCSI)}
 	maps.Copy(filled, parameters)

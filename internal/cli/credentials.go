@@ -10,6 +10,7 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-berth/berth/config"
 	"github.com/capi-berth/berth/internal/credentials"
 	"github.com/capi-berth/berth/internal/scheme"
 )
@@ -33,7 +34,7 @@ func Credentials() *cobra.Command {
 	cmd.PersistentFlags().StringVarP(&f.namespace, "namespace", "n", "", "The infra namespace that holds the VMs")
 	cmd.PersistentFlags().StringVar(&f.holder, "for", "manager", "manager, for a KubevirtCluster; or bridge, for a StorageBridge")
 
-	rbac := &cobra.Command{Use: "rbac", Short: "Print the account and its roles, for the infra cluster", Args: cobra.NoArgs, RunE: f.printRBAC}
+	rbac := &cobra.Command{Use: "rbac", Short: "Print the account, its roles and the namespace guard, for the infra cluster", Args: cobra.NoArgs, RunE: f.printRBAC}
 	secret := &cobra.Command{Use: "secret", Short: "Print the kubeconfig Secret, for the management cluster", Args: cobra.NoArgs, RunE: f.printSecret}
 	f.cluster.register(secret.Flags(), "infra")
 	secret.Flags().StringVar(&f.server, "server", "", "The infra cluster's URL as the management cluster reaches it, if the kubeconfig's is not")
@@ -62,7 +63,11 @@ func (f *credentialFlags) printRBAC(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	return printYAML(cmd.OutOrStdout(), account.Objects(permissions)...)
+	if err := printYAML(cmd.OutOrStdout(), account.Objects(permissions)...); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "---\n%s", config.NamespaceGuard)
+	return err
 }
 
 func (f *credentialFlags) printSecret(cmd *cobra.Command, _ []string) error {
@@ -70,11 +75,11 @@ func (f *credentialFlags) printSecret(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	config, err := f.cluster.config()
+	infra, err := f.cluster.config()
 	if err != nil {
 		return exitError{2, err}
 	}
-	secret, err := account.Secret(cmd.Context(), config, f.server, f.secret)
+	secret, err := account.Secret(cmd.Context(), infra, f.server, f.secret)
 	if err != nil {
 		return err
 	}

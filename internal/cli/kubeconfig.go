@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/topology"
 )
@@ -50,8 +51,8 @@ func registerKeys(fs *pflag.FlagSet, keys *topology.Keys) {
 
 func registerPolicy(fs *pflag.FlagSet, policy *cloudprovider.Policy) {
 	fs.BoolVar(&policy.RemoteOnly, "remote-only", false, "Refuse clusters without an infra credential, and never use the management cluster as infra cluster")
-	fs.StringSliceVar(&policy.CredentialNamespaces, "credential-namespaces", []string{managerNamespace(), "capk-system"},
-		"Namespaces whose infra credentials every object may use")
+	fs.StringSliceVar(&policy.CredentialNamespaces, "credential-namespaces", nil,
+		"The only namespaces whose infra credentials can be shared with others, by their annotation "+infrav1.SharedWithAnnotation+" (default: any)")
 	fs.BoolVar(&policy.AllowAnyLocalNamespace, "allow-any-local-namespace", false,
 		"Let objects without an infra credential put VMs in other namespaces than their own")
 	fs.BoolVar(&policy.AllowUnsafeKubeconfigs, "allow-unsafe-kubeconfigs", false,

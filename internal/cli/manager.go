@@ -17,6 +17,7 @@ import (
 
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/cluster"
+	"github.com/capi-berth/berth/controllers/credential"
 	"github.com/capi-berth/berth/controllers/evacuation"
 	"github.com/capi-berth/berth/controllers/machine"
 	"github.com/capi-berth/berth/controllers/relocation"
@@ -66,6 +67,9 @@ func runManager(ctx context.Context, flags *managerFlags) error {
 	if err != nil {
 		return exitError{2, err}
 	}
+	if len(setups) > 0 {
+		setups = append(setups, credential.Setup)
+	}
 	if flags.hasCertificate() {
 		setups = append(setups, webhooks.Setup)
 	} else {
@@ -88,9 +92,6 @@ func runManager(ctx context.Context, flags *managerFlags) error {
 		return err
 	}
 	if err := mgr.AddHealthzCheck("ping", healthz.Ping); err != nil {
-		return err
-	}
-	if err := mgr.AddReadyzCheck("ping", healthz.Ping); err != nil {
 		return err
 	}
 	ctrl.Log.Info("Starting", "version", version.String(), "controllers", flags.controllers)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,7 +90,7 @@ func (f *planFlags) source(ctx context.Context, cmd *cobra.Command) (plan.Source
 		for _, warning := range reader.Warnings {
 			cmd.PrintErrln("berth: warning:", printable.Line(warning))
 		}
-		return plan.Files(reader.Objects), err
+		return plan.Files(reader.Objects), cmp.Or(err, plan.CheckSize(reader.Objects))
 	}
 }
 

@@ -57,6 +57,7 @@ func TestPlanPrintsItsContractInJSONAndYAML(t *testing.T) {
 		"classes": [],
 		"withheld": [{"infraClass": "disk", "reason": "NodeLocal",
 			"message": "TopoLVM keeps each volume on one host, and such a volume cannot follow a live-migrated worker"}],
+		"unmatched": [],
 		"notes": []}`))
 	g.Expect(yaml.YAMLToJSON([]byte(runPlan(t, planInput, "-f", "-", "-o", "yaml").Output))).To(MatchJSON(result.Output))
 	g.Expect(runPlan(t, planInput, "-f", "-", "--zone-keys", "site").Output).To(MatchRegexp(`KubevirtMachine/m +- +a +blocked +disk root`))

@@ -20,6 +20,7 @@ var (
 	clusterWide = []string{
 		"namespaces", "nodes", "persistentvolumes", "storageclasses", "storageprofiles", "cdiconfigs", "volumesnapshotclasses",
 		"virtualmachineclusterinstancetypes", "virtualmachineclusterpreferences", "kubevirts", "cdis",
+		"validatingadmissionpolicies", "validatingadmissionpolicybindings",
 	}
 	// withheld would let one namespace's credential change everybody's roles.
 	withheld = []string{"clusterroles", "clusterrolebindings"}

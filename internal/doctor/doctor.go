@@ -67,6 +67,7 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]Findi
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
 	}
+	e.checkGrants(ctx, objects)
 	for _, s := range objects.sites(options) {
 		e.checkInfra(ctx, s)
 	}

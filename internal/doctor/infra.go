@@ -69,6 +69,7 @@ func (e *examination) checkInfra(ctx context.Context, s site) {
 	run("cannot tell the version of Kubernetes", grant, Warning, e.checkInfraKubernetes)
 	run("cannot tell the version of CDI", grant, Warning, e.checkCDIVersion)
 	run("cannot tell the version or the gates of KubeVirt", grant, Warning, e.checkInstallation)
+	run("cannot check the namespace guard", grant, Warning, e.checkGuard)
 	run("cannot check the classes", grant, Warning, e.checkClasses)
 	run("cannot check the hosts", grant, Warning, e.checkHosts)
 }
@@ -134,6 +135,19 @@ func (e *examination) checkInstallation(ctx context.Context, infra *cloudprovide
 func (e *examination) checkInfraKubernetes(_ context.Context, infra *cloudprovider.Infra) error {
 	config, _ := infra.Config()
 	e.checkKubernetes(infraKubernetes, config)
+	return nil
+}
+
+func (e *examination) checkGuard(ctx context.Context, infra *cloudprovider.Infra) error {
+	switch err := infra.CheckNamespaceGuard(ctx); {
+	case err == nil:
+		e.fine("a namespace with volumes that are to be kept cannot be deleted")
+	case cloudprovider.IsVerdict(err):
+		text, remedy, _ := strings.Cut(err.Error(), "; ")
+		e.found(Warning, text, remedy)
+	default:
+		return err
+	}
 	return nil
 }
 

@@ -52,14 +52,15 @@ func servesContract(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
 }
 
 type objects struct {
-	clusters infrav1.KubevirtClusterList
-	machines infrav1.KubevirtMachineList
-	bridges  infrav1.StorageBridgeList
+	clusters  infrav1.KubevirtClusterList
+	machines  infrav1.KubevirtMachineList
+	templates infrav1.KubevirtMachineTemplateList
+	bridges   infrav1.StorageBridgeList
 }
 
 func (e *examination) list(ctx context.Context) (*objects, error) {
 	o := &objects{}
-	for _, list := range []client.ObjectList{&o.clusters, &o.machines, &o.bridges} {
+	for _, list := range []client.ObjectList{&o.clusters, &o.machines, &o.templates, &o.bridges} {
 		// A missing CRD is a finding already.
 		if err := e.client.List(ctx, list, client.InNamespace(e.Namespace)); err != nil && !meta.IsNoMatchError(err) {
 			return nil, err

@@ -2,11 +2,13 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"runtime/metrics"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -15,41 +17,57 @@ import (
 const (
 	// maxDepth is several times that of the deepest CustomResourceDefinitions.
 	maxDepth = 200
-	// maxValues keeps memory in bounds: a parsed value takes some 200 bytes, and may be written in two. MaxSize of real
+	// maxValues keeps memory in bounds: a decoded value takes some 200 bytes, and may be written in two. MaxSize of real
 	// manifests has about half as many.
 	maxValues = 4_000_000
+	// maxParseMemory stops the parser in a document that has far more, since values can be counted only once it is done.
+	maxParseMemory = 1 << 30
 	// maxAliased is how much YAML aliases may add to the input, counted in bytes.
 	maxAliased = 16 << 20
 )
 
-var errTooDeep = fmt.Errorf("the input is nested more than %d levels deep", maxDepth)
+var (
+	errTooDeep = fmt.Errorf("the input is nested more than %d levels deep", maxDepth)
+	errTooMany = fmt.Errorf("the input has more than %d values", maxValues)
+)
 
 // documents yields the root of each document, up to the first error.
 func documents(text []byte) iter.Seq2[*yaml.Node, error] {
 	return func(yield func(*yaml.Node, error) bool) {
-		if estimateValues(text) > maxValues {
-			yield(nil, fmt.Errorf("the input has more than %d values", maxValues))
-			return
-		}
-		next := yamlDocuments(text)
+		input := &meteredReader{text: bytes.NewReader(text)}
+		next := yamlDocuments(text, input)
 		if isJSON(text) {
-			next = jsonDocuments(text)
+			next = jsonDocuments(text, input)
 		}
 		for {
 			root, err := next()
+			if input.exceeded {
+				err = errTooMany
+			}
 			if errors.Is(err, io.EOF) || !yield(root, err) || err != nil {
 				return
 			}
+			input.start = 0
 		}
 	}
 }
 
-func estimateValues(text []byte) int {
-	count := 0
-	for _, separator := range []string{",", ": ", ":\n", "- ", "-\n", "? ", "?\n"} {
-		count += bytes.Count(text, []byte(separator))
+// meteredReader fails once the program has allocated maxParseMemory since a document's first read.
+type meteredReader struct {
+	text     *bytes.Reader
+	start    uint64
+	exceeded bool
+}
+
+func (r *meteredReader) Read(into []byte) (int, error) {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	allocated := sample[0].Value.Uint64()
+	r.start = cmp.Or(r.start, allocated)
+	if r.exceeded = allocated-r.start > maxParseMemory; r.exceeded {
+		return 0, errTooMany
 	}
-	return count
+	return r.text.Read(into)
 }
 
 // isJSON reports whether the text needs a JSON parser. YAML covers neither all JSON escapes nor a stream of values, as jq
@@ -64,8 +82,8 @@ func isJSON(text []byte) bool {
 	return len(rest) == 0 || bytes.ContainsAny(rest[:1], "{[")
 }
 
-func yamlDocuments(text []byte) func() (*yaml.Node, error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
+func yamlDocuments(text []byte, input io.Reader) func() (*yaml.Node, error) {
+	decoder := yaml.NewDecoder(input)
 	return func() (*yaml.Node, error) {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -107,8 +125,8 @@ type jsonParser struct {
 	offset int64
 }
 
-func jsonDocuments(text []byte) func() (*yaml.Node, error) {
-	p := &jsonParser{Decoder: json.NewDecoder(bytes.NewReader(text)), text: text, line: 1}
+func jsonDocuments(text []byte, input io.Reader) func() (*yaml.Node, error) {
+	p := &jsonParser{Decoder: json.NewDecoder(input), text: text, line: 1}
 	p.UseNumber()
 	return func() (*yaml.Node, error) { return p.value(0) }
 }
@@ -166,6 +184,9 @@ func (p *jsonParser) value(depth int) (*yaml.Node, error) {
 func (r *Reader) measure(node *yaml.Node, depth int, aliased bool) error {
 	if depth > maxDepth {
 		return errTooDeep
+	}
+	if r.values++; r.values > maxValues {
+		return errTooMany
 	}
 	if aliased {
 		const perNode = 16

@@ -16,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	strictjson "sigs.k8s.io/json"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/quantity"
 	"github.com/capi-berth/berth/internal/scheme"
 )
 
@@ -28,6 +30,12 @@ type sighting struct {
 	object client.Object
 	where  string
 }
+
+const (
+	maxObjectSize = 3 << 20
+	// maxRules is the schema's limit for each of a StorageBridge's lists of rules.
+	maxRules = 100
+)
 
 // clusterScoped are the kinds whose namespace the API server ignores.
 var clusterScoped = []string{"StorageClass", "StorageProfile", "PersistentVolume", "VirtualMachineClusterPreference"}
@@ -133,8 +141,14 @@ func (r *Reader) decode(where string, node *yaml.Node, kind schema.GroupVersionK
 	if err != nil {
 		return nil, err
 	}
+	if len(data) > maxObjectSize {
+		return nil, fmt.Errorf("it is larger than the %d MiB that an API server takes", maxObjectSize>>20)
+	}
 	blank, err := scheme.Scheme.New(kind)
 	if err != nil {
+		return nil, err
+	}
+	if err := quantity.Check(data, blank); err != nil {
 		return nil, err
 	}
 	object := blank.(client.Object)
@@ -161,6 +175,11 @@ func validate(object client.Object) error {
 	}
 	if len(validation.IsDNS1123Subdomain(object.GetName())) > 0 {
 		return fmt.Errorf("metadata.name %.80q is not a valid name: use at most 253 lower-case letters, digits, - and dots", object.GetName())
+	}
+	if bridge, ok := object.(*infrav1.StorageBridge); ok {
+		if spec := bridge.Spec; max(len(spec.Include), len(spec.Exclude), len(spec.Rename), len(spec.Overrides), len(spec.Limits.Classes)) > maxRules {
+			return fmt.Errorf("include, exclude, rename, overrides and limits.classes may each have at most %d entries", maxRules)
+		}
 	}
 	if class, ok := object.(*storagev1.StorageClass); ok && class.VolumeBindingMode != nil {
 		if mode := *class.VolumeBindingMode; mode != storagev1.VolumeBindingImmediate && mode != storagev1.VolumeBindingWaitForFirstConsumer {

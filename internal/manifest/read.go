@@ -26,10 +26,10 @@ type Reader struct {
 	// Warnings tell of things that were read here but that kubectl would refuse.
 	Warnings []string
 
-	kinds   []schema.GroupVersionKind
-	seen    map[identity]sighting
-	size    int64
-	aliased int
+	kinds           []schema.GroupVersionKind
+	seen            map[identity]sighting
+	size            int64
+	values, aliased int
 }
 
 // NewReader returns a reader for some kinds of Berth's scheme, which passes over all others. An object of another version

@@ -108,6 +108,14 @@ func TestSizeIsLimitedOverAllInput(t *testing.T) {
 	g.Expect(r.Read("more", strings.NewReader(strings.Repeat(" ", manifest.MaxSize)))).To(MatchError("more: the input is larger than 64 MiB"))
 	_, err := read("[" + strings.Repeat("1,", 5_000_000) + "1]")
 	g.Expect(err).To(MatchError(ContainSubstring("more than 4000000 values")))
+	_, err = read("a: [" + strings.Repeat(strings.Repeat("[", 100)+strings.Repeat("]", 100)+",", 300_000) + "]")
+	g.Expect(err).To(MatchError(ContainSubstring("more than 4000000 values")))
+	_, err = read(head + body + "parameters: {a: " + strings.Repeat("x", 4<<20) + "}")
+	g.Expect(err).To(MatchError(ContainSubstring("larger than the 3 MiB that an API server takes")))
+}
+
+func TestSeparatorsInATextAreNoValues(t *testing.T) {
+	NewWithT(t).Expect(read("{apiVersion: v1, kind: ConfigMap, data: {csv: '" + strings.Repeat(",", 8<<20) + "'}}\n---\n" + plain)).To(HaveField("Objects", HaveLen(1)))
 }
 
 func TestWhatKubectlWouldRefuseIsWarnedOf(t *testing.T) {

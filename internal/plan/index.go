@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -12,7 +13,7 @@ import (
 type index struct {
 	// sorted keeps the plan independent of the order of the input.
 	sorted map[reflect.Type][]client.Object
-	named  map[typedName][]client.Object
+	named  map[typedName]map[string]client.Object // Then by namespace.
 }
 
 type typedName struct {
@@ -21,13 +22,16 @@ type typedName struct {
 }
 
 func newIndex(objects []client.Object) index {
-	x := index{sorted: map[reflect.Type][]client.Object{}, named: map[typedName][]client.Object{}}
+	x := index{sorted: map[reflect.Type][]client.Object{}, named: map[typedName]map[string]client.Object{}}
 	for _, object := range slices.SortedFunc(slices.Values(objects), func(a, b client.Object) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	}) {
 		key := typedName{reflect.TypeOf(object), object.GetName()}
 		x.sorted[key.kind] = append(x.sorted[key.kind], object)
-		x.named[key] = append(x.named[key], object)
+		if x.named[key] == nil {
+			x.named[key] = map[string]client.Object{}
+		}
+		x.named[key][object.GetNamespace()] = object
 	}
 	return x
 }
@@ -44,14 +48,10 @@ func all[T client.Object](x index) []T {
 // as long as that leaves no doubt.
 func get[T client.Object](x index, namespace, name string) (T, bool) {
 	candidates := x.named[typedName{reflect.TypeFor[T](), name}]
-	for _, want := range []string{namespace, ""} {
-		if i := slices.IndexFunc(candidates, func(c client.Object) bool { return c.GetNamespace() == want }); i >= 0 {
-			return candidates[i].(T), true
-		}
-	}
+	found := cmp.Or(candidates[namespace], candidates[""])
 	if namespace == "" && len(candidates) == 1 {
-		return candidates[0].(T), true
+		found = slices.Collect(maps.Values(candidates))[0]
 	}
-	var none T
-	return none, false
+	object, ok := found.(T)
+	return object, ok
 }

@@ -22,6 +22,8 @@ type Plan struct {
 	Machines []Machine  `json:"machines"`
 	Classes  []Class    `json:"classes"`
 	Withheld []Withheld `json:"withheld"`
+	// Unmatched are the names and patterns in a StorageBridge that fit no class.
+	Unmatched []Unmatched `json:"unmatched"`
 	// Notes tell where the plan rests on less than the controllers would know.
 	Notes []string `json:"notes"`
 
@@ -72,6 +74,12 @@ type Withheld struct {
 	Origin
 }
 
+// Unmatched is an entry of a StorageBridge that has no effect.
+type Unmatched struct {
+	classes.Unmatched
+	Origin
+}
+
 // Site is the way from an object to its infra cluster.
 type Site struct {
 	// Namespace is the object's own, and InfraNamespace the one that its template asks for, if any.
@@ -94,7 +102,7 @@ type Source interface {
 
 // Make returns the whole plan. What goes wrong for one object is part of it.
 func Make(ctx context.Context, source Source, keys topology.Keys) Plan {
-	p := Plan{Machines: []Machine{}, Classes: []Class{}, Withheld: []Withheld{}, Notes: []string{}}
+	p := Plan{Machines: []Machine{}, Classes: []Class{}, Withheld: []Withheld{}, Unmatched: []Unmatched{}, Notes: []string{}}
 	objects := newIndex(source.Objects())
 	for _, s := range objects.subjects() {
 		p.place(ctx, source, s, keys)
@@ -104,7 +112,9 @@ func Make(ctx context.Context, source Source, keys topology.Keys) Plan {
 		p.propagate(ctx, source, &infrav1.StorageBridge{}, Site{}, keys)
 	}
 	for _, bridge := range bridges {
-		p.propagate(ctx, source, bridge, objects.site(bridge.Namespace, bridge.Spec.ClusterName), keys)
+		site := objects.site(bridge.Namespace, bridge.Spec.ClusterName)
+		site.SecretRef = cmp.Or(bridge.Spec.InfraClusterSecretRef, site.SecretRef)
+		p.propagate(ctx, source, bridge, site, keys)
 	}
 	slices.SortFunc(p.Machines, func(a, b Machine) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
@@ -173,6 +183,11 @@ func (p *Plan) propagate(ctx context.Context, source Source, bridge *infrav1.Sto
 	}
 	for _, class := range selection.Withheld {
 		p.Withheld = append(p.Withheld, Withheld{WithheldClass: class, Origin: origin})
+	}
+	if len(infra.Classes) > 0 {
+		for _, entry := range classes.FindUnmatched(bridge.Spec, infra.Classes) {
+			p.Unmatched = append(p.Unmatched, Unmatched{entry, origin})
+		}
 	}
 }
 

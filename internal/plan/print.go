@@ -49,6 +49,10 @@ func printTables(w io.Writer, p Plan) error {
 	for _, c := range p.Withheld {
 		withheld = append(withheld, []string{c.InfraClass, c.Bridge, c.Infra, c.Reason, c.Message})
 	}
+	unmatched := printable.Table{{"NO EFFECT", "BRIDGE", "INFRA"}}
+	for _, entry := range p.Unmatched {
+		unmatched = append(unmatched, []string{entry.String(), entry.Bridge, entry.Infra})
+	}
 	notes := printable.Table{{"NOTES"}}
 	for _, note := range p.Notes {
 		notes = append(notes, []string{note})
@@ -58,7 +62,7 @@ func printTables(w io.Writer, p Plan) error {
 	if len(p.Machines) == 0 {
 		parts = append(parts, "No machines found.\n")
 	}
-	if tables := printable.Tables(machines, obstacles, classes, withheld, notes); tables != "" {
+	if tables := printable.Tables(machines, obstacles, classes, withheld, unmatched, notes); tables != "" {
 		parts = append(parts, tables)
 	}
 	_, err := io.WriteString(w, strings.Join(parts, "\n"))

@@ -41,6 +41,9 @@ type Tenancy struct {
 	ConfirmedFor metav1.Time `json:"confirmedFor,omitzero"`
 	// Kept says why the object outlived its cluster. It is empty while the cluster exists.
 	Kept Kept `json:"kept,omitempty"`
+
+	// Disposable lets the object be deleted with its namespace. It is an annotation of its own, for the guard to read.
+	Disposable bool `json:"-"`
 }
 
 // Cluster names a tenant cluster.
@@ -111,6 +114,8 @@ type Move struct {
 	// Request is the name of the VolumeRelocation, in the namespace of both clusters.
 	Request string  `json:"request"`
 	From    Cluster `json:"from"`
+	// To is the ID of the target, once the volume counts against its limits.
+	To string `json:"to,omitempty"`
 }
 
 // Handle returns the infra volume behind a tenant's PersistentVolume, or "" if that is another driver's.
@@ -169,6 +174,7 @@ func ReadTenancy(obj metav1.Object) (*Tenancy, error) {
 	if _, err := t.ConfirmedFor.UTC().MarshalText(); err != nil {
 		return nil, fmt.Errorf("annotation %s of %s: confirmedFor: %w", infrav1.TenancyAnnotation, obj.GetName(), err)
 	}
+	t.Disposable = obj.GetAnnotations()[infrav1.DisposableAnnotation] != ""
 	return t, nil
 }
 
@@ -176,4 +182,8 @@ func ReadTenancy(obj metav1.Object) (*Tenancy, error) {
 func (t Tenancy) Write(obj metav1.Object) {
 	t.Version = tenancyVersion
 	write(obj, infrav1.TenancyAnnotation, t)
+	delete(obj.GetAnnotations(), infrav1.DisposableAnnotation)
+	if t.Disposable && t.Move == nil && t.Kept == "" {
+		obj.GetAnnotations()[infrav1.DisposableAnnotation] = "true"
+	}
 }

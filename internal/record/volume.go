@@ -26,6 +26,10 @@ type Volume struct {
 	Open bool `json:"open,omitempty"`
 	// Provisional says that the tenant has not been given the volume yet, so that it holds nothing of value.
 	Provisional bool `json:"provisional,omitempty"`
+	// Reserved is the size that an expansion under way counts against the tenant's limits.
+	Reserved int64 `json:"reserved,omitempty"`
+	// Fresh says that the volume was made empty for a filesystem, and has yet to be handed to a node.
+	Fresh bool `json:"fresh,omitempty"`
 	// Growing says that the claim has yet to grow to Size, which it cannot before it is bound.
 	Growing bool `json:"growing,omitempty"`
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/config"
 )
 
 // ManagerNamespace holds the manager's ServiceAccount.
@@ -36,6 +38,11 @@ func Apply(ctx context.Context, c client.Client, manifest []byte) error {
 			return fmt.Errorf("applying %s %s: %w", obj.GetKind(), obj.GetName(), err)
 		}
 	}
+}
+
+// ApplyNamespaceGuard installs what comes with every install that has a local infra cluster.
+func ApplyNamespaceGuard(ctx context.Context, c client.Client) error {
+	return Apply(ctx, c, config.NamespaceGuard)
 }
 
 // ApplyShippedRBAC makes the manager's account, with the permissions in config/rbac and no others.

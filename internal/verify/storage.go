@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/hotplug"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
@@ -76,7 +77,7 @@ func (t *trial) expand(ctx context.Context) (string, error) {
 	if !ptr.Deref(t.class.AllowVolumeExpansion, false) {
 		return "", inapplicable("the class does not allow expansion")
 	}
-	size, err := t.tenant.Expand(ctx, t.volume.ID, 2*t.volume.Size)
+	size, err := t.tenant.Expand(ctx, t.volume.ID, 2*t.volume.Size, infrav1.StorageAmounts{})
 	if err != nil {
 		return "", err
 	}

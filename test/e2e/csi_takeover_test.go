@@ -83,7 +83,7 @@ var _ = Describe("The CSI bridge on an external infra cluster, after kubevirt-cs
 	)
 
 	BeforeAll(func(ctx context.Context) {
-		cluster := externalCluster(ctx, "takeover", must(theLab.BerthPermissions(ctx)))
+		cluster := externalCluster(ctx, "takeover")
 		for _, name := range []string{"first", "second"} {
 			Expect(cluster.AddMachine(ctx, name, lab.Worker{})).To(Succeed())
 		}

@@ -164,7 +164,7 @@ func aDrainedHost(shared func() *lab.Cluster) {
 }
 
 var _ = It("A drained host has its VM restarted through CAPK's credential, which is told what it lacks", Label("migration"), func(ctx context.Context) {
-	cluster := externalCluster(ctx, "drain-capk", lab.CAPKPermissions())
+	cluster := capkExternalCluster(ctx, "drain-capk")
 	Expect(cluster.AddMachine(ctx, "worker", onFirstHost(lab.OnVLAN, storage.ZoneA))).To(Succeed())
 	finished := startDrain(cluster, must(cluster.AwaitMachine(ctx, "worker")).Host.Name)
 	Eventually(ctx, kubevirtMachine(cluster, "worker")).Should(

@@ -18,8 +18,8 @@ var _ = Describe("An external infra cluster", Ordered, ContinueOnFailure, func()
 	var trusted, limited *lab.Cluster
 
 	BeforeAll(func(ctx context.Context) {
-		trusted = externalCluster(ctx, "trusted", must(theLab.BerthPermissions(ctx)))
-		limited = externalCluster(ctx, "limited", lab.CAPKPermissions())
+		trusted = externalCluster(ctx, "trusted")
+		limited = capkExternalCluster(ctx, "limited")
 		Expect(trusted.AddMachine(ctx, "worker", on(storage.ZoneB))).To(Succeed())
 		Expect(limited.AddMachine(ctx, "worker", on(storage.ZoneB))).To(Succeed())
 	})

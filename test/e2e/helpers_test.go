@@ -38,11 +38,21 @@ func hostedCluster(ctx context.Context, spec lab.ClusterSpec) *lab.Cluster {
 }
 
 // externalCluster is a hostedCluster whose VMs are in a namespace of the external infra cluster.
-func externalCluster(ctx context.Context, name string, permissions lab.Permissions) *lab.Cluster {
+func externalCluster(ctx context.Context, name string) *lab.Cluster {
 	GinkgoHelper()
-	credential := lab.Credential{Infra: external(), Namespace: name + "-vms", Secret: client.ObjectKey{Namespace: name, Name: "infra"}}
-	Expect(theLab.AddCredential(ctx, credential, permissions)).To(Succeed())
-	return hostedCluster(ctx, lab.ClusterSpec{Name: name, Credential: &credential})
+	Expect(theLab.IssueCredential(ctx, *externalCredential(name), "manager")).To(Succeed())
+	return hostedCluster(ctx, lab.ClusterSpec{Name: name, Credential: externalCredential(name)})
+}
+
+// capkExternalCluster has a credential that was made for CAPK, and not by `berth credentials`.
+func capkExternalCluster(ctx context.Context, name string) *lab.Cluster {
+	GinkgoHelper()
+	Expect(theLab.AddCredential(ctx, *externalCredential(name), lab.CAPKPermissions())).To(Succeed())
+	return hostedCluster(ctx, lab.ClusterSpec{Name: name, Credential: externalCredential(name)})
+}
+
+func externalCredential(cluster string) *lab.Credential {
+	return &lab.Credential{Infra: external(), Namespace: cluster + "-vms", Secret: client.ObjectKey{Namespace: cluster, Name: "infra"}}
 }
 
 // create creates an object, and deletes it when the spec or the ordered container ends.

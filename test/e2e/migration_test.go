@@ -28,7 +28,7 @@ var _ = Describe("On the local infra cluster,", Label("migration"), Ordered, Con
 
 var _ = Describe("On an external infra cluster,", Label("migration"), Ordered, ContinueOnFailure, func() {
 	cluster := sharedCluster(func(ctx context.Context) *lab.Cluster {
-		return externalCluster(ctx, "drain-external", must(theLab.BerthPermissions(ctx)))
+		return externalCluster(ctx, "drain-external")
 	})
 	Describe("a drained host", func() { aDrainedHost(cluster) })
 })

@@ -122,9 +122,9 @@ func expectLocalMoveIsCaught(ctx context.Context, cluster *lab.Cluster, site *la
 
 	// A credential that every namespace may use, which therefore must never be marked to move.
 	credential := lab.Credential{Infra: theLab.Management, Namespace: cluster.Namespace, Secret: client.ObjectKey{Namespace: "capk-system", Name: "former-home"}}
-	Expect(theLab.AddCredential(ctx, credential, must(theLab.BerthPermissions(ctx)))).To(Succeed())
+	Expect(theLab.IssueCredential(ctx, credential, "manager")).To(Succeed())
 	shared := &corev1.Secret{ObjectMeta: named(credential.Secret.Namespace, credential.Secret.Name)}
-	shared.Data = must(reread(management, shared)(ctx)).Data
+	shared.Data, shared.Annotations = must(reread(management, shared)(ctx)).Data, map[string]string{infrav1.SharedWithAnnotation: "*"}
 	Expect(site.Client.Create(ctx, &corev1.Namespace{ObjectMeta: named("", shared.Namespace)})).To(Succeed())
 	Expect(site.Client.Create(ctx, shared)).To(Succeed())
 	edit(ctx, site.Client, &infrav1.KubevirtCluster{ObjectMeta: named(cluster.Namespace, cluster.Name)}, func(c *infrav1.KubevirtCluster) {

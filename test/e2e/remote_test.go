@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
@@ -32,23 +31,6 @@ func runBerth(ctx context.Context, args ...string) (string, int) {
 	return string(out), cmd.ProcessState.ExitCode()
 }
 
-// issueCredential follows the documented steps. Each call ends the last token.
-func issueCredential(ctx context.Context, credential lab.Credential) {
-	GinkgoHelper()
-	infra := credential.Infra
-	Expect(client.IgnoreAlreadyExists(infra.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: credential.Namespace}}))).To(Succeed())
-	token := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: credential.Namespace, Name: "berth-manager"}}
-	Expect(client.IgnoreNotFound(infra.Client.Delete(ctx, token))).To(Succeed())
-
-	rbac, status := runBerth(ctx, "credentials", "rbac", "-n", credential.Namespace)
-	Expect(status).To(BeZero())
-	Expect(testenv.Apply(ctx, infra.Client, []byte(rbac))).To(Succeed())
-	secret, status := runBerth(ctx, "credentials", "secret", "-n", credential.Namespace, "--kubeconfig", infra.Kubeconfig,
-		"--secret-name", credential.Secret.Name, "--secret-namespace", credential.Secret.Namespace)
-	Expect(status).To(BeZero())
-	Expect(testenv.Apply(ctx, management, []byte(secret))).To(Succeed())
-}
-
 var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() {
 	var (
 		local, remote *lab.Cluster
@@ -62,8 +44,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 		local = hostedCluster(ctx, lab.ClusterSpec{Name: "once-local"})
 		Expect(local.AddMachine(ctx, "old", lab.Worker{})).To(Succeed())
 		credential = lab.Credential{Infra: external(), Namespace: "only-remote-vms", Secret: client.ObjectKey{Namespace: "remote", Name: "infra"}}
-		Expect(management.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "remote"}})).To(Succeed())
-		issueCredential(ctx, credential)
+		Expect(theLab.IssueCredential(ctx, credential, "manager")).To(Succeed())
 		remote = hostedCluster(ctx, lab.ClusterSpec{Name: "remote", Credential: &credential})
 		must(local.AwaitMachine(ctx, "old"))
 
@@ -114,7 +95,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 
 	It("holds a deletion while the credential leads elsewhere, and ends it with a rotated one", func(ctx context.Context) {
 		m := must(remote.AwaitMachine(ctx, "first"))
-		issueCredential(ctx, lab.Credential{Infra: theLab.Management, Namespace: credential.Namespace, Secret: credential.Secret})
+		Expect(theLab.IssueCredential(ctx, lab.Credential{Infra: theLab.Management, Namespace: credential.Namespace, Secret: credential.Secret}, "manager")).To(Succeed())
 		changed := func(kind string) OmegaMatcher {
 			return haveCondition(kind, metav1.ConditionFalse, infrav1.ReasonInfraChanged)
 		}
@@ -127,7 +108,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 		Eventually(ctx, kubevirtMachine(remote, "first")).Should(changed(clusterv1.ReadyCondition))
 		Expect(theLab.Management.KubeVirt.KubevirtV1().VirtualMachines(credential.Namespace).List(ctx, metav1.ListOptions{})).To(HaveField("Items", BeEmpty()))
 
-		issueCredential(ctx, credential)
+		Expect(theLab.IssueCredential(ctx, credential, "manager")).To(Succeed())
 		Eventually(ctx, lookUp(management, m.Machine)).Should(beNotFound())
 		expectNothingLeft(ctx, remote, m)
 		must(remote.AwaitMachine(ctx, "second"))

@@ -74,7 +74,7 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 		users := map[*storageUser]*lab.Cluster{
 			&shop:      hostedCluster(ctx, lab.ClusterSpec{Name: "shop", Namespace: "retain"}),
 			&neighbour: hostedCluster(ctx, lab.ClusterSpec{Name: "neighbour", Namespace: "retain"}),
-			&remote:    externalCluster(ctx, "retain-remote", must(theLab.BerthPermissions(ctx))),
+			&remote:    externalCluster(ctx, "retain-remote"),
 		}
 		Expect(must(users[&shop].AwaitTenant(ctx)).EnableSnapshots()).To(Succeed())
 		for _, cluster := range users {

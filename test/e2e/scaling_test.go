@@ -147,7 +147,7 @@ var _ = Describe("A MachineDeployment on external infra", Label("scaling"), Orde
 	var cluster *lab.Cluster
 
 	BeforeAll(func(ctx context.Context) {
-		cluster = externalCluster(ctx, "far-scaling", must(theLab.BerthPermissions(ctx)))
+		cluster = externalCluster(ctx, "far-scaling")
 		instancetype := &instancetypev1.VirtualMachineClusterInstancetype{ObjectMeta: metav1.ObjectMeta{Name: "medium"}}
 		instancetype.Spec.CPU.Guest, instancetype.Spec.Memory.Guest = 4, resource.MustParse("8Gi")
 		create(ctx, external().Client, instancetype)

@@ -24,9 +24,9 @@ var _ = Describe("A team on a shared management cluster", Label("remote-only"), 
 		cluster *lab.Cluster
 		token   string
 	)
-	// Each machine is named after the flag that would let it through.
+	// Each machine is named after the flag or annotation that would let it through.
 	refusals := map[string]string{
-		"credential-namespaces":     infrav1.ReasonCredentialRefused,
+		"shared-with":               infrav1.ReasonCredentialRefused,
 		"allow-any-local-namespace": infrav1.ReasonNamespaceRefused,
 		"allow-unsafe-kubeconfigs":  infrav1.ReasonCredentialRefused,
 	}
@@ -34,7 +34,7 @@ var _ = Describe("A team on a shared management cluster", Label("remote-only"), 
 	BeforeAll(func(ctx context.Context) {
 		cluster = hostedCluster(ctx, lab.ClusterSpec{Name: "team"})
 		theirs := lab.Credential{Infra: theLab.Management, Namespace: "other-team", Secret: client.ObjectKey{Namespace: "other-team", Name: "infra"}}
-		Expect(theLab.AddCredential(ctx, theirs, must(theLab.BerthPermissions(ctx)))).To(Succeed())
+		Expect(theLab.IssueCredential(ctx, theirs, "manager")).To(Succeed())
 
 		kubeconfig := must(reread(management, &corev1.Secret{ObjectMeta: named("other-team", "infra")})(ctx)).Data["kubeconfig"]
 		unsafe := must(clientcmd.Load(kubeconfig))
@@ -51,7 +51,7 @@ var _ = Describe("A team on a shared management cluster", Label("remote-only"), 
 			}
 		}
 		for name, change := range map[string]func(*infrav1.KubevirtMachineSpec){
-			"credential-namespaces":     through("other-team", "infra"),
+			"shared-with":               through("other-team", "infra"),
 			"allow-any-local-namespace": func(m *infrav1.KubevirtMachineSpec) { m.VirtualMachineTemplate.ObjectMeta.Namespace = "other-team" },
 			"allow-unsafe-kubeconfigs":  through("", "unsafe"),
 			"spoilt":                    through("", "spoilt"),
@@ -60,14 +60,15 @@ var _ = Describe("A team on a shared management cluster", Label("remote-only"), 
 		}
 	})
 
-	It("cannot reach another team's namespace or the manager's files, and is told the flag", func(ctx context.Context) {
+	It("cannot reach another team's namespace or the manager's files, and is told what would allow it", func(ctx context.Context) {
 		for flag, reason := range refusals {
-			Eventually(ctx, kubevirtMachine(cluster, flag)).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, reason, "--"+flag))
+			Eventually(ctx, kubevirtMachine(cluster, flag)).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, reason, flag))
 		}
 		Expect(theLab.Management.KubeVirt.KubevirtV1().VirtualMachines("other-team").List(ctx, metav1.ListOptions{})).To(HaveField("Items", BeEmpty()))
 	})
 
-	It("gets its machines once the operator sets those flags", func(ctx context.Context) {
+	It("gets its machines once the operator sets those", func(ctx context.Context) {
+		share(ctx, client.ObjectKey{Namespace: "other-team", Name: "infra"}, cluster.Namespace)
 		Expect(theLab.Berth.Restart(ctx, "--credential-namespaces=other-team", "--allow-any-local-namespace", "--allow-unsafe-kubeconfigs", "--v=4")).To(Succeed())
 		DeferCleanup(func(ctx context.Context) error {
 			Expect(cluster.Delete(ctx)).To(Succeed())
@@ -79,7 +80,7 @@ var _ = Describe("A team on a shared management cluster", Label("remote-only"), 
 
 		By("finding neither its userdata nor a credential in a log, an Event or a status")
 		Eventually(ctx, kubevirtMachine(cluster, "spoilt")).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, infrav1.ReasonCredentialInvalid))
-		userdata := must(reread(management, &corev1.Secret{ObjectMeta: named(cluster.Namespace, "credential-namespaces")})(ctx)).Data["value"]
+		userdata := must(reread(management, &corev1.Secret{ObjectMeta: named(cluster.Namespace, "shared-with")})(ctx)).Data["value"]
 		joinToken := regexp.MustCompile(`token: (\w+\.\w+)`).FindSubmatch(userdata)[1]
 		for place, text := range map[string][]byte{
 			"the log":      must(os.ReadFile(theLab.Berth.Log())),

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -22,7 +23,7 @@ func (l *Lab) startBerth(ctx context.Context, server *controlplane.APIServer) (*
 	if _, err := os.Stat(Binary()); err != nil {
 		return nil, fmt.Errorf("run `make build` first: %w", err)
 	}
-	if err := testenv.ApplyShippedRBAC(ctx, server.Client); err != nil {
+	if err := errors.Join(testenv.ApplyShippedRBAC(ctx, server.Client), testenv.ApplyNamespaceGuard(ctx, server.Client)); err != nil {
 		return nil, err
 	}
 	manager, err := l.NewBerth(ctx, server, server.Address, controlplane.Command{Name: "berth"})

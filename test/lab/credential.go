@@ -3,39 +3,53 @@ package lab
 import (
 	"context"
 	"errors"
+	"os/exec"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-berth/berth/internal/credentials"
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
-// Permissions are what an infra credential may do in its namespace, and everywhere.
-type Permissions struct{ Namespaced, ClusterWide []rbacv1.PolicyRule }
-
 // CAPKPermissions are those of a credential made for CAPK, which reads no StorageClass, volume or host.
-func CAPKPermissions() Permissions { return Permissions{Namespaced: testenv.CAPKRules} }
-
-// BerthPermissions are those that Berth ships for a local infra cluster.
-func (l *Lab) BerthPermissions(ctx context.Context) (Permissions, error) {
-	role := &rbacv1.ClusterRole{}
-	err := l.Management.Client.Get(ctx, client.ObjectKey{Name: "berth-local-infra"}, role)
-	return Permissions{ClusterWide: role.Rules}, err
+func CAPKPermissions() credentials.Permissions {
+	return credentials.Permissions{Namespaced: testenv.CAPKRules}
 }
 
 // Credential is access to one namespace of an infra cluster, kept in a Secret of the management cluster.
 type Credential struct {
 	Infra *Infra
-	// Namespace is in the infra cluster. The ServiceAccount and the roles there have its name too.
+	// Namespace is in the infra cluster.
 	Namespace string
 	Secret    client.ObjectKey
 }
 
-// AddCredential creates the credential's namespaces, ServiceAccount, roles and Secret.
-func (l *Lab) AddCredential(ctx context.Context, credential Credential, permissions Permissions) error {
+// IssueCredential follows the documented steps of `berth credentials`, for the manager or the bridge. Each call ends the last token.
+func (l *Lab) IssueCredential(ctx context.Context, credential Credential, holder string) error {
+	infra, token := credential.Infra, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: credential.Namespace, Name: "berth-" + holder}}
+	apply := func(to client.Client, args ...string) error {
+		args = slices.Concat([]string{"credentials", "--namespace", credential.Namespace, "--for", holder}, args)
+		manifest, err := controlplane.Output(exec.CommandContext(ctx, Binary(), args...))
+		if err != nil {
+			return err
+		}
+		return testenv.Apply(ctx, to, manifest)
+	}
+	return errors.Join(
+		ensureNamespace(ctx, infra.Client, credential.Namespace), ensureNamespace(ctx, l.Management.Client, credential.Secret.Namespace),
+		client.IgnoreNotFound(infra.Client.Delete(ctx, token)),
+		apply(infra.Client, "rbac"),
+		apply(l.Management.Client, "secret", "--kubeconfig", infra.Kubeconfig, "--secret-name", credential.Secret.Name, "--secret-namespace", credential.Secret.Namespace),
+	)
+}
+
+// AddCredential creates a credential with other permissions. Its ServiceAccount and roles are named after its infra namespace.
+func (l *Lab) AddCredential(ctx context.Context, credential Credential, permissions credentials.Permissions) error {
 	infra, name := credential.Infra, credential.Namespace
 	if err := errors.Join(ensureNamespace(ctx, infra.Client, name), ensureNamespace(ctx, l.Management.Client, credential.Secret.Namespace)); err != nil {
 		return err

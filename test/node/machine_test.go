@@ -50,7 +50,7 @@ func newMachineIn(t *testing.T, self record.Node, diskWait time.Duration) *machi
 	m := &machine{WithT: NewWithT(t), t: t, ctx: t.Context(), dir: t.TempDir()}
 	// The temporary folder may forbid device nodes. Detaching this mount also takes every mount under it.
 	m.Expect(unix.Mount("machine", m.dir, "tmpfs", 0, "")).To(Succeed())
-	host := node.Host{Sys: m.path("sys"), Dev: m.path("dev"), DiskWait: diskWait}
+	host := node.Host{Sys: m.path("sys"), Dev: m.path("dev"), Marks: m.path("marks"), DiskWait: diskWait}
 	m.Expect(os.MkdirAll(m.path("sys/block"), 0o755)).To(Succeed())
 	m.Expect(os.Mkdir(host.Dev, 0o755)).To(Succeed())
 	m.Service, m.disks = node.NewService(host, self), kubelet.NewDisks(host.Sys, host.Dev)
@@ -84,6 +84,8 @@ type testVolume struct {
 	disk       *kubelet.Disk
 	staging    string
 	capability *csi.VolumeCapability
+	// attachment is the publish context.
+	attachment map[string]string
 }
 
 // blank returns a volume that is not yet plugged. Its serial is a UID, as kubevirt-csi's are. The fsType "raw" asks for
@@ -117,7 +119,7 @@ func (v *testVolume) attributes() map[string]string {
 
 func (v *testVolume) stage() error {
 	_, err := v.m.NodeStageVolume(v.m.ctx, &csi.NodeStageVolumeRequest{
-		VolumeId: v.Serial, StagingTargetPath: v.staging, VolumeCapability: v.capability, VolumeContext: v.attributes(),
+		VolumeId: v.Serial, StagingTargetPath: v.staging, VolumeCapability: v.capability, VolumeContext: v.attributes(), PublishContext: v.attachment,
 	})
 	return err
 }

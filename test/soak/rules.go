@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -76,6 +77,8 @@ func (s *Soak) checkVolumes(ctx context.Context, c *complaints) {
 		wanted.Insert(claim.volume.DataVolume.Name)
 		if now, err := claim.tenant.Volume(ctx, claim.name); now.File != claim.volume.File {
 			c.add("%w: %s/%s leads to the file %q: %v", ErrLost, claim.tenant.Name, claim.name, now.File, err)
+		} else if record := now.DataVolume.Annotations[infrav1.TenancyAnnotation]; !strings.Contains(record, `"name":"`+claim.tenant.Name+`"`) {
+			c.add("%w: %s/%s is recorded as %.200s", ErrLost, claim.tenant.Name, claim.name, record)
 		}
 	}
 	for _, taken := range those(s.snapshots, func(taken *snapshot) bool { return taken.handle != "" }) {

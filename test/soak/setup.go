@@ -53,12 +53,13 @@ func (s *Soak) setUp(ctx context.Context, infra *lab.Infra) (err error) {
 		return err
 	}
 	access := lab.Credential{Infra: infra, Namespace: infraNamespace, Secret: client.ObjectKey{Namespace: namespace, Name: "infra"}}
-	permissions, err := s.lab.BerthPermissions(ctx)
-	if err != nil {
+	issued := &corev1.Secret{}
+	if err := errors.Join(s.lab.IssueCredential(ctx, access, "manager"), s.lab.Management.Client.Get(ctx, access.Secret, issued)); err != nil {
 		return err
 	}
-	s.infraCredential = &credential{proxy: s.infra, account: client.ObjectKey{Namespace: infraNamespace, Name: infraNamespace}, secret: "infra", key: "kubeconfig"}
-	if err := errors.Join(s.lab.AddCredential(ctx, access, permissions), s.issue(ctx, s.infraCredential)); err != nil {
+	s.infraCluster, s.issued = infra, issued.Data
+	s.infraCredential = &credential{proxy: s.infra, account: client.ObjectKey{Namespace: infraNamespace, Name: "berth-manager"}, secret: "infra", key: "kubeconfig"}
+	if err := errors.Join(s.issue(ctx, s.infraCredential), s.addHostile(ctx)); err != nil {
 		return err
 	}
 	for _, name := range []string{"blue", "green"} {
@@ -118,6 +119,9 @@ func (s *Soak) Stop(ctx context.Context) error {
 		if cluster, err := t.Object(ctx); err == nil {
 			errs = append(errs, s.lab.Management.Client.Delete(ctx, cluster))
 		}
+	}
+	if s.hostile != nil {
+		errs = append(errs, s.hostile.Delete(ctx))
 	}
 	for _, t := range s.tenants {
 		errs = append(errs, t.Delete(ctx))

@@ -36,7 +36,13 @@ type Soak struct {
 
 	management, infra *proxy
 	infraCredential   *credential
-	managers          managers
+	infraCluster      *lab.Infra
+	// issued is the data of the Secret that `berth credentials` printed.
+	issued   map[string][]byte
+	managers managers
+
+	hostile  *lab.Cluster
+	visitors []visitor
 
 	// What the users have made, and so what must be there.
 	tenants      []*tenant
@@ -63,14 +69,23 @@ func Start(ctx context.Context, l *lab.Lab, infra *lab.Infra, seed uint64, log i
 			return s, err
 		}
 	}
-	return s, s.Settle(ctx)
+	if err := s.Settle(ctx); err != nil {
+		return s, err
+	}
+	// A short run might draw none of these.
+	for _, once := range neighbourly {
+		if err := s.take(ctx, []step{once}); err != nil {
+			return s, err
+		}
+	}
+	return s, nil
 }
 
 // Run injects a number of faults, with a user's step after each, and settles after each round.
 func (s *Soak) Run(ctx context.Context, count int) error {
 	for n := 1; n <= count; n++ {
 		next := time.After(pace)
-		if err := errors.Join(s.take(ctx, faults), s.take(ctx, actions), s.tend(ctx)); err != nil {
+		if err := errors.Join(s.take(ctx, faults), s.take(ctx, slices.Concat(actions, neighbourly)), s.tend(ctx)); err != nil {
 			return fmt.Errorf("at fault %d: %w", n, err)
 		}
 		if err := s.checkNow(ctx); err != nil {
@@ -109,7 +124,7 @@ func (s *Soak) take(ctx context.Context, steps []step) error {
 
 // tend does what kubelets and applications would do by themselves.
 func (s *Soak) tend(ctx context.Context) error {
-	return errors.Join(s.managers.revive(), s.reviveDrivers(ctx), s.followClaims(ctx), s.followSnapshots(ctx))
+	return errors.Join(s.managers.revive(), s.reviveDrivers(ctx), s.followClaims(ctx), s.followSnapshots(ctx), s.seeOffVisitors(ctx))
 }
 
 // Settle waits until all that the users asked for is there and no rule is broken. It fails with what is not so.
@@ -118,7 +133,7 @@ func (s *Soak) Settle(ctx context.Context) error {
 	for look := 1; ; look++ {
 		err := s.tend(ctx)
 		if err == nil {
-			err = errors.Join(s.unfinished(ctx), s.Check(ctx))
+			err = errors.Join(s.unfinished(ctx), s.lingeringVisitors(), s.Check(ctx))
 		}
 		if err == nil || time.Now().After(deadline) {
 			s.logf("looked %d times", look)

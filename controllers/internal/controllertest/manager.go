@@ -61,7 +61,6 @@ func (e *Env) run(m *testing.M, setups []controllers.Setup) (err error) {
 	management := rest.CopyConfig(e.Management.Config)
 	management.Impersonate.UserName = "system:serviceaccount:berth-system:berth-manager"
 	config := controllers.Config{Concurrency: Concurrency}
-	config.Policy.CredentialNamespaces = []string{testenv.ManagerNamespace}
 	config.Manager.Metrics.BindAddress = "0"
 	mgr, err := controllers.NewManager(ctx, management, config, setups...)
 	if err != nil {

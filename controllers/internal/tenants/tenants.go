@@ -1,11 +1,14 @@
-// Package tenants is a reconciler's way into tenant clusters.
+// Package tenants is a reconciler's way into tenant clusters. A tenant's admins are not trusted, so it bounds the memory
+// that each tenant takes, and how often Berth can be made to write there.
 package tenants
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,7 +22,7 @@ import (
 
 // Connector connects one controller.
 type Connector struct {
-	Cache      clustercache.ClusterCache
+	Pool       *Pool
 	Name       string
 	Controller controller.Controller
 	// OnChange says what an event in a tenant wakes.
@@ -36,50 +39,48 @@ func Wake(requests func(ctx context.Context, cluster client.ObjectKey) []ctrl.Re
 	}
 }
 
-// Tenant is one pass's access to a tenant cluster. Its own reads are cached, and those of Live are not.
+// Tenant is one pass's access to a tenant cluster. Its own reads are cached, and those of Live are not. The cache has
+// only what trim leaves of an object, so patch one rather than update it.
 type Tenant struct {
 	client.Client
-	Live      client.Client
-	Cluster   client.ObjectKey
-	connector *Connector
+	Live       client.Client
+	Cluster    client.ObjectKey
+	connector  *Connector
+	connection *connection
 }
 
 // Connect returns a wait, of which Away is true, while the tenant does not answer.
 func (c *Connector) Connect(ctx context.Context, cluster client.Object) (*Tenant, error) {
-	t := &Tenant{Cluster: client.ObjectKeyFromObject(cluster), connector: c}
-	var err error
-	if t.Client, err = c.Cache.GetClient(ctx, t.Cluster); err == nil {
-		t.Live, err = c.Cache.GetUncachedClient(ctx, t.Cluster)
-	}
+	key := client.ObjectKeyFromObject(cluster)
+	conn, err := c.Pool.connect(ctx, key)
 	if err != nil {
-		return nil, t.explain(err)
+		return nil, err
 	}
-	return t, nil
+	return &Tenant{Client: cached{conn.live, conn}, Live: conn.live, Cluster: key, connector: c, connection: conn}, nil
 }
 
 // Away is true if err says that there is no connection to a tenant.
 func Away(err error) bool { return errors.Is(err, clustercache.ErrClusterNotConnected) }
 
-func (t *Tenant) explain(err error) error {
-	if !Away(err) {
-		return err
-	}
+func away(cluster client.ObjectKey) error {
 	return &problem.Problem{
-		Reason: infrav1.ReasonWaitingForTenant, Cause: err,
-		Message: fmt.Sprintf("waiting for the API server of Cluster %s to answer", t.Cluster.Name),
+		Reason: infrav1.ReasonWaitingForTenant, Cause: clustercache.ErrClusterNotConnected,
+		Message: fmt.Sprintf("waiting for the API server of Cluster %s to answer", cluster.Name),
 	}
 }
 
 // Watch subscribes the controller to a kind. Only a connection's first call for the kind counts.
 func (t *Tenant) Watch(ctx context.Context, kind client.Object, predicates ...predicate.Predicate) error {
-	gvk, err := t.GroupVersionKindFor(kind)
+	_, err := t.subscribe(ctx, kind, client.ObjectKey{}, predicates)
+	return err
+}
+
+func (t *Tenant) subscribe(ctx context.Context, kind client.Object, name client.ObjectKey, predicates []predicate.Predicate) (*watch, error) {
+	w, err := t.connection.watch(ctx, kind, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	c := t.connector
-	return t.explain(c.Cache.Watch(ctx, t.Cluster, clustercache.NewWatcher(clustercache.WatcherOptions{
-		Name: c.Name + "-" + gvk.Kind, Watcher: c.Controller, Kind: kind, Predicates: predicates, EventHandler: c.OnChange(t.Cluster, kind),
-	})))
+	return w, w.subscribe(t.connector, predicates)
 }
 
 // All reads every object of a kind, and watches them from then on. Their maps and slices are shared with the cache.
@@ -91,4 +92,39 @@ func (t *Tenant) All(ctx context.Context, kind client.Object, into client.Object
 		return fmt.Errorf("reading from Cluster %s: %w", t.Cluster.Name, err)
 	}
 	return nil
+}
+
+// One reads an object, and watches it and no other of its kind from then on.
+func (t *Tenant) One(ctx context.Context, name client.ObjectKey, into client.Object) error {
+	w, err := t.subscribe(ctx, into, name, nil)
+	if err != nil {
+		return err
+	}
+	return w.read(ctx, func(ctx context.Context, from client.Reader) error { return from.Get(ctx, name, into) })
+}
+
+// cached reads from the watches of whole kinds.
+type cached struct {
+	client.Client
+	connection *connection
+}
+
+func (c cached) Get(ctx context.Context, key client.ObjectKey, obj client.Object, options ...client.GetOption) error {
+	w, err := c.connection.watch(ctx, obj, client.ObjectKey{})
+	if err != nil {
+		return err
+	}
+	return w.read(ctx, func(ctx context.Context, from client.Reader) error { return from.Get(ctx, key, obj, options...) })
+}
+
+func (c cached) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	items, err := meta.GetItemsPtr(list)
+	if err != nil {
+		return err
+	}
+	w, err := c.connection.watch(ctx, reflect.New(reflect.TypeOf(items).Elem().Elem()).Interface().(client.Object), client.ObjectKey{})
+	if err != nil {
+		return err
+	}
+	return w.read(ctx, func(ctx context.Context, from client.Reader) error { return from.List(ctx, list, options...) })
 }

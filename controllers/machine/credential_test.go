@@ -1,0 +1,132 @@
+package machine_test
+
+import (
+	"slices"
+	"testing"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
+	"github.com/capi-berth/berth/internal/testenv"
+	"github.com/capi-berth/berth/internal/topology"
+)
+
+func TestAMachineFollowsItsClustersCredentialOnceThatLeadsToItsVM(t *testing.T) {
+	f := setup(t)
+	f.useExternalInfra(f.Remote.Kubeconfig)
+	f.create()
+	f.awaitVM()
+	machine := controllertest.Read(f.Fixture, f.Management, f.machine)
+	point := func(name string) {
+		f.Edit(f.Management, f.infraCluster, func() { f.infraCluster.Spec.InfraClusterSecretRef.Name = name })
+	}
+
+	point(f.Credential("another-cluster", f.Management.Kubeconfig, f.vm.Namespace).Name)
+	f.Consistently(machine).Should(HaveField("Spec.InfraClusterSecretRef.Name", "infra"))
+	f.await(infrav1.InfraReachableCondition, infrav1.ReasonConnected)
+
+	point(f.Credential("renamed", f.Remote.Kubeconfig, f.vm.Namespace).Name)
+	f.Delete(f.Management, &corev1.Secret{ObjectMeta: f.Meta("infra")})
+	f.Eventually(machine).Should(HaveField("Spec.InfraClusterSecretRef.Name", "renamed"))
+	f.Delete(f.Management, f.infraCluster, f.machine)
+	f.AwaitGone(f.infra, f.vm)
+}
+
+func TestAMachineKeepsACredentialOfItsOwn(t *testing.T) {
+	f := setup(t)
+	f.useExternalInfra(f.Remote.Kubeconfig)
+	f.machine.Spec.InfraClusterSecretRef = f.Credential("own", f.Remote.Kubeconfig, f.vm.Namespace)
+	f.create()
+	f.awaitVM()
+	f.settle()
+	f.Expect(f.machine.Spec.InfraClusterSecretRef.Name).To(Equal("own"))
+}
+
+func TestATemplateGetsNothingOfAnotherCluster(t *testing.T) {
+	const theirs, uid = "theirs", "0b7f3c1e-5f0a-4b57-9c3e-2d1f6a8e4b90"
+	type object = func(namespace string) client.Object
+	labelled := func(obj client.Object, name string, labels map[string]string) object {
+		return func(namespace string) client.Object {
+			obj := obj.DeepCopyObject().(client.Object)
+			obj.SetNamespace(namespace)
+			obj.SetName(name)
+			obj.SetLabels(labels)
+			return obj
+		}
+	}
+	ofAnother := map[string]string{infrav1.ClusterID: "another"}
+	volume, secret := labelled(&cdiv1.DataVolume{}, theirs, ofAnother), labelled(&corev1.Secret{}, theirs, ofAnother)
+	snapshot := labelled(&snapshotv1.VolumeSnapshot{Spec: snapshotv1.VolumeSnapshotSpec{
+		Source: snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: new("data")},
+	}}, theirs, ofAnother)
+	disk := func(source string) string {
+		return `"template": {"spec": {"volumes": [{"name": "v", ` + source + `}]}}`
+	}
+	made := func(spec string) string {
+		return `"template": {}, "dataVolumeTemplates": [{"metadata": {"name": "v"}, "spec": {` + spec + `}}]`
+	}
+	const foreign = "belongs to another cluster"
+	for name, row := range map[string]struct {
+		spec     string
+		existing object
+		refusal  string
+	}{
+		"a volume":              {disk(`"dataVolume": {"name": "theirs"}`), volume, foreign},
+		"userdata":              {disk(`"secret": {"secretName": "theirs"}`), secret, foreign},
+		"network data":          {disk(`"cloudInitNoCloud": {"networkDataSecretRef": {"name": "theirs"}}`), secret, foreign},
+		"a clone":               {made(`"source": {"pvc": {"name": "theirs"}}`), volume, foreign},
+		"a restore":             {made(`"source": {"snapshot": {"name": "theirs"}}`), snapshot, foreign},
+		"a driver's restore":    {made(`"storage": {"dataSourceRef": {"kind": "VolumeSnapshot", "name": "theirs"}}`), snapshot, foreign},
+		"an import's header":    {made(`"source": {"http": {"url": "http://x.invalid", "secretExtraHeaders": ["theirs"]}}`), secret, foreign},
+		"CAPK's userdata":       {disk(`"secret": {"secretName": "theirs"}`), labelled(&corev1.Secret{}, theirs, map[string]string{clusterv1.ClusterNameLabel: "c"}), foreign},
+		"kubevirt-csi's volume": {disk(`"dataVolume": {"name": "pvc-` + uid + `"}`), labelled(&cdiv1.DataVolume{}, "pvc-"+uid, nil), foreign},
+		"Berth's account":       {disk(`"serviceAccount": {"serviceAccountName": "berth-manager"}`), secret, foreign},
+		"what is yet to come":   {disk(`"secret": {"secretName": "next-userdata"}`), secret, "does not exist"},
+		"an image of nobody's":  {made(`"source": {"pvc": {"name": "golden"}}`), labelled(&cdiv1.DataVolume{}, "golden", nil), ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t)
+			f.useInfra(f.Remote, f.Remote.Namespace(t))
+			shared := &corev1.Secret{
+				ObjectMeta: metav1.ObjectMeta{Namespace: f.Management.Namespace(t), Name: "infra", Annotations: map[string]string{infrav1.SharedWithAnnotation: "*"}},
+				Data:       map[string][]byte{"kubeconfig": f.Remote.User(t, slices.Concat(testenv.CAPKRules, readsSnapshots)...).Kubeconfig, "namespace": []byte(f.vm.Namespace)},
+			}
+			f.Management.Create(t, shared)
+			f.Remote.Create(t, row.existing(f.vm.Namespace))
+			f.infraCluster.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Namespace: shared.Namespace, Name: shared.Name}
+			f.machine.Spec.VirtualMachineTemplate.Spec.Raw = []byte("{" + row.spec + "}")
+			f.create()
+			if row.refusal == "" {
+				f.awaitVM()
+				return
+			}
+			f.await(infrav1.VMProvisionedCondition, infrav1.ReasonForeignSource, row.refusal)
+			f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
+		})
+	}
+}
+
+var readsSnapshots = []rbacv1.PolicyRule{{APIGroups: []string{snapshotv1.GroupName}, Resources: []string{"volumesnapshots"}, Verbs: []string{"get"}}}
+
+func TestAQuantityOutOfBoundsInATemplateIsNamed(t *testing.T) {
+	f := setup(t)
+	f.machine.Spec.VirtualMachineTemplate.Spec.Raw = []byte(`{"template": {"spec": {"domain": {"memory": {"guest": "1e-999999999"}}}}}`)
+	f.create()
+	f.await(infrav1.VMProvisionedCondition, topology.ReasonInvalidTemplate, "template.spec.domain.memory.guest must be a quantity")
+}
+
+func TestALostClusterIDComesBackWhoeverAsksFirst(t *testing.T) {
+	f := setup(t)
+	f.infraCluster.Annotations = map[string]string{infrav1.ClusterID: f.Namespace}
+	f.create()
+	f.awaitVM()
+	f.Expect(f.vm.Labels).To(HaveKeyWithValue(infrav1.ClusterID, f.Namespace))
+}

@@ -1,0 +1,40 @@
+package plan
+
+import (
+	"fmt"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+)
+
+const (
+	// maxSize bounds a plan's time and memory, in bytes. A small input can ask for a huge plan, as each bridge gets a row for
+	// every class, and each deployment repeats its template.
+	maxSize = 32 << 20
+	// rowSize is what a row takes besides what it repeats.
+	rowSize = 400
+)
+
+// CheckSize refuses objects whose plan would be too large.
+func CheckSize(objects []client.Object) error {
+	x := newIndex(objects)
+	classes, bridges, subjects := all[*storagev1.StorageClass](x), len(all[*infrav1.StorageBridge](x)), x.subjects()
+	var ofClasses, largest int
+	for _, class := range classes {
+		repeated := (&storagev1.StorageClass{Parameters: class.Parameters, AllowedTopologies: class.AllowedTopologies}).Size()
+		ofClasses, largest = ofClasses+rowSize+repeated, max(largest, repeated)
+	}
+	size := max(bridges, 1) * ofClasses
+	for _, s := range subjects {
+		if size += rowSize + largest + len(classes); s.spec != nil {
+			size += len(s.spec.VirtualMachineTemplate.Spec.Raw)
+		}
+	}
+	if size > maxSize {
+		return fmt.Errorf("a plan for %d machines and %d StorageBridges on %d StorageClasses would be larger than %d MiB; plan fewer at a time",
+			len(subjects), bridges, len(classes), maxSize>>20)
+	}
+	return nil
+}
