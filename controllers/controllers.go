@@ -11,9 +11,9 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Every reconciler reads Clusters, stamps their ID, reads kubeconfigs, and records Events.
@@ -30,7 +30,7 @@ import (
 // Shared is what the manager hands to each reconciler's Setup.
 type Shared struct {
 	// Infra connects to infra clusters, and Tenants to tenant clusters.
-	Infra   *cloudprovider.Pool
+	Infra   *infracluster.Pool
 	Tenants *tenants.Pool
 	// Keys are the operator's own topology keys.
 	Keys topology.Keys

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/cluster-api/util/secret"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -16,7 +16,7 @@ import (
 // and one that names the manager's token file would send that token to a server of the team's choice.
 type tenantKubeconfigs struct {
 	client.Reader
-	policy   cloudprovider.Policy
+	policy   infracluster.Policy
 	recorder events.EventRecorder
 }
 

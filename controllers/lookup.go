@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -31,7 +31,7 @@ func FindCluster(ctx context.Context, c client.Reader, namespace, name string) (
 		return nil, nil
 	}
 	cluster := &clusterv1.Cluster{}
-	return cloudprovider.OrNil(cluster, c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, cluster))
+	return infracluster.OrNil(cluster, c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, cluster))
 }
 
 // Credential returns an object's own infra credential, or else its cluster's. Nil means the management cluster, so it waits

@@ -15,11 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/scheme"
-	"github.com/capi-berth/berth/internal/topology"
 )
 
 // tenantWorkers is high because each tenant that hangs holds one while it is probed.
@@ -43,7 +43,7 @@ func Together(setups ...Setup) Setup {
 // Config is how the operator wants the reconcilers run.
 type Config struct {
 	Manager     ctrl.Options
-	Policy      cloudprovider.Policy
+	Policy      infracluster.Policy
 	Keys        topology.Keys
 	Concurrency int
 	WatchFilter string
@@ -80,7 +80,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	}
 
 	shared := Shared{
-		Infra:        cloudprovider.NewPool(ctx, management, config.Policy),
+		Infra:        infracluster.NewPool(ctx, management, config.Policy),
 		Tenants:      pool,
 		Keys:         config.Keys,
 		Concurrency:  config.Concurrency,

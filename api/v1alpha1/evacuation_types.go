@@ -67,7 +67,7 @@ func (p EvacuationPolicy) Or(other EvacuationPolicy) EvacuationPolicy {
 	}
 }
 
-// MigrationTimeout returns the timeout, or its default before memory is counted, which is KubeVirt's own patience with a
+// MigrationTimeout returns the timeout, or its default before memory is counted, which is KubeVirt's own timeout for a
 // target Pod.
 func (p EvacuationPolicy) MigrationTimeout() time.Duration {
 	return secondsOr(p.MigrationTimeoutSeconds, 15*time.Minute)

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/internal/apply"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // What the manager needs to make an account in the management cluster.
@@ -50,7 +50,7 @@ func ClusterRules() []rbacv1.PolicyRule {
 }
 
 // Keep makes and repairs the parts of an account, and returns the UID of its ServiceAccount.
-func Keep(ctx context.Context, infra *cloudprovider.Infra, keeper *apply.Keeper, parts []client.Object) (types.UID, error) {
+func Keep(ctx context.Context, infra *infracluster.Access, keeper *apply.Keeper, parts []client.Object) (types.UID, error) {
 	var uid types.UID
 	for _, part := range parts {
 		var live metav1.Object = &metav1.ObjectMeta{}
@@ -71,14 +71,14 @@ func Keep(ctx context.Context, infra *cloudprovider.Infra, keeper *apply.Keeper,
 }
 
 // Token fills in a request for a token of an account.
-func Token(ctx context.Context, infra *cloudprovider.Infra, name string, request *authenticationv1.TokenRequest) error {
+func Token(ctx context.Context, infra *infracluster.Access, name string, request *authenticationv1.TokenRequest) error {
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: infra.Namespace(), Name: name}}
 	return infra.Client().SubResource("token").Create(ctx, account, request)
 }
 
 // Remove deletes the parts of an account, which ends its tokens. Their names derive from the cluster's ID, so they
 // are nobody else's. A credential that may not delete cluster-wide parts has made none.
-func Remove(ctx context.Context, infra *cloudprovider.Infra, parts []client.Object) error {
+func Remove(ctx context.Context, infra *infracluster.Access, parts []client.Object) error {
 	for _, part := range parts {
 		err := client.IgnoreNotFound(infra.Client().Delete(ctx, part))
 		if err != nil && (part.GetNamespace() != "" || !apierrors.IsForbidden(err)) {

@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // Missing returns what the connection's credential lacks of the rules, such as "list, watch events". It asks about the
 // given namespace, or about the whole cluster if that is empty.
-func Missing(ctx context.Context, connection *cloudprovider.Connection, namespace string, rules []rbacv1.PolicyRule) ([]string, error) {
+func Missing(ctx context.Context, connection *infracluster.Connection, namespace string, rules []rbacv1.PolicyRule) ([]string, error) {
 	reviews, err := authorization.NewForConfigAndClient(connection.Config())
 	if err != nil {
 		return nil, err

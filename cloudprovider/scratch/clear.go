@@ -18,12 +18,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 const (
 	// clearInterval is the pause between two rounds. They are no watch, as Berth may not watch PersistentVolumes, and a
-	// mirror can lack what was made a moment ago.
+	// cache can lack what was made a moment ago.
 	clearInterval = 500 * time.Millisecond
 	roundTime     = time.Minute
 )
@@ -195,7 +195,7 @@ func (t *Tenant) remnant(kind string, obj metav1.Object, remove func(context.Con
 }
 
 // list leaves the list of a kind that is not installed empty.
-func list(ctx context.Context, conn *cloudprovider.Connection, selector labels.Selector, lists ...client.ObjectList) error {
+func list(ctx context.Context, conn *infracluster.Connection, selector labels.Selector, lists ...client.ObjectList) error {
 	for _, into := range lists {
 		err := conn.Client().List(ctx, into, client.InNamespace(conn.Namespace()), client.MatchingLabelsSelector{Selector: selector})
 		if client.IgnoreNotFound(err) != nil {

@@ -16,7 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // The merge patches that make storage go with its claim or snapshot.
@@ -28,7 +28,7 @@ const (
 // Follow takes the policy Retain off the tenant's storage as soon as there is any, until ctx ends. So not even a run that
 // is killed leaves storage that outlasts its claim. What fails here, Clear tries again and reports.
 func (t *Tenant) Follow(ctx context.Context) {
-	_ = t.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+	_ = t.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
 		claims, _ := infra.Claims().List(ctx, labels.Everything())
 		for _, claim := range t.noteClaims(claims) {
 			if claim.Spec.VolumeName != "" && !t.settled.Has(claim.UID) {

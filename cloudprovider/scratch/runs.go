@@ -12,11 +12,11 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // Runs returns the runs that have objects in the namespace, each with the time of its oldest.
-func Runs(ctx context.Context, conn *cloudprovider.Connection) (map[string]time.Time, error) {
+func Runs(ctx context.Context, conn *infracluster.Connection) (map[string]time.Time, error) {
 	runs := map[string]time.Time{}
 	for _, all := range []client.ObjectList{&kubevirtv1.VirtualMachineList{}, &cdiv1.DataVolumeList{}, &snapshotv1.VolumeSnapshotList{}} {
 		if err := conn.Client().List(ctx, all, client.InNamespace(conn.Namespace()), client.HasLabels{RunLabel}); client.IgnoreNotFound(err) != nil {

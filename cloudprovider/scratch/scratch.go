@@ -16,20 +16,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // RunLabel holds the ID of the run that made an object.
 const RunLabel = "berth.cluster.x-k8s.io/verify-run"
 
-// Open is cloudprovider.Open for a connection whose creates are not cancelled. One that was given up could still take
+// Open is infracluster.Open for a connection whose creates are not cancelled. One that was given up could still take
 // effect after Clear has looked. The connection's request timeout still bounds them.
-func Open(ctx context.Context, config *rest.Config, namespace string) (*cloudprovider.Connection, error) {
+func Open(ctx context.Context, config *rest.Config, namespace string) (*infracluster.Connection, error) {
 	config = rest.CopyConfig(config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return finishCreates{next} })
-	return cloudprovider.Open(ctx, config, namespace)
+	return infracluster.Open(ctx, config, namespace)
 }
 
 type finishCreates struct{ http.RoundTripper }
@@ -51,7 +51,7 @@ type Tenant struct {
 	// takes more permissions than Berth has.
 	RetainsSnapshots bool
 
-	conn *cloudprovider.Connection
+	conn *infracluster.Connection
 
 	mu sync.Mutex
 	// claims and snapshots hold all that were ever seen, since what is behind them can outlast them.
@@ -62,7 +62,7 @@ type Tenant struct {
 }
 
 // New returns a tenant of a run. It makes nothing yet.
-func New(conn *cloudprovider.Connection, run, name string) (*Tenant, error) {
+func New(conn *infracluster.Connection, run, name string) (*Tenant, error) {
 	store, err := volumes.New(conn, volumes.Owner{
 		ClusterID: name, ClusterName: name, ClusterNamespace: conn.Namespace(), Prefix: "verify",
 		// The store puts these on all that it makes.
@@ -128,9 +128,9 @@ func (t *Tenant) render(guest Guest) *kubevirtv1.VirtualMachine {
 }
 
 // Observe returns the VM and its VMI as watched. Either may be nil.
-func (t *Tenant) Observe(ctx context.Context, infra *cloudprovider.Infra) (state vms.State, err error) {
-	if state.VM, err = cloudprovider.OrNil(infra.VMs().Get(ctx, t.Name)); err == nil {
-		state.VMI, err = cloudprovider.OrNil(infra.VMIs().Get(ctx, t.Name))
+func (t *Tenant) Observe(ctx context.Context, infra *infracluster.Access) (state vms.State, err error) {
+	if state.VM, err = infracluster.OrNil(infra.VMs().Get(ctx, t.Name)); err == nil {
+		state.VMI, err = infracluster.OrNil(infra.VMIs().Get(ctx, t.Name))
 	}
 	return state, err
 }

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -42,12 +42,12 @@ func (c ControlPlane) owns(service *corev1.Service) bool {
 }
 
 // Observe returns whatever Service has the name, or nil.
-func (c ControlPlane) Observe(ctx context.Context, infra *cloudprovider.Infra) (*corev1.Service, error) {
-	return cloudprovider.OrNil(infra.Services().Confirm(ctx, c.name()))
+func (c ControlPlane) Observe(ctx context.Context, infra *infracluster.Access) (*corev1.Service, error) {
+	return infracluster.OrNil(infra.Services().Confirm(ctx, c.name()))
 }
 
 // Sync creates or repairs the Service that Observe returned, and returns the whole endpoint.
-func (c ControlPlane) Sync(ctx context.Context, infra *cloudprovider.Infra, service *corev1.Service) (infrav1.APIEndpoint, error) {
+func (c ControlPlane) Sync(ctx context.Context, infra *infracluster.Access, service *corev1.Service) (infrav1.APIEndpoint, error) {
 	var err error
 	switch {
 	case service == nil:
@@ -62,14 +62,14 @@ func (c ControlPlane) Sync(ctx context.Context, infra *cloudprovider.Infra, serv
 		}
 	}
 	if err != nil {
-		return c.Endpoint, cloudprovider.Refusal(err, infrav1.ReasonRejected, "Service "+c.name())
+		return c.Endpoint, infracluster.Refusal(err, infrav1.ReasonRejected, "Service "+c.name())
 	}
 	return c.endpoint(service)
 }
 
 // create asks for the address that the endpoint names, because certificates and kubeconfigs hold it: a Service that was
 // deleted must come back where it was. An address outside the infra cluster's ranges is the user's own front end.
-func (c ControlPlane) create(ctx context.Context, infra *cloudprovider.Infra) (*corev1.Service, error) {
+func (c ControlPlane) create(ctx context.Context, infra *infracluster.Access) (*corev1.Service, error) {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: c.name(), Namespace: infra.Namespace()}}
 	c.shape(service)
 	if _, err := netip.ParseAddr(c.Endpoint.Host); err == nil && service.Spec.Type != corev1.ServiceTypeLoadBalancer {
@@ -96,7 +96,7 @@ func outOfRange(err error, field string) bool {
 }
 
 // Delete removes the Service if it is the cluster's. It returns nil once that is confirmed.
-func (c ControlPlane) Delete(ctx context.Context, infra *cloudprovider.Infra) error {
+func (c ControlPlane) Delete(ctx context.Context, infra *infracluster.Access) error {
 	service, err := c.Observe(ctx, infra)
 	if err != nil || service == nil || !c.owns(service) {
 		return err

@@ -13,15 +13,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/scheme"
-	"github.com/capi-berth/berth/internal/topology"
 )
 
 // Adopt stamps a VM that CAPK made with its cluster's ID. Only metadata changes here and in Label, as a change to the
 // VMI template would call for a restart.
-func Adopt(ctx context.Context, infra *cloudprovider.Infra, owner Owner, vm *kubevirtv1.VirtualMachine, bootstrapSecret string) error {
+func Adopt(ctx context.Context, infra *infracluster.Access, owner Owner, vm *kubevirtv1.VirtualMachine, bootstrapSecret string) error {
 	if _, stamped := vm.Labels[infrav1.ClusterID]; stamped {
 		return nil
 	}
@@ -32,7 +32,7 @@ func Adopt(ctx context.Context, infra *cloudprovider.Infra, owner Owner, vm *kub
 }
 
 // adoptUserdata has CAPK's copy of the bootstrap data go with the last VM that uses it. Machines can share one.
-func adoptUserdata(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, name string) error {
+func adoptUserdata(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, name string) error {
 	uses := vm.Spec.Template != nil && slices.ContainsFunc(vm.Spec.Template.Spec.Volumes, func(v kubevirtv1.Volume) bool {
 		drive := v.CloudInitConfigDrive
 		return v.Name == cloudInitVolume && drive != nil && drive.UserDataSecretRef != nil && drive.UserDataSecretRef.Name == name
@@ -40,7 +40,7 @@ func adoptUserdata(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirt
 	if !uses {
 		return nil
 	}
-	secret, err := cloudprovider.OrNil(infra.Secrets().Fetch(ctx, name))
+	secret, err := infracluster.OrNil(infra.Secrets().Fetch(ctx, name))
 	if err != nil || secret == nil || secret.Type != clusterv1.ClusterSecretType {
 		return err
 	}
@@ -52,7 +52,7 @@ func adoptUserdata(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirt
 }
 
 // Guaranteed returns where a VM's own disks hold it. That is all that can be promised of a VM without Berth's affinity.
-func Guaranteed(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, keys topology.Keys) (record.Placement, error) {
+func Guaranteed(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, keys topology.Keys) (record.Placement, error) {
 	// Without DataVolume templates the disks are read as they are, not as their classes would make them today.
 	disks := kubevirtv1.VirtualMachineSpec{Template: &kubevirtv1.VirtualMachineInstanceTemplateSpec{}}
 	if vm.Spec.Template != nil {
@@ -70,7 +70,7 @@ func lasting(volumes []kubevirtv1.Volume) []kubevirtv1.Volume {
 	})
 }
 
-func decideFor(ctx context.Context, infra *cloudprovider.Infra, spec kubevirtv1.VirtualMachineSpec, keys topology.Keys) (_ topology.Decision, err error) {
+func decideFor(ctx context.Context, infra *infracluster.Access, spec kubevirtv1.VirtualMachineSpec, keys topology.Keys) (_ topology.Decision, err error) {
 	var machine infrav1.KubevirtMachineSpec
 	if machine.VirtualMachineTemplate.Spec.Raw, err = json.Marshal(spec); err != nil {
 		return topology.Decision{}, err
@@ -79,14 +79,14 @@ func decideFor(ctx context.Context, infra *cloudprovider.Infra, spec kubevirtv1.
 }
 
 // Label records a placement on an adopted VM.
-func Label(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, placement record.Placement) error {
+func Label(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, placement record.Placement) error {
 	return patchMetadata(ctx, infra, vm, func() {
 		vm.Labels = labels.Merge(vm.Labels, topology.Labels(placement))
 		placement.Write(vm)
 	})
 }
 
-func patchMetadata(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, change func()) error {
+func patchMetadata(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, change func()) error {
 	patch := client.MergeFromWithOptions(vm.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	change()
 	if err := infra.Client().Patch(ctx, vm, patch); err != nil {

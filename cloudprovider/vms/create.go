@@ -12,12 +12,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
 // Create makes the userdata Secret and then the VM, and returns the VM. It can be repeated after any failure.
-func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kubevirtv1.VirtualMachine, error) {
+func Create(ctx context.Context, infra *infracluster.Access, b Blueprint) (*kubevirtv1.VirtualMachine, error) {
 	var err error
 	if b.hardware, err = b.readHardware(ctx, infra); err != nil {
 		return nil, err
@@ -33,7 +33,7 @@ func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kube
 	if err := requireOwnSources(ctx, infra, b.Owner, vm); err != nil {
 		return nil, err
 	}
-	// KubeVirt would give the VM any VMI of its name, and the mirror holds only machines'.
+	// KubeVirt would give the VM any VMI of its name, and the cache holds only machines'.
 	if _, err := infra.VMIs().Confirm(ctx, vm.Name); err == nil {
 		return existing(ctx, infra, b.Owner)
 	} else if !apierrors.IsNotFound(err) {
@@ -53,14 +53,14 @@ func Create(ctx context.Context, infra *cloudprovider.Infra, b Blueprint) (*kube
 	if err := infra.Client().Create(ctx, whole); apierrors.IsAlreadyExists(err) {
 		return existing(ctx, infra, b.Owner)
 	} else if err != nil {
-		return nil, cloudprovider.Refusal(err, infrav1.ReasonVMCreateFailed, "VirtualMachine "+vm.Name)
+		return nil, infracluster.Refusal(err, infrav1.ReasonVMCreateFailed, "VirtualMachine "+vm.Name)
 	}
 	vm.CreationTimestamp = whole.GetCreationTimestamp()
 	return vm, nil
 }
 
 // existing returns the VM of an earlier attempt, or else says what has the name.
-func existing(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (*kubevirtv1.VirtualMachine, error) {
+func existing(ctx context.Context, infra *infracluster.Access, owner Owner) (*kubevirtv1.VirtualMachine, error) {
 	state, err := Observe(ctx, infra, owner)
 	if err != nil || state.VM != nil {
 		return state.VM, err
@@ -69,10 +69,10 @@ func existing(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (*ku
 }
 
 // requireFree guards a disk's name. KubeVirt would boot from an existing disk of that name, and delete it with the VM.
-func requireFree[T client.Object](ctx context.Context, view cloudprovider.View[T], kind, name string) error {
+func requireFree[T client.Object](ctx context.Context, view infracluster.View[T], kind, name string) error {
 	disk, err := view.Get(ctx, name)
 	switch {
-	case apierrors.IsNotFound(err), cloudprovider.IsUnreadable(err):
+	case apierrors.IsNotFound(err), infracluster.IsUnreadable(err):
 		return nil
 	case err != nil:
 		return err
@@ -83,10 +83,10 @@ func requireFree[T client.Object](ctx context.Context, view cloudprovider.View[T
 		"%s %s already exists, and the VM would take it over; remove it, or replace this machine", kind, client.ObjectKeyFromObject(disk))
 }
 
-func putSecret(ctx context.Context, infra *cloudprovider.Infra, owner Owner, secret *corev1.Secret) error {
+func putSecret(ctx context.Context, infra *infracluster.Access, owner Owner, secret *corev1.Secret) error {
 	err := infra.Client().Create(ctx, secret.DeepCopy())
 	if !apierrors.IsAlreadyExists(err) {
-		return cloudprovider.Refusal(err, infrav1.ReasonVMCreateFailed, "Secret "+secret.Name)
+		return infracluster.Refusal(err, infrav1.ReasonVMCreateFailed, "Secret "+secret.Name)
 	}
 
 	existing, err := infra.Secrets().Fetch(ctx, secret.Name)

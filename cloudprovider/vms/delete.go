@@ -7,12 +7,12 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
 // Delete removes a machine's VM, and then its userdata. It returns nil once they and the VMI are confirmed gone.
-func Delete(ctx context.Context, infra *cloudprovider.Infra, owner Owner) error {
+func Delete(ctx context.Context, infra *infracluster.Access, owner Owner) error {
 	state, err := Observe(ctx, infra, owner)
 	switch {
 	case err != nil:
@@ -24,14 +24,14 @@ func Delete(ctx context.Context, infra *cloudprovider.Infra, owner Owner) error 
 		return remove(ctx, infra, "VirtualMachineInstance", state.VMI)
 	}
 
-	secret, err := cloudprovider.OrNil(infra.Secrets().Fetch(ctx, owner.secretName()))
+	secret, err := infracluster.OrNil(infra.Secrets().Fetch(ctx, owner.secretName()))
 	if err != nil || secret == nil || !owner.Owns(secret) {
 		return err
 	}
 	return infra.Delete(ctx, secret)
 }
 
-func remove(ctx context.Context, infra *cloudprovider.Infra, kind string, obj client.Object) error {
+func remove(ctx context.Context, infra *infracluster.Access, kind string, obj client.Object) error {
 	if err := infra.Delete(ctx, obj); err != nil {
 		return fmt.Errorf("deleting %s %s: %w", kind, client.ObjectKeyFromObject(obj), err)
 	}

@@ -14,12 +14,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/claims"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
 // Diagnose returns nil if the VM runs, and otherwise the problem that best explains why not.
-func (s State) Diagnose(ctx context.Context, infra *cloudprovider.Infra) error {
+func (s State) Diagnose(ctx context.Context, infra *infracluster.Access) error {
 	name := client.ObjectKeyFromObject(s.VM)
 	switch {
 	case s.VM.DeletionTimestamp != nil:
@@ -82,11 +83,11 @@ func (s State) vmiCondition(conditionType kubevirtv1.VirtualMachineInstanceCondi
 }
 
 // diagnoseDisks returns the gravest problem among the DataVolumes that the VM boots with.
-func (s State) diagnoseDisks(ctx context.Context, infra *cloudprovider.Infra) (*problem.Problem, error) {
+func (s State) diagnoseDisks(ctx context.Context, infra *infracluster.Access) (*problem.Problem, error) {
 	var gravest *problem.Problem
 	for _, name := range s.dataVolumeNames() {
 		dv, err := infra.DataVolumes().Get(ctx, name)
-		if apierrors.IsNotFound(err) || cloudprovider.IsUnreadable(err) {
+		if apierrors.IsNotFound(err) || infracluster.IsUnreadable(err) {
 			continue
 		}
 		if err != nil {
@@ -104,15 +105,15 @@ func (s State) diagnoseDisks(ctx context.Context, infra *cloudprovider.Infra) (*
 }
 
 // obstacleTo only adds to an explanation, so it does without what cannot be read yet.
-func obstacleTo(ctx context.Context, infra *cloudprovider.Infra, dv *cdiv1.DataVolume) (obstacle *cloudprovider.Obstacle, err error) {
-	if cloudprovider.Filled(dv) || dv.Status.ClaimName == "" {
+func obstacleTo(ctx context.Context, infra *infracluster.Access, dv *cdiv1.DataVolume) (obstacle *claims.Obstacle, err error) {
+	if claims.Filled(dv) || dv.Status.ClaimName == "" {
 		return nil, nil
 	}
 	claim, err := infra.Claims().Peek(ctx, dv.Status.ClaimName)
 	if err == nil {
-		obstacle, err = infra.ObstacleTo(ctx, claim)
+		obstacle, err = claims.ObstacleTo(ctx, infra, claim)
 	}
-	if apierrors.IsNotFound(err) || cloudprovider.IsUnavailable(err) {
+	if apierrors.IsNotFound(err) || infracluster.IsUnavailable(err) {
 		return nil, nil
 	}
 	return obstacle, err
@@ -134,7 +135,7 @@ func (s State) dataVolumeNames() []string {
 	return slices.Compact(names)
 }
 
-func diagnoseDataVolume(dv *cdiv1.DataVolume, obstacle *cloudprovider.Obstacle) error {
+func diagnoseDataVolume(dv *cdiv1.DataVolume, obstacle *claims.Obstacle) error {
 	var bound, running cdiv1.DataVolumeCondition
 	for _, c := range dv.Status.Conditions {
 		switch c.Type {
@@ -146,7 +147,7 @@ func diagnoseDataVolume(dv *cdiv1.DataVolume, obstacle *cloudprovider.Obstacle) 
 	}
 	name, phase := client.ObjectKeyFromObject(dv), dv.Status.Phase
 	switch {
-	case cloudprovider.Filled(dv):
+	case claims.Filled(dv):
 		return nil
 	case obstacle != nil && obstacle.OverQuota:
 		return problem.Stalled(infrav1.ReasonDVPending, "DataVolume %s is over the quota%s", name, detail(obstacle.Message))

@@ -8,10 +8,10 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // SharesCluster is true if the object's labels name the owner's cluster. Other providers set only some of those labels.
@@ -26,7 +26,7 @@ func (o Owner) SharesCluster(obj metav1.Object) bool {
 
 // Locate returns the region and zone of a running VM that Berth may not have made. Berth gave such a VM no affinity, so only
 // what the scheduler enforces by itself counts: the VM's own selectors, and the volumes of its lasting disks.
-func Locate(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.VirtualMachine, keys topology.Keys) (record.Placement, error) {
+func Locate(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, keys topology.Keys) (record.Placement, error) {
 	if placement, _ := record.ReadPlacement(vm); placement != nil {
 		return *placement, nil
 	}
@@ -36,7 +36,7 @@ func Locate(ctx context.Context, infra *cloudprovider.Infra, vm *kubevirtv1.Virt
 	template := &kubevirtv1.VirtualMachineInstanceTemplateSpec{Spec: *vm.Spec.Template.Spec.DeepCopy()}
 	template.Spec.Volumes = lasting(template.Spec.Volumes)
 	decision, err := decideFor(ctx, infra, kubevirtv1.VirtualMachineSpec{Template: template}, keys)
-	if err != nil && (problem.As(err) == nil || cloudprovider.IsUnavailable(err)) {
+	if err != nil && (problem.As(err) == nil || infracluster.IsUnavailable(err)) {
 		return record.Placement{}, err
 	}
 	// The VM runs, so a decision that could not be made in full leaves it without a zone rather than without volumes.

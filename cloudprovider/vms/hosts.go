@@ -9,7 +9,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // Hosts are the Nodes of an infra cluster that can run VMs. None means that they are not known.
@@ -19,12 +19,12 @@ type Hosts []*corev1.Node
 var runsVMs, _ = labels.Parse(kubevirtv1.NodeSchedulable)
 
 // ReadHosts returns no hosts if the credential may not read them.
-func ReadHosts(ctx context.Context, infra *cloudprovider.Infra) (Hosts, error) {
+func ReadHosts(ctx context.Context, infra *infracluster.Access) (Hosts, error) {
 	hosts, err := infra.Hosts().List(ctx, runsVMs)
 	if err == nil && len(hosts) == 0 {
 		hosts, err = infra.Hosts().List(ctx, labels.Everything())
 	}
-	if cloudprovider.IsUnreadable(err) {
+	if infracluster.IsUnreadable(err) {
 		return nil, nil
 	}
 	return hosts, err

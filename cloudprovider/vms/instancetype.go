@@ -8,11 +8,11 @@ import (
 	instancetypeapi "kubevirt.io/api/instancetype"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // Instancetype reads the instancetype that a VM names, which is cluster-wide unless its kind says otherwise.
-func Instancetype(ctx context.Context, infra *cloudprovider.Infra, matcher kubevirtv1.InstancetypeMatcher) (*instancetypev1.VirtualMachineInstancetypeSpec, error) {
+func Instancetype(ctx context.Context, infra *infracluster.Access, matcher kubevirtv1.InstancetypeMatcher) (*instancetypev1.VirtualMachineInstancetypeSpec, error) {
 	if kind := strings.ToLower(matcher.Kind); kind == instancetypeapi.SingularResourceName || kind == instancetypeapi.PluralResourceName {
 		instancetype, err := infra.Instancetypes().Get(ctx, matcher.Name)
 		if err != nil {

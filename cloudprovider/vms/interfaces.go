@@ -12,11 +12,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/capacity"
-	"github.com/capi-berth/berth/internal/netconfig"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/rootdisk"
+	"github.com/capi-berth/berth/internal/rules/capacity"
+	"github.com/capi-berth/berth/internal/rules/netconfig"
+	"github.com/capi-berth/berth/internal/rules/rootdisk"
 )
 
 // forCloudInit matches the start of userdata in cloud-init's formats, and not Ignition's or Talos's.
@@ -24,7 +24,7 @@ var forCloudInit = regexp.MustCompile(`(?i)^\s*(#cloud-|## template: jinja|#incl
 
 // readHardware returns what, besides the template, decides the names of a guest's interfaces. What cannot be read is
 // taken to be KubeVirt's default.
-func (b Blueprint) readHardware(ctx context.Context, infra *cloudprovider.Infra) (netconfig.Hardware, error) {
+func (b Blueprint) readHardware(ctx context.Context, infra *infracluster.Access) (netconfig.Hardware, error) {
 	var hardware netconfig.Hardware
 	spec, err := b.decode()
 	if err != nil || len(b.Addresses) == 0 && !b.remembersMAC(&spec.Template.Spec) {
@@ -41,7 +41,7 @@ func (b Blueprint) readHardware(ctx context.Context, infra *cloudprovider.Infra)
 	switch preference, err := Inventory(infra).Preference(ctx, *spec.Preference); {
 	case err == nil:
 		hardware.Preference = *preference
-	case !apierrors.IsNotFound(err) && !cloudprovider.IsUnreadable(err):
+	case !apierrors.IsNotFound(err) && !infracluster.IsUnreadable(err):
 		return hardware, fmt.Errorf("reading preference %s: %w", spec.Preference.Name, err)
 	}
 	return hardware, nil

@@ -11,7 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/netconfig"
+	"github.com/capi-berth/berth/internal/rules/netconfig"
 )
 
 func TestAGuestFindsItsInterfacesAtEveryBootAndKeepsItsPodsMAC(t *testing.T) {

@@ -12,14 +12,14 @@ import (
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Inventory returns the infra cluster as a topology decision reads it.
-func Inventory(infra *cloudprovider.Infra) topology.Inventory { return inventory{infra} }
+func Inventory(infra *infracluster.Access) topology.Inventory { return inventory{infra} }
 
-type inventory struct{ infra *cloudprovider.Infra }
+type inventory struct{ infra *infracluster.Access }
 
 func (i inventory) StorageClasses(ctx context.Context) ([]*storagev1.StorageClass, error) {
 	return i.infra.StorageClasses().List(ctx, labels.Everything())
@@ -27,7 +27,7 @@ func (i inventory) StorageClasses(ctx context.Context) ([]*storagev1.StorageClas
 
 func (i inventory) DataVolume(ctx context.Context, name string) (*cdiv1.DataVolume, error) {
 	dv, err := i.infra.DataVolumes().Get(ctx, name)
-	if errors.Is(err, cloudprovider.ErrKindNotInstalled) {
+	if errors.Is(err, infracluster.ErrKindNotInstalled) {
 		// Without CDI there are no DataVolumes, but plain claims still work.
 		return nil, apierrors.NewNotFound(cdiv1.Resource("datavolumes"), name)
 	}

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -21,8 +21,8 @@ type State struct {
 }
 
 // Observe reads a machine's VM and VMI. A nil VM has been confirmed with the API server.
-func Observe(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (State, error) {
-	vm, err := cloudprovider.OrNil(infra.VMs().Confirm(ctx, owner.Name))
+func Observe(ctx context.Context, infra *infracluster.Access, owner Owner) (State, error) {
+	vm, err := infracluster.OrNil(infra.VMs().Confirm(ctx, owner.Name))
 	if err != nil {
 		return State{}, err
 	}
@@ -31,7 +31,7 @@ func Observe(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (Stat
 		// Without a VM, the next step either makes one or lets the machine go.
 		readVMI = infra.VMIs().Confirm
 	}
-	vmi, err := cloudprovider.OrNil(readVMI(ctx, owner.Name))
+	vmi, err := infracluster.OrNil(readVMI(ctx, owner.Name))
 	if err != nil {
 		return State{}, err
 	}
@@ -39,13 +39,13 @@ func Observe(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (Stat
 	return owner.judge(vm, vmi), nil
 }
 
-// Glance is Observe without a request, so a nil VM may only be one that the mirror lacks.
-func Glance(ctx context.Context, infra *cloudprovider.Infra, owner Owner) (State, error) {
-	vm, err := cloudprovider.OrNil(infra.VMs().Get(ctx, owner.Name))
+// ObserveCached is Observe without a request, so a nil VM may only be one that the cache lacks.
+func ObserveCached(ctx context.Context, infra *infracluster.Access, owner Owner) (State, error) {
+	vm, err := infracluster.OrNil(infra.VMs().Get(ctx, owner.Name))
 	if err != nil {
 		return State{}, err
 	}
-	vmi, err := cloudprovider.OrNil(infra.VMIs().Get(ctx, owner.Name))
+	vmi, err := infracluster.OrNil(infra.VMIs().Get(ctx, owner.Name))
 	return owner.judge(vm, vmi), err
 }
 

@@ -15,9 +15,9 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/netconfig"
 	"github.com/capi-berth/berth/internal/problem"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/netconfig"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Blueprint is everything that a machine's VM is made from.

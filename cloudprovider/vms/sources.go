@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -27,7 +27,7 @@ const ownerDepth = 4
 
 // requireOwnSources refuses a VM that would get another cluster's data. It asks the API server, as most VMs use nothing but
 // the disks that they make.
-func requireOwnSources(ctx context.Context, infra *cloudprovider.Infra, owner Owner, vm *kubevirtv1.VirtualMachine) error {
+func requireOwnSources(ctx context.Context, infra *infracluster.Access, owner Owner, vm *kubevirtv1.VirtualMachine) error {
 	for _, ref := range referencesOf(vm) {
 		if ref == (reference{kind: secretKind, name: owner.secretName()}) {
 			continue
@@ -55,7 +55,7 @@ func requireOwnSources(ctx context.Context, infra *cloudprovider.Infra, owner Ow
 }
 
 // isForeign goes by an object's labels and records, and else by what controls it.
-func isForeign(ctx context.Context, infra *cloudprovider.Infra, owner Owner, ref reference, depth int) (bool, error) {
+func isForeign(ctx context.Context, infra *infracluster.Access, owner Owner, ref reference, depth int) (bool, error) {
 	var candidates []client.Object
 	switch ref.kind {
 	case accountKind:

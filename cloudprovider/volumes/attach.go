@@ -16,17 +16,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // diagnosisTime bounds the look for a cause after an attach has run out of time.
 const diagnosisTime = 200 * time.Millisecond
 
 // Attach gives one of the cluster's VMs one of its volumes, and returns once the guest has the disk.
-func (s *Store) Attach(ctx context.Context, vm string, disk hotplug.Disk) error {
+func (s *Store) Attach(ctx context.Context, vm string, disk disks.Disk) error {
 	dv, err := s.watched(ctx, disk.Volume)
 	if err != nil {
 		return err
@@ -36,7 +36,7 @@ func (s *Store) Attach(ctx context.Context, vm string, disk hotplug.Disk) error 
 	case err != nil:
 		return err
 	case !possible(vm):
-		return fmt.Errorf("%w: %q", hotplug.ErrNoVM, vm)
+		return fmt.Errorf("%w: %q", disks.ErrNoVM, vm)
 	case disk.Shared && !volume.Shared:
 		return s.diagnose(ctx, volume.ID, fmt.Errorf("%w: volume %s was made for one node at a time", ErrInvalid, volume.ID))
 	}
@@ -81,9 +81,9 @@ func (s *Store) markUsed(ctx context.Context, dv *cdiv1.DataVolume) error {
 	return client.IgnoreNotFound(s.conn.Client().Patch(ctx, used, client.MergeFrom(dv)))
 }
 
-// watched is fetch without a request, for where a stale "ours" does no harm. The result may be shared with the mirror.
+// watched is fetch without a request, for where a stale "ours" does no harm. The result may be shared with the cache.
 func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, error) {
-	dv, err := look(ctx, s, func(infra *cloudprovider.Infra) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Peek(ctx, id) })
+	dv, err := look(ctx, s, func(infra *infracluster.Access) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Peek(ctx, id) })
 	if apierrors.IsNotFound(err) || err == nil && !s.OwnsVolume(dv) {
 		return s.fetch(ctx, id)
 	}
@@ -91,7 +91,7 @@ func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, erro
 }
 
 // admit keeps out a volume that cannot arrive. One attachment pod carries all of a VM's volumes, so it would hold up the rest.
-func (s *Store) admit(id string) hotplug.Admit {
+func (s *Store) admit(id string) disks.Admit {
 	return func(ctx context.Context, vm *kubevirtv1.VirtualMachine, vmi *kubevirtv1.VirtualMachineInstance) error {
 		volume, err := s.Get(ctx, id)
 		if err == nil {
@@ -100,7 +100,7 @@ func (s *Store) admit(id string) hotplug.Admit {
 		if err != nil {
 			return err
 		}
-		return s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+		return s.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
 			claim, err := infra.Claims().Confirm(ctx, id)
 			switch {
 			case apierrors.IsNotFound(err), err == nil && claim.DeletionTimestamp != nil:
@@ -116,7 +116,7 @@ func (s *Store) admit(id string) hotplug.Admit {
 }
 
 // requireReach refuses only what is known to be out of reach.
-func requireReach(ctx context.Context, infra *cloudprovider.Infra, volume Volume, claim *corev1.PersistentVolumeClaim,
+func requireReach(ctx context.Context, infra *infracluster.Access, volume Volume, claim *corev1.PersistentVolumeClaim,
 	vm *kubevirtv1.VirtualMachine, hostName string,
 ) error {
 	host, err := optional(infra.Hosts().Get(ctx, hostName))
@@ -156,7 +156,7 @@ func (s *Store) diagnose(ctx context.Context, id string, cause error) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), diagnosisTime)
 	defer cancel()
-	err := s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+	err := s.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
 		claim, err := infra.Claims().Get(ctx, id)
 		if err == nil {
 			err = provisioningFailure(ctx, infra, claim)
@@ -192,9 +192,9 @@ func (s *Store) Detach(ctx context.Context, id, vm string) error {
 		}
 		return s.plug.Detach(ctx, vm, id)
 	}
-	holders, err := s.plug.Holders(ctx)
-	for _, holder := range holders[id] {
-		err = errors.Join(err, s.plug.Detach(ctx, holder.VM, id))
+	users, err := s.plug.CachedUsers(ctx)
+	for _, user := range users[id] {
+		err = errors.Join(err, s.plug.Detach(ctx, user.VM, id))
 	}
 	return err
 }

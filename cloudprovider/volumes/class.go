@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/classes"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Class is an infra class, as far as it is known.
@@ -31,7 +31,7 @@ func (c Class) vague() bool {
 
 // DefaultClass returns the class that CDI would choose. It is empty if there is none, or if classes may not be read.
 func (s *Store) DefaultClass(ctx context.Context) (string, error) {
-	all, err := look(ctx, s, func(infra *cloudprovider.Infra) ([]*storagev1.StorageClass, error) {
+	all, err := look(ctx, s, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
 		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
 	})
 	if class := topology.DefaultClass(all); class != nil {
@@ -49,11 +49,11 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 	if class == nil {
 		class = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	}
-	known, err := look(ctx, s, func(infra *cloudprovider.Infra) (classes.Infra, error) {
+	known, err := look(ctx, s, func(infra *infracluster.Access) (classes.Infra, error) {
 		known := classes.Infra{Keys: keys}
 		if profile, err := infra.StorageProfiles().Get(ctx, name); err == nil {
 			known.Profiles = append(known.Profiles, *profile)
-		} else if !cloudprovider.IsUnreadable(err) && !apierrors.IsNotFound(err) {
+		} else if !infracluster.IsUnreadable(err) && !apierrors.IsNotFound(err) {
 			return known, err
 		}
 		hosts, err := readHosts(ctx, infra)
@@ -77,7 +77,7 @@ func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.Stora
 	if !possible(name) {
 		return nil, fmt.Errorf("%w: %q cannot be the name of a StorageClass", ErrInvalid, name)
 	}
-	class, err := look(ctx, s, func(infra *cloudprovider.Infra) (*storagev1.StorageClass, error) {
+	class, err := look(ctx, s, func(infra *infracluster.Access) (*storagev1.StorageClass, error) {
 		return optional(infra.StorageClasses().Confirm(ctx, name))
 	})
 	if apierrors.IsNotFound(err) {
@@ -87,13 +87,13 @@ func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.Stora
 }
 
 // readHosts returns none if hosts may not be read.
-func readHosts(ctx context.Context, infra *cloudprovider.Infra) ([]*corev1.Node, error) {
+func readHosts(ctx context.Context, infra *infracluster.Access) ([]*corev1.Node, error) {
 	return optional(infra.Hosts().List(ctx, labels.Everything()))
 }
 
 // optional turns a read that is not allowed into an empty answer.
 func optional[T any](value T, err error) (none T, _ error) {
-	if cloudprovider.IsUnreadable(err) {
+	if infracluster.IsUnreadable(err) {
 		return none, nil
 	}
 	return value, err

@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // usePopulator is "false" on a claim whose class CDI found to have no CSI driver.
@@ -29,7 +29,7 @@ func (s *Store) driverClones(ctx context.Context, source Volume, claim *corev1.P
 	case spec.Class.Name == class, spec.Class.Name == source.Class:
 		return true, nil
 	}
-	all, err := look(ctx, s, func(infra *cloudprovider.Infra) ([]*storagev1.StorageClass, error) {
+	all, err := look(ctx, s, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
 		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
 	})
 	drivers := map[string]string{}
@@ -52,7 +52,7 @@ func (s *Store) submitCopy(ctx context.Context, dv *cdiv1.DataVolume, source str
 		// From here on requireNotBeingCopied keeps the source detached, and it goes by the watch.
 		return s.awaitWatch(ctx, dv.Name, func(seen *cdiv1.DataVolume) bool { return seen.UID == dv.UID })
 	})
-	if errors.Is(err, hotplug.ErrInUse) {
+	if errors.Is(err, disks.ErrInUse) {
 		return fmt.Errorf("%w; its storage driver cannot make this clone, and a copy needs the source unused: "+
 			"stop the source's pod, or restore a snapshot of it", err)
 	}

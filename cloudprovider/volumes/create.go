@@ -15,8 +15,8 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
-	"github.com/capi-berth/berth/internal/usage"
+	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/rules/usage"
 )
 
 // keepDataVolume stops older CDI from collecting a finished DataVolume, and with it the labels that say whose it is.

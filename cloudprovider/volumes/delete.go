@@ -9,7 +9,8 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/claims"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // Delete deletes a volume and its data, unless a VM lists it or a relocation holds it. One that is not the cluster's counts as deleted.
@@ -32,7 +33,7 @@ func (s *Store) Delete(ctx context.Context, id string) error {
 
 // awaitDeletion lets the watch catch up, so that the next call does not find the volume.
 func (s *Store) awaitDeletion(ctx context.Context, deleted *cdiv1.DataVolume) error {
-	return s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+	return s.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
 		dv, err := infra.DataVolumes().Get(ctx, deleted.Name)
 		if err != nil {
 			return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
@@ -42,7 +43,7 @@ func (s *Store) awaitDeletion(ctx context.Context, deleted *cdiv1.DataVolume) er
 }
 
 // deleteUnchanged conflicts with any write since the object was read, as that may have given it to another cluster.
-func deleteUnchanged(ctx context.Context, conn *cloudprovider.Connection, obj client.Object) error {
+func deleteUnchanged(ctx context.Context, conn *infracluster.Connection, obj client.Object) error {
 	unchanged := client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}
 	return client.IgnoreNotFound(conn.Client().Delete(ctx, obj, unchanged))
 }
@@ -59,7 +60,7 @@ func (s *Store) requireNoCopies(ctx context.Context, source Source) error {
 // UnfilledCopy returns the name of a volume that still needs the source, or "".
 func UnfilledCopy(all []*cdiv1.DataVolume, source Source) string {
 	for _, dv := range all {
-		if sourceOf(dv) == source && !cloudprovider.Filled(dv) && dv.DeletionTimestamp == nil {
+		if sourceOf(dv) == source && !claims.Filled(dv) && dv.DeletionTimestamp == nil {
 			return dv.Name
 		}
 	}

@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/usage"
+	"github.com/capi-berth/berth/internal/rules/usage"
 )
 
 // Expand grows a volume to at least a size, attached or not, and returns the size that it has.
@@ -132,7 +132,7 @@ func (s *Store) grow(ctx context.Context, id string, size int64) error {
 	if err != nil {
 		return err
 	}
-	return s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
+	return s.await(ctx, func(infra *infracluster.Access) (string, error) {
 		claim, err := infra.Claims().Confirm(ctx, id)
 		if err != nil {
 			return "", err

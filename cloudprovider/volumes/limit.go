@@ -10,8 +10,8 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Limit is where a bound volume can be used. The zero value is everywhere.
@@ -64,7 +64,7 @@ func (s *Store) leaveOpen(ctx context.Context, class Class, claim *corev1.Persis
 
 // seesVolumes reports whether PersistentVolumes and hosts may be read. The name need not be that of one.
 func (s *Store) seesVolumes(ctx context.Context, name string) (bool, error) {
-	return look(ctx, s, func(infra *cloudprovider.Infra) (bool, error) {
+	return look(ctx, s, func(infra *infracluster.Access) (bool, error) {
 		_, err := infra.Volumes().Fetch(ctx, name)
 		if client.IgnoreNotFound(err) == nil {
 			_, err = infra.Hosts().List(ctx, labels.Everything())

@@ -9,8 +9,8 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -54,7 +54,7 @@ func MovableOf(dv *cdiv1.DataVolume, namespace string, known ...Owner) (*Movable
 }
 
 // FetchAll asks the API server for every DataVolume of the namespace, for a choice that is made only once.
-func FetchAll(ctx context.Context, conn *cloudprovider.Connection) ([]cdiv1.DataVolume, error) {
+func FetchAll(ctx context.Context, conn *infracluster.Connection) ([]cdiv1.DataVolume, error) {
 	var list cdiv1.DataVolumeList
 	if err := conn.Client().List(ctx, &list, client.InNamespace(conn.Namespace())); err != nil {
 		return nil, fmt.Errorf("listing the volumes of infra namespace %s: %w", conn.Namespace(), err)
@@ -63,8 +63,8 @@ func FetchAll(ctx context.Context, conn *cloudprovider.Connection) ([]cdiv1.Data
 }
 
 // Plugger returns a Plugger for the cluster's VMs.
-func Plugger(conn *cloudprovider.Connection, cluster record.Cluster) (*hotplug.Plugger, error) {
-	return hotplug.New(conn, Owner{ClusterID: cluster.ID, ClusterName: cluster.Name, ClusterNamespace: cluster.Namespace}.OwnsVM)
+func Plugger(conn *infracluster.Connection, cluster record.Cluster) (*disks.Plugger, error) {
+	return disks.New(conn, Owner{ClusterID: cluster.ID, ClusterName: cluster.Name, ClusterNamespace: cluster.Namespace}.OwnsVM)
 }
 
 // requireNotHeld keeps either tenant from deleting a volume in mid-move: the source as its application is removed, and the

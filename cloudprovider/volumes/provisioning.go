@@ -12,7 +12,8 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/cloudprovider/claims"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 var (
@@ -22,7 +23,7 @@ var (
 
 // awaitClaim returns the claim of a DataVolume once KubeVirt can hot-plug it.
 func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provisional bool) (claim *corev1.PersistentVolumeClaim, err error) {
-	err = s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
+	err = s.await(ctx, func(infra *infracluster.Access) (string, error) {
 		dv, err := infra.DataVolumes().Get(ctx, created.Name)
 		if apierrors.IsNotFound(err) {
 			_, err = infra.DataVolumes().Fetch(ctx, created.Name)
@@ -58,7 +59,7 @@ func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provi
 
 // awaitNoClaim waits for the claim of a deleted volume to go.
 func (s *Store) awaitNoClaim(ctx context.Context, id string) error {
-	return s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
+	return s.await(ctx, func(infra *infracluster.Access) (string, error) {
 		if _, err := infra.Claims().Peek(ctx, id); err != nil {
 			return "", client.IgnoreNotFound(err)
 		}
@@ -72,7 +73,7 @@ func ofAnother(claim *corev1.PersistentVolumeClaim, dv *cdiv1.DataVolume) bool {
 
 // pluggable accepts a volume that waits for a consumer, since only the attachment that follows can be one.
 func pluggable(dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim) bool {
-	return awaitsConsumer(dv) || cloudprovider.Filled(dv) && claim.Status.Phase == corev1.ClaimBound
+	return awaitsConsumer(dv) || claims.Filled(dv) && claim.Status.Phase == corev1.ClaimBound
 }
 
 func awaitsConsumer(dv *cdiv1.DataVolume) bool {
@@ -110,8 +111,8 @@ func words(dv *cdiv1.DataVolume) string {
 
 // provisioningFailure returns what stands in a claim's way. The infra cluster keeps trying, so only a quota makes it final:
 // the claim would hold on to its own share meanwhile.
-func provisioningFailure(ctx context.Context, infra *cloudprovider.Infra, claim *corev1.PersistentVolumeClaim) error {
-	obstacle, err := infra.ObstacleTo(ctx, claim)
+func provisioningFailure(ctx context.Context, infra *infracluster.Access, claim *corev1.PersistentVolumeClaim) error {
+	obstacle, err := claims.ObstacleTo(ctx, infra, claim)
 	switch {
 	case obstacle == nil:
 		return err

@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/reclaim"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/reclaim"
 )
 
 // Purge settles the volumes and snapshots of a cluster that is being deleted and has no VMs left.
@@ -24,10 +24,10 @@ type Outcome struct {
 	Kept    map[record.Kept][]string
 }
 
-// Run marks what stays and deletes the rest. It can be repeated after a failure, with a new survey.
-func (p Purge) Run(ctx context.Context, conn *cloudprovider.Connection, survey *Survey) (Outcome, error) {
-	items := survey.Of(p.Owner)
-	kept := p.decide(survey, items)
+// Run marks what stays and deletes the rest. It can be repeated after a failure, with a new listing.
+func (p Purge) Run(ctx context.Context, conn *infracluster.Connection, listing *Listing) (Outcome, error) {
+	items := listing.Of(p.Owner)
+	kept := p.decide(listing, items)
 	outcome := Outcome{Kept: map[record.Kept][]string{}}
 	for _, item := range items {
 		if why := kept[item]; why != "" {
@@ -37,7 +37,7 @@ func (p Purge) Run(ctx context.Context, conn *cloudprovider.Connection, survey *
 			outcome.Kept[why] = append(outcome.Kept[why], item.GetName())
 		}
 	}
-	// A survey lists snapshots last, and they should go before their sources.
+	// A listing lists snapshots last, and they should go before their sources.
 	for _, item := range slices.Backward(items) {
 		if kept[item] == "" {
 			if err := item.Delete(ctx, conn); err != nil {
@@ -49,11 +49,11 @@ func (p Purge) Run(ctx context.Context, conn *cloudprovider.Connection, survey *
 	return outcome, nil
 }
 
-func (p Purge) decide(survey *Survey, items []*Item) map[*Item]record.Kept {
+func (p Purge) decide(listing *Listing, items []*Item) map[*Item]record.Kept {
 	kept, doomed := map[*Item]record.Kept{}, map[*Item]bool{}
 	for _, item := range items {
 		kept[item] = p.Rule.ReasonToKeep(reclaim.Subject{
-			Tenancy: item.Tenancy, Unreadable: item.Unreadable != nil, Provisional: item.Made.Provisional, Listed: len(survey.VMs(item)) > 0,
+			Tenancy: item.Tenancy, Unreadable: item.Unreadable != nil, Provisional: item.Made.Provisional, Listed: len(listing.VMs(item)) > 0,
 		})
 		doomed[item] = kept[item] == ""
 	}
@@ -61,7 +61,7 @@ func (p Purge) decide(survey *Survey, items []*Item) map[*Item]record.Kept {
 	for changed := true; changed; {
 		changed = false
 		for _, item := range items {
-			if doomed[item] && slices.ContainsFunc(survey.Dependents(item), func(dependent *Item) bool { return !doomed[dependent] }) {
+			if doomed[item] && slices.ContainsFunc(listing.Dependents(item), func(dependent *Item) bool { return !doomed[dependent] }) {
 				kept[item], doomed[item], changed = record.KeptAsSource, false, true
 			}
 		}
@@ -70,7 +70,7 @@ func (p Purge) decide(survey *Survey, items []*Item) map[*Item]record.Kept {
 }
 
 // keep also stamps what kubevirt-csi made, which a later cluster with the same labels could otherwise reach.
-func (p Purge) keep(ctx context.Context, conn *cloudprovider.Connection, item *Item, why record.Kept) error {
+func (p Purge) keep(ctx context.Context, conn *infracluster.Connection, item *Item, why record.Kept) error {
 	if item.Unreadable != nil {
 		return nil //nolint:nilerr // It stays, and a record that cannot be read must not be overwritten.
 	}

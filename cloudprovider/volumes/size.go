@@ -14,7 +14,7 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 const (
@@ -79,7 +79,7 @@ func (s *Store) modeOf(ctx context.Context, spec Spec) (*corev1.PersistentVolume
 
 // modes returns the volume modes that the StorageProfile has for a new volume, best first. It may be unreadable.
 func (s *Store) modes(ctx context.Context, spec Spec) (modes []corev1.PersistentVolumeMode, _ error) {
-	profile, err := look(ctx, s, func(infra *cloudprovider.Infra) (*cdiv1.StorageProfile, error) {
+	profile, err := look(ctx, s, func(infra *infracluster.Access) (*cdiv1.StorageProfile, error) {
 		return optional(infra.StorageProfiles().Peek(ctx, spec.Class.Name))
 	})
 	if profile == nil {
@@ -95,7 +95,7 @@ func (s *Store) modes(ctx context.Context, spec Spec) (modes []corev1.Persistent
 
 // overhead returns the share of a class's filesystems that CDI and KubeVirt keep free.
 func (s *Store) overhead(ctx context.Context, class string) (float64, error) {
-	config, err := look(ctx, s, func(infra *cloudprovider.Infra) (*cdiv1.CDIConfig, error) {
+	config, err := look(ctx, s, func(infra *infracluster.Access) (*cdiv1.CDIConfig, error) {
 		return optional(infra.CDIConfigs().Fetch(ctx, cdiConfigName))
 	})
 	if err != nil && !apierrors.IsNotFound(err) {

@@ -14,13 +14,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// snapshotPatience is how long a backend may fail at a snapshot, as a slow one does by timing out. Until it has passed,
+// snapshotTimeout is how long a backend may fail at a snapshot, as a slow one does by timing out. Until it has passed,
 // the tenant cannot delete the snapshot either.
-const snapshotPatience = time.Hour
+const snapshotTimeout = time.Hour
 
 // Snapshot is a tenant's snapshot.
 type Snapshot struct {
@@ -108,7 +108,7 @@ func (s *Store) awaitSnapshot(ctx context.Context, read *snapshotv1.VolumeSnapsh
 	if err != nil || reached(snapshot) {
 		return snapshot, err
 	}
-	err = s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
+	err = s.await(ctx, func(infra *infracluster.Access) (string, error) {
 		waitingFor := fmt.Sprintf("snapshot %s to %s", read.Name, goal)
 		obj, err := infra.Snapshots().Confirm(ctx, read.Name)
 		if err != nil || obj.UID != read.UID {
@@ -120,7 +120,7 @@ func (s *Store) awaitSnapshot(ctx context.Context, read *snapshotv1.VolumeSnapsh
 		switch {
 		case snapshot.failure == "":
 			return waitingFor, nil
-		case obj.Status.BoundVolumeSnapshotContentName != nil && time.Since(read.CreationTimestamp.Time) < snapshotPatience:
+		case obj.Status.BoundVolumeSnapshotContentName != nil && time.Since(read.CreationTimestamp.Time) < snapshotTimeout:
 			// The backend has been asked and is asked again. Starting afresh would throw away what it has done.
 			return "", fmt.Errorf("the infra cluster is still trying to take snapshot %s: %s", read.Name, snapshot.failure)
 		}

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -19,13 +19,13 @@ func (o Owner) Cluster() record.Cluster {
 
 // Record stores a tenancy on a DataVolume or a VolumeSnapshot, and returns the object as it is then. It leaves read as it
 // is, makes no request if nothing changes, and conflicts with any write since read, as that may have changed the owner.
-func Record[T client.Object](ctx context.Context, conn *cloudprovider.Connection, read T, tenancy record.Tenancy) (T, error) {
+func Record[T client.Object](ctx context.Context, conn *infracluster.Connection, read T, tenancy record.Tenancy) (T, error) {
 	return rewrite(ctx, conn, read, tenancy, read.GetLabels())
 }
 
 // HandOver is Record, and in the same write makes the object the given cluster's alone. It takes off the labels of the
 // kubevirt-csi install that served from.
-func HandOver[T client.Object](ctx context.Context, conn *cloudprovider.Connection, read T, from, to Owner, tenancy record.Tenancy) (T, error) {
+func HandOver[T client.Object](ctx context.Context, conn *infracluster.Connection, read T, from, to Owner, tenancy record.Tenancy) (T, error) {
 	labels := to.Labels()
 	for key, value := range read.GetLabels() {
 		_, legacy := from.LegacyLabels[key]
@@ -37,7 +37,7 @@ func HandOver[T client.Object](ctx context.Context, conn *cloudprovider.Connecti
 	return rewrite(ctx, conn, read, tenancy, labels)
 }
 
-func rewrite[T client.Object](ctx context.Context, conn *cloudprovider.Connection, read T, tenancy record.Tenancy, labels map[string]string) (T, error) {
+func rewrite[T client.Object](ctx context.Context, conn *infracluster.Connection, read T, tenancy record.Tenancy, labels map[string]string) (T, error) {
 	obj := read.DeepCopyObject().(T)
 	obj.SetLabels(maps.Clone(labels))
 	tenancy.Write(obj)

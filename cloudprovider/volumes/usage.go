@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/usage"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/usage"
 )
 
 // ErrLimit says that the tenant has no room within its StorageBridge's limits.
@@ -86,7 +86,7 @@ func (s *Store) allot(ctx context.Context, limits infrav1.StorageAmounts, a allo
 const watchTimeout = 30 * time.Second
 
 func (s *Store) awaitWatch(ctx context.Context, id string, shown func(*cdiv1.DataVolume) bool) error {
-	return s.await(ctx, func(infra *cloudprovider.Infra) (string, error) {
+	return s.await(ctx, func(infra *infracluster.Access) (string, error) {
 		if dv, err := infra.DataVolumes().Peek(ctx, id); err != nil || !shown(dv) {
 			return "the watch to show DataVolume " + id, client.IgnoreNotFound(err)
 		}

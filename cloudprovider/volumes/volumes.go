@@ -16,8 +16,8 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/keyed"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -68,19 +68,19 @@ func (v Volume) Serial() string { return digest(v.ID, serialLength) }
 // Store holds the volumes and snapshots of one cluster.
 type Store struct {
 	Owner
-	conn *cloudprovider.Connection
-	plug *hotplug.Plugger
+	conn *infracluster.Connection
+	plug *disks.Plugger
 	// filesystems holds the offers whose volumes turned out to be disk images, which no readable StorageProfile had told.
 	filesystems sync.Map
 	allotting   keyed.Locks
 }
 
 // New returns the owner's store in the connection's namespace.
-func New(conn *cloudprovider.Connection, owner Owner) (*Store, error) {
+func New(conn *infracluster.Connection, owner Owner) (*Store, error) {
 	if err := owner.validate(); err != nil {
 		return nil, err
 	}
-	plug, err := hotplug.New(conn, owner.OwnsVM)
+	plug, err := disks.New(conn, owner.OwnsVM)
 	return &Store{Owner: owner, conn: conn, plug: plug}, err
 }
 
@@ -112,13 +112,13 @@ func (s *Store) List(ctx context.Context) ([]Volume, error) {
 	return list, nil
 }
 
-// Holders returns the VMs that list each volume of the namespace.
-func (s *Store) Holders(ctx context.Context) (map[string][]hotplug.Holder, error) {
-	return s.plug.Holders(ctx)
+// CachedUsers returns the VMs that list each volume of the namespace.
+func (s *Store) CachedUsers(ctx context.Context) (map[string][]disks.User, error) {
+	return s.plug.CachedUsers(ctx)
 }
 
 func (s *Store) dataVolumes(ctx context.Context) ([]*cdiv1.DataVolume, error) {
-	return look(ctx, s, func(infra *cloudprovider.Infra) ([]*cdiv1.DataVolume, error) {
+	return look(ctx, s, func(infra *infracluster.Access) ([]*cdiv1.DataVolume, error) {
 		return infra.DataVolumes().List(ctx, labels.Everything())
 	})
 }
@@ -191,8 +191,8 @@ func sourceOf(dv *cdiv1.DataVolume) Source {
 }
 
 // look reads from the watches, once they are ready.
-func look[T any](ctx context.Context, s *Store, read func(*cloudprovider.Infra) (T, error)) (value T, err error) {
-	err = s.conn.Await(ctx, func(infra *cloudprovider.Infra) (done bool, err error) {
+func look[T any](ctx context.Context, s *Store, read func(*infracluster.Access) (T, error)) (value T, err error) {
+	err = s.conn.Await(ctx, func(infra *infracluster.Access) (done bool, err error) {
 		value, err = read(infra)
 		return err == nil, err
 	})
@@ -211,9 +211,9 @@ func lookUp[T client.Object](ctx context.Context, s *Store, id string, into T) (
 }
 
 // await calls check until it names nothing to wait for. A wait that outlasts the context says what it was for.
-func (s *Store) await(ctx context.Context, check func(*cloudprovider.Infra) (waitingFor string, err error)) error {
+func (s *Store) await(ctx context.Context, check func(*infracluster.Access) (waitingFor string, err error)) error {
 	var last string
-	err := s.conn.Await(ctx, func(infra *cloudprovider.Infra) (bool, error) {
+	err := s.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
 		waitingFor, err := check(infra)
 		if err != nil {
 			return false, err

@@ -11,8 +11,8 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Demand says where the tenant wants a new volume. The zero value leaves it open.
@@ -66,7 +66,7 @@ func (s *Store) locate(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 	if claim.Status.Phase != corev1.ClaimBound {
 		return whereabouts{}, nil
 	}
-	return look(ctx, s, func(infra *cloudprovider.Infra) (whereabouts, error) {
+	return look(ctx, s, func(infra *infracluster.Access) (whereabouts, error) {
 		pv, err := optional(infra.Volumes().Fetch(ctx, claim.Spec.VolumeName))
 		if pv == nil || pv.Spec.NodeAffinity == nil {
 			return whereabouts{bound: true, known: pv != nil}, err

@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -34,7 +34,7 @@ type reconciler struct {
 	controllers.Shared
 	client    client.Client
 	reports   *report.Reporter
-	connector *cloudprovider.Connector
+	connector *infracluster.Connector
 	// controlPlanes watches each kind of control plane from when a cluster first uses it.
 	controlPlanes external.ObjectTracker
 	inNamespace   handler.EventHandler
@@ -45,11 +45,11 @@ type pass struct {
 	*reconciler
 	infraCluster *infrav1.KubevirtCluster
 	report       *report.Report
-	session      *cloudprovider.Session
+	session      *infracluster.Session
 	// cluster is nil when it does not exist, which a deletion must bear.
 	cluster *clusterv1.Cluster
 	// infra is the namespace of the control plane Service.
-	infra *cloudprovider.Infra
+	infra *infracluster.Access
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -135,7 +135,7 @@ func (p *pass) delete(ctx context.Context) error {
 
 func (p *pass) connect(ctx context.Context) (err error) {
 	spec := &p.infraCluster.Spec
-	p.infra, err = p.session.Connect(ctx, cloudprovider.Target{
+	p.infra, err = p.session.Connect(ctx, infracluster.Target{
 		SecretRef: spec.InfraClusterSecretRef,
 		Namespace: cmp.Or(p.infraCluster.Annotations[infrav1.InfraNamespaceAnnotation], spec.ControlPlaneServiceTemplate.ObjectMeta.Namespace),
 		Leaving:   !p.infraCluster.DeletionTimestamp.IsZero(),

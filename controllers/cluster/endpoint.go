@@ -8,9 +8,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/services"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -26,7 +26,7 @@ func (p *pass) syncEndpoint(ctx context.Context) error {
 		err = problem.Stalled(infrav1.ReasonInvalidService,
 			"controlPlaneServiceTemplate.spec.type is %q; use ClusterIP, NodePort, LoadBalancer or None", serviceType)
 	}
-	if cloudprovider.IsUnavailable(err) && p.infraCluster.Status.Ready {
+	if infracluster.IsUnavailable(err) && p.infraCluster.Status.Ready {
 		return err // The Service has not gone just because it cannot be seen.
 	}
 	if err != nil {

@@ -12,10 +12,10 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // maxFailureDomains is Cluster API's limit.
@@ -90,7 +90,7 @@ func (p *pass) workerFit(ctx context.Context) (fit, error) {
 	all := fit{zones: sets.New[string]()}
 	for _, name := range names {
 		found, err := p.fit(ctx, name)
-		if cloudprovider.IsVerdict(err) {
+		if infracluster.IsVerdict(err) {
 			continue // Its machines report it, and it must not hold up the cluster.
 		}
 		if err != nil {
@@ -107,7 +107,7 @@ func (p *pass) fit(ctx context.Context, template string) (fit, error) {
 	if err != nil {
 		return fit{}, err
 	}
-	infra, err := p.session.Connect(ctx, cloudprovider.Target{
+	infra, err := p.session.Connect(ctx, infracluster.Target{
 		SecretRef: cmp.Or(spec.InfraClusterSecretRef, p.infraCluster.Spec.InfraClusterSecretRef),
 		Namespace: spec.VirtualMachineTemplate.ObjectMeta.Namespace,
 	})
@@ -127,7 +127,7 @@ func (p *pass) fit(ctx context.Context, template string) (fit, error) {
 	found := fit{zones: sets.New[string](), denied: anywhere.Denied}
 	for _, request.FailureDomain = range p.candidates(anywhere, hosts) {
 		decision, err := topology.Decide(ctx, vms.Inventory(infra), request)
-		if cloudprovider.IsVerdict(err) {
+		if infracluster.IsVerdict(err) {
 			continue
 		}
 		if err != nil {

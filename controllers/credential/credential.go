@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -34,7 +34,7 @@ type reconciler struct {
 	controllers.Shared
 	client    client.Client
 	uncached  client.Reader
-	connector *cloudprovider.Connector
+	connector *infracluster.Connector
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -76,7 +76,7 @@ func (r *reconciler) read(ctx context.Context, name client.ObjectKey, users []us
 	}
 	session := r.connector.Begin(name)
 	defer session.End()
-	return cloudprovider.OrNil(session.Secret(ctx, name))
+	return infracluster.OrNil(session.Secret(ctx, name))
 }
 
 // marked returns the Secret with the marks that its users call for. A reference without a grant counts for nothing, or any
@@ -84,8 +84,8 @@ func (r *reconciler) read(ctx context.Context, name client.ObjectKey, users []us
 func (r *reconciler) marked(secret *corev1.Secret, users []user) *corev1.Secret {
 	wanted, dependents, named := secret.DeepCopy(), sets.New[string](), false
 	for _, u := range users {
-		granted := cloudprovider.Grants(secret, u.namespace) && r.Infra.Policy().Admits(u.namespace, client.ObjectKeyFromObject(secret)) == nil
-		if named = named || granted; u.dependent && (granted || cloudprovider.UsedBy(secret, u.namespace)) {
+		granted := infracluster.Grants(secret, u.namespace) && r.Infra.Policy().Admits(u.namespace, client.ObjectKeyFromObject(secret)) == nil
+		if named = named || granted; u.dependent && (granted || infracluster.UsedBy(secret, u.namespace)) {
 			dependents.Insert(u.namespace)
 		}
 	}
@@ -124,7 +124,7 @@ func isShared(secret *corev1.Secret) bool {
 // releases is true if some namespace would no longer hold the Secret.
 func releases(secret, wanted *corev1.Secret) bool {
 	return len(wanted.Finalizers) < len(secret.Finalizers) || slices.ContainsFunc(strings.Split(secret.Annotations[infrav1.UsedByAnnotation], ","),
-		func(namespace string) bool { return namespace != "" && !cloudprovider.UsedBy(wanted, namespace) })
+		func(namespace string) bool { return namespace != "" && !infracluster.UsedBy(wanted, namespace) })
 }
 
 func scopeOf(secret *corev1.Secret) client.InNamespace {

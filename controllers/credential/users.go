@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -72,7 +72,7 @@ func secretsOf(obj client.Object) (secrets []client.ObjectKey) {
 	}
 	for _, ref := range refs {
 		if ref != nil && ref.Name != "" {
-			secrets = append(secrets, cloudprovider.SecretName(obj.GetNamespace(), ref))
+			secrets = append(secrets, infracluster.SecretName(obj.GetNamespace(), ref))
 		}
 	}
 	return secrets

@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // connect calls use with the first of the machine's credentials that leads to its infra cluster, and returns that one.
@@ -21,7 +21,7 @@ func (p *pass) connect(ctx context.Context, use func() error) (_ *corev1.ObjectR
 	defer session.End()
 	for _, secretRef := range p.credentials(ctx) {
 		var err error
-		p.infra, err = session.Connect(ctx, cloudprovider.Target{
+		p.infra, err = session.Connect(ctx, infracluster.Target{
 			SecretRef: secretRef,
 			Namespace: cmp.Or(p.machine.Annotations[infrav1.InfraNamespaceAnnotation], p.machine.Spec.VirtualMachineTemplate.ObjectMeta.Namespace),
 			Leaving:   !p.machine.DeletionTimestamp.IsZero(),
@@ -32,7 +32,7 @@ func (p *pass) connect(ctx context.Context, use func() error) (_ *corev1.ObjectR
 		if err == nil {
 			err = use()
 		}
-		if !cloudprovider.IsUnavailable(err) {
+		if !infracluster.IsUnavailable(err) {
 			return secretRef, err
 		}
 		first = cmp.Or(first, err)
@@ -65,7 +65,7 @@ func (p *pass) keepCredential(ctx context.Context, secretRef *corev1.ObjectRefer
 }
 
 func (p *pass) secretName(ref *corev1.ObjectReference) string {
-	return cloudprovider.SecretName(p.machine.Namespace, ref).String()
+	return infracluster.SecretName(p.machine.Namespace, ref).String()
 }
 
 // clusterSharing returns the Cluster if the credential is the cluster's own. A machine may have another infra cluster.

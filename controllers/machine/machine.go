@@ -15,13 +15,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/cloudprovider/migrations"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachines,verbs=get;list;watch;patch
@@ -34,8 +34,8 @@ type reconciler struct {
 	client    client.Client
 	live      client.Reader
 	recorder  events.EventRecorder
-	connector *cloudprovider.Connector
-	surveyor  *migrations.Surveyor
+	connector *infracluster.Connector
+	mobility  *migrations.MobilityReader
 	tenants   *tenants.Connector
 	reports   *report.Reporter
 }
@@ -48,7 +48,7 @@ type pass struct {
 	// owner and cluster are nil when they do not exist, which a deletion must bear.
 	owner   *clusterv1.Machine
 	cluster *clusterv1.Cluster
-	infra   *cloudprovider.Infra
+	infra   *infracluster.Access
 	// stepBegan is when the machine was made, and then when its VM was.
 	stepBegan time.Time
 }
@@ -78,7 +78,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	// Health checks act on Ready, so it follows the VM alone: an unreachable cluster must not get machines replaced.
 	p.report.Summarize(infrav1.VMProvisionedCondition)
-	p.holdRoutine()
+	p.delayRoutineStatus()
 	return p.report.Finish(ctx, err)
 }
 
@@ -129,7 +129,7 @@ func (p *pass) sync(ctx context.Context) error {
 
 func (p *pass) observe(ctx context.Context, owner vms.Owner) (vms.State, error) {
 	if p.machine.Spec.ProviderID == "" {
-		return vms.Glance(ctx, p.infra, owner) // The attempt to create the VM confirms a miss.
+		return vms.ObserveCached(ctx, p.infra, owner) // The attempt to create the VM confirms a miss.
 	}
 	return vms.Observe(ctx, p.infra, owner)
 }

@@ -9,11 +9,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 var (
@@ -59,7 +59,7 @@ func countPlacement(placement record.Placement) {
 // countRefusal counts a machine once for each reason that holds it up, however often it is reconciled.
 func (p *pass) countRefusal(err error) {
 	cause, last := problem.As(err), meta.FindStatusCondition(p.machine.Status.Conditions, infrav1.TopologyResolvedCondition)
-	if cloudprovider.IsVerdict(err) && (last == nil || last.Reason != cause.Reason) {
+	if infracluster.IsVerdict(err) && (last == nil || last.Reason != cause.Reason) {
 		p.report.AfterSave(topologyOutcomes.WithLabelValues(cause.Reason).Inc)
 	}
 }

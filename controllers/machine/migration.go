@@ -11,11 +11,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider/migrations"
 	"github.com/capi-berth/berth/cloudprovider/vms"
-	"github.com/capi-berth/berth/internal/mobility"
+	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/mobility"
 )
 
 // reportMigration tells whether the VM can migrate, and how it last did. While it does not run, the last word stands.
@@ -27,14 +27,14 @@ func (p *pass) reportMigration(ctx context.Context, state vms.State) error {
 		return nil
 	}
 	p.reportHotplug(state)
-	survey, err := p.surveyor.Survey(ctx, p.infra, state)
+	instance, err := p.mobility.Read(ctx, p.infra, state)
 	if err != nil {
 		return err
 	}
-	verdict := survey.Migration()
-	if verdict.Status == metav1.ConditionFalse || len(survey.Confined()) > 0 {
-		p.nameTenantClaims(ctx, survey.Disks)
-		verdict = survey.Migration()
+	verdict := instance.Migration()
+	if verdict.Status == metav1.ConditionFalse || len(instance.Confined()) > 0 {
+		p.nameTenantClaims(ctx, instance.Disks)
+		verdict = instance.Migration()
 	}
 	switch verdict.Status {
 	case metav1.ConditionTrue:
@@ -43,20 +43,20 @@ func (p *pass) reportMigration(ctx context.Context, state vms.State) error {
 		// Many VMs are not meant to migrate, so this is no warning.
 		_ = p.report.Fail(infrav1.VMLiveMigratableCondition, problem.Waiting(verdict.Reason, "%s", verdict.Message))
 	}
-	p.reportReach(survey)
+	p.reportReach(instance)
 	return nil
 }
 
 // reportReach says nothing of a machine that never had a finding, which spares a write for each attach.
-func (p *pass) reportReach(survey migrations.Survey) {
-	switch confined := survey.Confined(); {
+func (p *pass) reportReach(instance migrations.Mobility) {
+	switch confined := instance.Confined(); {
 	case len(confined) > 0:
 		_ = p.report.Fail(infrav1.VolumesFollowVMCondition, problem.Stalled(infrav1.ReasonVolumeConfined,
 			"the VM may move to hosts that are out of reach of %s; Berth's own migrations avoid them, but others can fail, "+
 				"so move the data to a class that the bridge offers", mobility.Describe(confined)))
-	case survey.Denied != "":
+	case instance.Denied != "":
 		_ = p.report.Fail(infrav1.VolumesFollowVMCondition, problem.Stalled(infrav1.ReasonPermissionDenied,
-			"to tell how far hot-plugged volumes reach, the infra credential needs permission to %s", survey.Denied))
+			"to tell how far hot-plugged volumes reach, the infra credential needs permission to %s", instance.Denied))
 	case meta.FindStatusCondition(p.machine.Status.Conditions, infrav1.VolumesFollowVMCondition) != nil:
 		p.report.True(infrav1.VolumesFollowVMCondition, infrav1.ReasonVolumesFollow, "")
 	}

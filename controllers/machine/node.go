@@ -15,7 +15,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // syncNode does a cloud controller's job for the machine's Node: it sets the provider ID and the topology labels.

@@ -14,11 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // decide places a machine that has no VM yet.
@@ -29,7 +29,7 @@ func (p *pass) decide(ctx context.Context) (topology.Decision, error) {
 		p.report.True(infrav1.TopologyResolvedCondition, infrav1.ReasonResolved, decision.Reason)
 		return decision, nil
 	}
-	if cloudprovider.IsVerdict(err) && problem.As(err).Stalled {
+	if infracluster.IsVerdict(err) && problem.As(err).Stalled {
 		if err := p.leaveWithdrawnZone(ctx, request); err != nil {
 			return decision, err
 		}

@@ -12,8 +12,8 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/testenv"
-	"github.com/capi-berth/berth/internal/topology"
 )
 
 // expectLabels checks every place that carries a region or zone. An empty value must be absent.

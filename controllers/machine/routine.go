@@ -11,19 +11,19 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
 
-// routinePatience is how long a step that every new machine goes through may take before it is reported as a wait. Its first
+// routineGracePeriod is how long a step that every new machine goes through may take before it is reported as a wait. Its first
 // seconds bring a burst of them, and each would cost a write here, an Event, and more writes in Cluster API.
-const routinePatience = 10 * time.Second
+const routineGracePeriod = 10 * time.Second
 
 var routineReasons = []string{
 	infrav1.ReasonWaitingForMachine, infrav1.ReasonWaitingForBootstrapData, infrav1.ReasonDVPending, infrav1.ReasonDVNotReady, infrav1.ReasonVMNotReady,
 }
 
-// holdRoutine keeps back the first status of a machine that is on its usual way.
-func (p *pass) holdRoutine() {
+// delayRoutineStatus keeps back the first status of a machine that is on its usual way.
+func (p *pass) delayRoutineStatus() {
 	ready := meta.FindStatusCondition(p.machine.Status.Conditions, clusterv1.ReadyCondition)
 	if ready.Status == metav1.ConditionFalse && slices.Contains(routineReasons, ready.Reason) {
-		p.report.HoldFirstStatus(time.Until(p.stepBegan.Add(routinePatience)))
+		p.report.DelayFirstStatus(time.Until(p.stepBegan.Add(routineGracePeriod)))
 	}
 }
 
@@ -34,7 +34,7 @@ func (p *pass) expectsNodeSoon() bool {
 	if running == nil || running.Status != metav1.ConditionTrue || meta.FindStatusCondition(conditions, infrav1.BootstrapExecSucceededCondition) != nil {
 		return false
 	}
-	left := time.Until(running.LastTransitionTime.Add(routinePatience))
+	left := time.Until(running.LastTransitionTime.Add(routineGracePeriod))
 	p.report.RevisitIn(left)
 	return left > 0
 }

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider/migrations"
+	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
@@ -39,7 +39,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		Shared:    shared,
 		client:    mgr.GetClient(),
 		live:      mgr.GetAPIReader(),
-		surveyor:  migrations.NewSurveyor(shared.Keys),
+		mobility:  migrations.NewMobilityReader(shared.Keys),
 		reports:   report.New(mgr),
 		tenants:   &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: machineOfNode},
 		recorder:  mgr.GetEventRecorder("berth"),

@@ -13,8 +13,8 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 )
 
-// tenantPatience is how long after its deletion began a machine waits for a tenant that does not answer.
-const tenantPatience = time.Minute
+// tenantTimeout is how long after its deletion began a machine waits for a tenant that does not answer.
+const tenantTimeout = time.Minute
 
 // removeUnclaimedNode deletes a Node that joined too late for Cluster API to learn of it. Cluster API deletes the others,
 // and there is no cloud controller to notice this one.
@@ -29,12 +29,12 @@ func (p *pass) removeUnclaimedNode(ctx context.Context) error {
 	}
 	// A manager that has only just started has not tried yet.
 	untried := tenants.Away(err) && p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.cluster)).ConsecutiveFailures == 0
-	if !untried && time.Since(p.machine.DeletionTimestamp.Time) > tenantPatience {
+	if !untried && time.Since(p.machine.DeletionTimestamp.Time) > tenantTimeout {
 		p.recorder.Eventf(p.owner, nil, corev1.EventTypeWarning, "NodeLeft", "Delete", "If the tenant has a Node %s, delete it by hand: %.600s", p.machine.Name, err.Error())
 		return nil
 	}
 	p.report.RevisitIn(5 * time.Second)
-	return problem.Waiting(clusterv1.DeletingReason, "waiting up to %s for Cluster %s to answer, in case it has a Node %s", tenantPatience, p.cluster.Name, p.machine.Name)
+	return problem.Waiting(clusterv1.DeletingReason, "waiting up to %s for Cluster %s to answer, in case it has a Node %s", tenantTimeout, p.cluster.Name, p.machine.Name)
 }
 
 func (p *pass) removeNode(ctx context.Context) error {

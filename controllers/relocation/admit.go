@@ -10,16 +10,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
-	"github.com/capi-berth/berth/internal/classes"
 	"github.com/capi-berth/berth/internal/problem"
-	"github.com/capi-berth/berth/internal/usage"
+	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/usage"
 )
 
 // admit has the last word before the handover. It asks the API server, as the watches lag and show only machines' VMs.
 func (p *pass) admit(ctx context.Context, pending []*move) error {
-	survey, err := volumes.TakeSurvey(ctx, p.infra.Connection)
+	listing, err := volumes.List(ctx, p.infra.Connection)
 	if err != nil {
 		return err
 	}
@@ -28,17 +28,17 @@ func (p *pass) admit(ctx context.Context, pending []*move) error {
 		if rule := classes.Exclusion(p.target.bridge.Spec.Include, p.target.bridge.Spec.Exclude, m.volume.Class); rule != "" {
 			return problem.Stalled(infrav1.ReasonNoMatchingClass, "Cluster %s may not have the infra class %s, as its StorageBridge's %s", p.target.ClusterName, m.volume.Class, rule)
 		}
-		if vm := p.outsider(survey.Census, m); vm != "" && !p.failover() {
+		if vm := p.outsider(listing.Users, m); vm != "" && !p.failover() {
 			return unwatchedWait(infrav1.ReasonSourceInUse, "waiting for VM %s to let go of volume %s", vm, m.Volume)
 		}
 	}
-	return p.reserve(ctx, survey, arriving)
+	return p.countAgainstLimits(ctx, listing, arriving)
 }
 
 // outsider returns a VM that lists the volume and is not the target's, or "".
-func (p *pass) outsider(census hotplug.Census, m *move) string {
-	for _, name := range census.Listing[client.ObjectKey{Namespace: p.infra.Namespace(), Name: m.Volume}] {
-		if slices.ContainsFunc(census.Machines, func(vm metav1.Object) bool { return vm.GetName() == name && !p.targetOwner().OwnsVM(vm) }) {
+func (p *pass) outsider(listed disks.Users, m *move) string {
+	for _, name := range listed.ByClaim[client.ObjectKey{Namespace: p.infra.Namespace(), Name: m.Volume}] {
+		if slices.ContainsFunc(listed.Machines, func(vm metav1.Object) bool { return vm.GetName() == name && !p.targetOwner().OwnsVM(vm) }) {
 			return name
 		}
 	}
@@ -53,9 +53,9 @@ func unwatchedWait(reason, format string, args ...any) error {
 	return &problem.Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Unwatched: true}
 }
 
-// reserve counts the volumes against the target's limits. The target's CSI controller may be making a volume meanwhile. Each
+// countAgainstLimits makes sure that the target has room. The target's CSI controller may be making a volume meanwhile. Each
 // side writes its claim and then looks again, so at least one sees the other and steps back.
-func (p *pass) reserve(ctx context.Context, survey *volumes.Survey, arriving []*move) error {
+func (p *pass) countAgainstLimits(ctx context.Context, listing *volumes.Listing, arriving []*move) error {
 	limits := p.target.bridge.Spec.Limits
 	if usage.Unlimited(limits) {
 		return nil
@@ -64,8 +64,8 @@ func (p *pass) reserve(ctx context.Context, survey *volumes.Survey, arriving []*
 	for _, m := range arriving {
 		wanted.Add(m.volume.Class, usage.Amount{Bytes: max(m.volume.Size, m.volume.Reserved), Volumes: 1})
 	}
-	fits := func(survey *volumes.Survey) error {
-		others := slices.DeleteFunc(slices.Clone(survey.Items), func(item *volumes.Item) bool {
+	fits := func(listing *volumes.Listing) error {
+		others := slices.DeleteFunc(slices.Clone(listing.Items), func(item *volumes.Item) bool {
 			return !item.Snapshot && slices.ContainsFunc(arriving, func(m *move) bool { return m.Volume == item.GetName() })
 		})
 		if err := p.target.Usage(others).Admit(limits, wanted); err != nil {
@@ -73,15 +73,15 @@ func (p *pass) reserve(ctx context.Context, survey *volumes.Survey, arriving []*
 		}
 		return nil
 	}
-	err := fits(survey)
+	err := fits(listing)
 	if err == nil {
 		err = p.markFor(ctx, arriving, p.selection.Target)
 	}
 	if err == nil {
-		survey, err = volumes.TakeSurvey(ctx, p.infra.Connection)
+		listing, err = volumes.List(ctx, p.infra.Connection)
 	}
 	if err == nil {
-		err = fits(survey)
+		err = fits(listing)
 	}
 	if problem.As(err) != nil {
 		return cmp.Or(p.markFor(ctx, arriving, ""), err)

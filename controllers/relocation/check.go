@@ -41,9 +41,9 @@ func (p *pass) checkSource(ctx context.Context, m *move) error {
 			return err
 		}
 	}
-	for _, holder := range p.holders[m.Volume] {
-		if !holder.Ours {
-			return problem.Waiting(infrav1.ReasonSourceInUse, "waiting for VM %s to let go of volume %s; to take it out, set spec.mode to Failover", holder.VM, m.Volume)
+	for _, user := range p.users[m.Volume] {
+		if !user.Ours {
+			return problem.Waiting(infrav1.ReasonSourceInUse, "waiting for VM %s to let go of volume %s; to take it out, set spec.mode to Failover", user.VM, m.Volume)
 		}
 	}
 	all, err := p.infra.DataVolumes().List(ctx, labels.Everything())
@@ -104,17 +104,17 @@ func (p *pass) checkTarget(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	if m.site, err = p.survey(ctx, t, t.Client, m); err != nil {
+	if m.objects, err = p.inspectTarget(ctx, t, t.Client, m); err != nil {
 		return err
 	}
 	if err := t.requireReach(ctx, m); err != nil {
 		return err
 	}
-	if m.site.pv == nil || m.From == p.selection.Target {
+	if m.objects.pv == nil || m.From == p.selection.Target {
 		return nil
 	}
 	// After a failover, the old cluster still has a filesystem mounted whose disk has since been written elsewhere.
-	attachments, err := t.attachments(ctx, m.site.pv)
+	attachments, err := t.attachments(ctx, m.objects.pv)
 	for _, attachment := range attachments {
 		if attachment.Status.Attached {
 			return problem.Waiting(infrav1.ReasonWaitingForTarget, "Node %s of Cluster %s still has it attached from its last stay; stop the pods that use it there",
@@ -160,10 +160,10 @@ func (t *tenant) requireReach(ctx context.Context, m *move) error {
 func (p *pass) rehearse(ctx context.Context, m *move) error {
 	t := p.target.tenant
 	var objects []client.Object
-	if m.site.pv == nil {
-		objects = append(objects, m.site.newVolume(m))
+	if m.objects.pv == nil {
+		objects = append(objects, m.objects.newVolume(m))
 	}
-	if m.site.claim == nil {
+	if m.objects.claim == nil {
 		namespace, err := find[corev1.Namespace](ctx, t.Live, "", m.Claim.Namespace)
 		switch {
 		case err != nil:

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/problem"
 )
@@ -20,13 +20,13 @@ func (p *pass) detach(ctx context.Context, m *move) error {
 	if err := p.withdraw(ctx, m); err != nil {
 		return err
 	}
-	for _, holder := range p.holders[m.Volume] {
-		if !holder.Ours {
-			return problem.Waiting(infrav1.ReasonWaitingForDetach, held, holder.VM, m.Volume)
+	for _, user := range p.users[m.Volume] {
+		if !user.Ours {
+			return problem.Waiting(infrav1.ReasonWaitingForDetach, held, user.VM, m.Volume)
 		}
 	}
-	census, err := p.census()
-	if vm := p.outsider(census, m); vm != "" {
+	listed, err := p.listed()
+	if vm := p.outsider(listed, m); vm != "" {
 		return unwatchedWait(infrav1.ReasonWaitingForDetach, held, vm, m.Volume)
 	}
 	return err
@@ -43,10 +43,10 @@ func (p *pass) withdraw(ctx context.Context, m *move) error {
 		return err
 	}
 	var wait error
-	for _, holder := range p.holders[m.Volume] {
-		waitingFor, err := plug.Withdraw(ctx, p.infra, holder.VM, m.Volume)
+	for _, user := range p.users[m.Volume] {
+		waitingFor, err := plug.Withdraw(ctx, p.infra, user.VM, m.Volume)
 		switch {
-		case errors.Is(err, hotplug.ErrRefused):
+		case errors.Is(err, disks.ErrRefused):
 			return problem.Unwatched(infrav1.ReasonRejected, "%v", err)
 		case err != nil:
 			return err

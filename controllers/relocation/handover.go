@@ -31,8 +31,8 @@ func (p *pass) handOver(ctx context.Context, m *move) error {
 	return err
 }
 
-// callOff leaves the pending volumes where they are, if the request is deleted or has lost one of their fellows.
-func (p *pass) callOff(pending []*move) bool {
+// cancelPending leaves the pending volumes where they are, if the request is deleted or has lost one of their fellows.
+func (p *pass) cancelPending(pending []*move) bool {
 	lost := slices.IndexFunc(p.moves, func(m *move) bool { return m.Outcome == infrav1.ReasonTaken || m.Outcome == infrav1.ReasonVolumeGone })
 	// Once one volume has gone ahead, the others are better off beside it.
 	begun := slices.ContainsFunc(p.moves, func(m *move) bool { return m.phase == infrav1.PhaseDetaching || m.Outcome == infrav1.ReasonMoved })

@@ -82,7 +82,7 @@ func TestACrashAfterAnyWriteEndsWithOneOwnerAndABoundClaim(t *testing.T) {
 
 			handedOver := f.tenancy(data).Cluster == f.green.Cluster()
 			f.Expect(handedOver).To(Equal(n >= 2), "only the handover changes the owner")
-			f.Expect(f.tenancy(data).Move != nil).To(Equal(n >= 1 && n < 10), "the volume is held from the hold to the release")
+			f.Expect(f.tenancy(data).Move != nil).To(Equal(n >= 1 && n < 10), "the volume is held from the reservation to the release")
 			if n >= 3 {
 				pv, err := f.pvIn(f.green, data)()
 				f.Expect(err).NotTo(HaveOccurred())

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -27,8 +27,8 @@ type move struct {
 	phase infrav1.RelocationPhase
 	// err says why the move stopped short.
 	err error
-	// site is what the check found in the target.
-	site *site
+	// objects are what the check found in the target.
+	objects *targetObjects
 }
 
 func (m *move) stopped() bool { return m.err != nil }
@@ -59,7 +59,7 @@ func (p *pass) observe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.holders, err = plug.WatchHolders(ctx, p.infra); err != nil {
+	if p.users, err = plug.WatchUsers(ctx, p.infra); err != nil {
 		return err
 	}
 	moves := make([]*move, len(p.selection.Volumes))
@@ -77,7 +77,7 @@ func (p *pass) observe(ctx context.Context) error {
 
 // locate trusts the watch only where the next step is a write that conflicts if the watch was behind.
 func (p *pass) locate(ctx context.Context, m *move) error {
-	dv, err := cloudprovider.OrNil(p.infra.DataVolumes().Get(ctx, m.Volume))
+	dv, err := infracluster.OrNil(p.infra.DataVolumes().Get(ctx, m.Volume))
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (p *pass) locate(ctx context.Context, m *move) error {
 }
 
 func (p *pass) fetch(ctx context.Context, m *move) error {
-	dv, err := cloudprovider.OrNil(p.infra.DataVolumes().Fetch(ctx, m.Volume))
+	dv, err := infracluster.OrNil(p.infra.DataVolumes().Fetch(ctx, m.Volume))
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (p *pass) phaseOf(m *move) infrav1.RelocationPhase {
 	switch {
 	case m.volume == nil:
 		return ""
-	case m.volume.Tenancy.Cluster.ID == p.selection.Target && p.holds(m.volume):
+	case m.volume.Tenancy.Cluster.ID == p.selection.Target && p.hasReserved(m.volume):
 		return infrav1.PhaseDetaching
 	case m.volume.Tenancy.Cluster.ID == m.From && !m.Departed:
 		return infrav1.PhasePending

@@ -10,7 +10,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/driver"
-	"github.com/capi-berth/berth/internal/claimmeta"
+	"github.com/capi-berth/berth/internal/record/claimmeta"
 )
 
 // size counts an expansion that the source's PersistentVolume did not live to show.
@@ -29,7 +29,7 @@ func storage(size int64) corev1.ResourceList {
 }
 
 // newVolume is reserved for the claim, and retained until that is Bound.
-func (s *site) newVolume(m *move) *corev1.PersistentVolume {
+func (s *targetObjects) newVolume(m *move) *corev1.PersistentVolume {
 	recorded := m.volume.Tenancy.Volume
 	claimRef := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: m.Claim.Namespace, Name: m.Claim.Name}
 	if s.claim != nil {
@@ -66,8 +66,8 @@ func (p *pass) newClaim(m *move) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: m.Claim.Namespace, Name: m.Claim.Name, Labels: carried.Labels, Annotations: carried.Annotations},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			VolumeName:       m.site.pvName,
-			StorageClassName: new(m.site.class),
+			VolumeName:       m.objects.pvName,
+			StorageClassName: new(m.objects.class),
 			AccessModes:      modes,
 			VolumeMode:       new(tenancy.Volume.VolumeMode),
 			Resources:        corev1.VolumeResourceRequirements{Requests: storage(m.request())},

@@ -10,16 +10,16 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// release takes the hold off each volume that has an outcome. The outcomes are stored first, because a volume without
-// a hold does not tell who moved it.
+// release takes the reservation off each volume that has an outcome. The outcomes are stored first, because a volume without
+// a reservation does not tell who moved it.
 func (p *pass) release(ctx context.Context) error {
 	if err := p.save(ctx); err != nil {
 		return err
 	}
 	for _, m := range p.moves {
 		if m.Outcome != "" {
-			if err := p.unhold(ctx, m); err != nil {
-				return p.letGoIfDeleted(err)
+			if err := p.unreserve(ctx, m); err != nil {
+				return p.abandonIfDeleted(err)
 			}
 		}
 	}
@@ -29,8 +29,8 @@ func (p *pass) release(ctx context.Context) error {
 	return nil
 }
 
-// unhold leaves the hold on a volume that was abandoned on its way, which neither cluster may take for its own to delete.
-func (p *pass) unhold(ctx context.Context, m *move) error {
+// unreserve leaves the reservation on a volume that was abandoned on its way, which neither cluster may take for its own to delete.
+func (p *pass) unreserve(ctx context.Context, m *move) error {
 	// While others are under way, the watch spares each pass a request for every volume that has arrived.
 	if !p.ended() {
 		if dv, err := p.infra.DataVolumes().Get(ctx, m.Volume); err == nil {
@@ -39,7 +39,7 @@ func (p *pass) unhold(ctx context.Context, m *move) error {
 			}
 		}
 	}
-	if err := p.fetch(ctx, m); err != nil || m.volume == nil || !p.holds(m.volume) {
+	if err := p.fetch(ctx, m); err != nil || m.volume == nil || !p.hasReserved(m.volume) {
 		return err
 	}
 	tenancy := &m.volume.Tenancy
@@ -65,9 +65,9 @@ func (p *pass) abandon(m *move, cause error) {
 	p.recorder.Eventf(p.request, nil, corev1.EventTypeWarning, infrav1.ReasonAbandoned, "Delete", "Claim %s: %s", m.Claim, m.Message)
 }
 
-// letGoIfDeleted keeps a request that only a person could help from blocking the deletion of its namespace. A hold that it
+// abandonIfDeleted keeps a request that only a person could help from blocking the deletion of its namespace. A reservation that it
 // leaves behind loses nothing.
-func (p *pass) letGoIfDeleted(err error) error {
+func (p *pass) abandonIfDeleted(err error) error {
 	if !p.deleted() || !stalled(err) {
 		return err
 	}

@@ -4,13 +4,13 @@
 // A volume passes these steps, each in a file of its name:
 //
 //	select    the request notes its volumes, once
-//	hold      the volume's record names the request, so that nobody deletes or purges it
+//	reserve   the volume's record names the request, so that nobody deletes or purges it
 //	check     the source has let go, and the target can take the volume
 //	admit     the API server confirms that no other VM has the volume, and that the target has room for it
 //	handover  one write of the DataVolume makes it the target's
 //	detach    the source's VMs lose the disk
 //	restore   the target gets a PersistentVolume and a Bound claim
-//	release   the request notes the outcome, and takes its hold off
+//	release   the request notes the outcome, and takes its reservation off
 //
 // Which step is due follows from the DataVolume, the VMs and the target's objects. Status is only written.
 package relocation
@@ -26,14 +26,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
-	"github.com/capi-berth/berth/internal/claimmeta"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/record/claimmeta"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=volumerelocations,verbs=get;list;watch;patch
@@ -45,7 +45,7 @@ type reconciler struct {
 	client    client.Client
 	uncached  client.Reader
 	recorder  events.EventRecorder
-	connector *cloudprovider.Connector
+	connector *infracluster.Connector
 	tenants   *tenants.Connector
 	reports   *report.Reporter
 }
@@ -59,11 +59,11 @@ type pass struct {
 
 	// source and target are nil if there is no such Cluster.
 	source, target *side
-	infra          *cloudprovider.Infra
-	// holders are the VMs that list each volume, with the target's marked as ours.
-	holders map[string][]hotplug.Holder
-	// census asks the API server for every VM, once in a pass and after its handovers.
-	census func() (hotplug.Census, error)
+	infra          *infracluster.Access
+	// users are the VMs that list each volume, with the target's marked as ours.
+	users map[string][]disks.User
+	// listed asks the API server for every VM, once in a pass and after its handovers.
+	listed func() (disks.Users, error)
 
 	// selection is nil until the request has looked.
 	selection *record.Selection
@@ -81,7 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	p := &pass{reconciler: r, request: request, report: r.reports.Begin(request), rules: rulesOf(request.Spec.ClaimMetadata)}
 	if err := p.findSides(ctx); problem.As(err) != nil {
-		return p.report.Finish(ctx, p.summarize(p.letGoIfDeleted(err)))
+		return p.report.Finish(ctx, p.summarize(p.abandonIfDeleted(err)))
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -90,7 +90,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return p.report.Finish(ctx, nil)
 	}
 	err := p.summarize(p.sync(ctx))
-	if p.selection != nil && !p.holding() {
+	if p.selection != nil && !p.hasFinalizer() {
 		r.connector.Release(req.NamespacedName)
 	}
 	return p.report.Finish(ctx, err)
@@ -98,17 +98,17 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 
 func (p *pass) sync(ctx context.Context) (err error) {
 	if p.selection, err = record.ReadSelection(p.request); err != nil {
-		return p.letGoIfDeleted(problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err))
+		return p.abandonIfDeleted(problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err))
 	}
 	switch {
 	case p.selection == nil && p.deleted():
 		controllerutil.RemoveFinalizer(p.request, infrav1.RelocationFinalizer)
 		return nil
-	case p.selection != nil && p.ended() && !p.holding():
+	case p.selection != nil && p.ended() && !p.hasFinalizer():
 		return nil
 	}
 	if err := p.connect(ctx); err != nil {
-		return p.letGoIfDeleted(err)
+		return p.abandonIfDeleted(err)
 	}
 	if p.selection == nil {
 		if err := p.selectVolumes(ctx); err != nil {
@@ -122,11 +122,11 @@ func (p *pass) sync(ctx context.Context) (err error) {
 		return err
 	}
 	if err := p.observe(ctx); err != nil {
-		return p.letGoIfDeleted(err)
+		return p.abandonIfDeleted(err)
 	}
 
 	p.depart(ctx)
-	p.census = sync.OnceValues(func() (hotplug.Census, error) { return hotplug.TakeCensus(ctx, p.infra.Connection) })
+	p.listed = sync.OnceValues(func() (disks.Users, error) { return disks.ListUsers(ctx, p.infra.Connection) })
 	for _, m := range p.movesIn(infrav1.PhaseDetaching) {
 		m.Departed, m.err = true, p.arrive(ctx, m)
 	}
@@ -136,10 +136,10 @@ func (p *pass) sync(ctx context.Context) (err error) {
 // depart hands over the pending volumes, or none of them: half of an application is of no use to either cluster.
 func (p *pass) depart(ctx context.Context) {
 	pending := p.movesIn(infrav1.PhasePending)
-	if len(pending) == 0 || p.callOff(pending) {
+	if len(pending) == 0 || p.cancelPending(pending) {
 		return
 	}
-	for _, steps := range [][]func(context.Context, *move) error{{p.hold, p.checkTarget, p.checkSource}, {p.rehearse}} {
+	for _, steps := range [][]func(context.Context, *move) error{{p.reserve, p.checkTarget, p.checkSource}, {p.rehearse}} {
 		for _, m := range pending {
 			for _, step := range steps {
 				if m.err == nil {
@@ -185,7 +185,7 @@ func (p *pass) failover() bool { return p.request.Spec.Mode == infrav1.ModeFailo
 
 func (p *pass) deleted() bool { return p.request.DeletionTimestamp != nil }
 
-func (p *pass) holding() bool {
+func (p *pass) hasFinalizer() bool {
 	return controllerutil.ContainsFinalizer(p.request, infrav1.RelocationFinalizer)
 }
 

@@ -8,8 +8,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -52,7 +52,7 @@ func TestAnApplicationCanBeRemovedFromTheSourceWhileItsRequestWaits(t *testing.T
 
 	f.Delete(f.blue.Server, data.claim)
 	f.AwaitGone(f.blue.Server, data.claim)
-	conn, err := cloudprovider.Open(t.Context(), f.Management.Config, f.Namespace)
+	conn, err := infracluster.Open(t.Context(), f.Management.Config, f.Namespace)
 	f.Expect(err).NotTo(HaveOccurred())
 	f.blue.Prefix = "pvc"
 	store, err := volumes.New(conn, f.blue.Owner)

@@ -21,10 +21,10 @@ func (p *pass) restore(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	if m.site, err = p.survey(ctx, t, t.Live, m); err != nil {
+	if m.objects, err = p.inspectTarget(ctx, t, t.Live, m); err != nil {
 		return err
 	}
-	switch s := m.site; {
+	switch s := m.objects; {
 	case s.bound(m):
 		return p.settle(ctx, t, m)
 	case s.pv == nil:
@@ -38,7 +38,7 @@ func (p *pass) restore(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
-	return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to bind it to PersistentVolume %s", t.Cluster.Name, m.site.pvName)
+	return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to bind it to PersistentVolume %s", t.Cluster.Name, m.objects.pvName)
 }
 
 func (t *tenant) create(ctx context.Context, obj client.Object) error {
@@ -68,12 +68,12 @@ func (t *tenant) discard(ctx context.Context, pv *corev1.PersistentVolume) error
 
 // settle gives a Bound claim to its application, and the volume its own reclaim policy again.
 func (p *pass) settle(ctx context.Context, t *tenant, m *move) error {
-	pv, claim, carried := m.site.pv, m.site.claim, p.metadataOf(m)
+	pv, claim, carried := m.objects.pv, m.objects.claim, p.metadataOf(m)
 	grown := pv.Spec.Capacity.Storage().Value() < m.size()
 	// A claim that was there already keeps what it has. One from an earlier stay may be smaller than the volume is now.
 	if err := t.patch(ctx, claim, func() {
 		claim.Labels, claim.Annotations = labels.Merge(carried.Labels, claim.Labels), labels.Merge(carried.Annotations, claim.Annotations)
-		if grown && m.site.expandable && claim.Spec.Resources.Requests.Storage().Value() < m.request() {
+		if grown && m.objects.expandable && claim.Spec.Resources.Requests.Storage().Value() < m.request() {
 			claim.Spec.Resources.Requests = storage(m.request())
 		}
 	}); err != nil {

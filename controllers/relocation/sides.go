@@ -8,10 +8,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -22,7 +22,7 @@ type side struct {
 	cluster *clusterv1.Cluster
 	// bridge is nil until one has deployed the cluster's driver.
 	bridge *infrav1.StorageBridge
-	infra  cloudprovider.Target
+	infra  infracluster.Target
 	// tenant is nil until a step has needed it.
 	tenant *tenant
 }
@@ -101,7 +101,7 @@ func (p *pass) requireTarget() error {
 	return nil
 }
 
-// connect reaches the infra namespace as the target's bridge does. Without that, the source's serves to take holds off.
+// connect reaches the infra namespace as the target's bridge does. Without that, the source's serves to take reservations off.
 func (p *pass) connect(ctx context.Context) (err error) {
 	through := p.target
 	if err := p.requireTarget(); err != nil {

@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -62,17 +62,17 @@ func (p *pass) settle(ctx context.Context) error {
 		return err
 	}
 
-	survey, err := volumes.TakeSurvey(ctx, p.infra.Connection)
+	listing, err := volumes.List(ctx, p.infra.Connection)
 	if err != nil {
 		return err
 	}
-	if err := p.confirm(ctx, survey.Of(p.owner), true); err != nil {
+	if err := p.confirm(ctx, listing.Of(p.owner), true); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(survey.Machines, p.owner.OwnsVM); i >= 0 {
-		return problem.Unwatched(infrav1.ReasonWaitingForVMs, vmRemains, p.infra.Namespace(), survey.Machines[i].GetName())
+	if i := slices.IndexFunc(listing.Machines, p.owner.OwnsVM); i >= 0 {
+		return problem.Unwatched(infrav1.ReasonWaitingForVMs, vmRemains, p.infra.Namespace(), listing.Machines[i].GetName())
 	}
-	outcome, err := volumes.Purge{Owner: p.owner, Rule: p.rule()}.Run(ctx, p.infra.Connection, survey)
+	outcome, err := volumes.Purge{Owner: p.owner, Rule: p.rule()}.Run(ctx, p.infra.Connection, listing)
 	if len(outcome.Deleted) > 0 {
 		ctrl.LoggerFrom(ctx).Info("Deleted the volumes and snapshots of a deleted cluster", "namespace", p.infra.Namespace(), "names", outcome.Deleted)
 	}
@@ -95,7 +95,7 @@ func (p *pass) awaitMachines(ctx context.Context, dismantled bool) error {
 	return awaitNone(ctx, p, p.infra.VMIs(), selector)
 }
 
-func awaitNone[T client.Object](ctx context.Context, p *pass, kind cloudprovider.View[T], selector labels.Selector) error {
+func awaitNone[T client.Object](ctx context.Context, p *pass, kind infracluster.View[T], selector labels.Selector) error {
 	all, err := kind.List(ctx, selector)
 	for _, obj := range all {
 		if p.owner.OwnsVM(obj) {

@@ -20,8 +20,8 @@ func holds(bridge *infrav1.StorageBridge) bool {
 	return controllerutil.ContainsFinalizer(bridge, infrav1.VolumesFinalizer)
 }
 
-// hold begins with the bridge, because the releaser frees a Cluster that no bridge holds.
-func (p *pass) hold(ctx context.Context) error {
+// addFinalizers begins with the bridge, because the releaser frees a Cluster that no bridge holds.
+func (p *pass) addFinalizers(ctx context.Context) error {
 	if p.bridge.DeletionTimestamp == nil {
 		controllerutil.AddFinalizer(p.bridge, infrav1.VolumesFinalizer)
 	}
@@ -42,8 +42,8 @@ func (r *reconciler) changeFinalizer(ctx context.Context, cluster *clusterv1.Clu
 	return nil
 }
 
-// letGo also frees the bridge of a copied Cluster, whose manifest came with the finalizers of the original.
-func (p *pass) letGo() {
+// removeBridgeFinalizer also frees the bridge of a copied Cluster, whose manifest came with the finalizers of the original.
+func (p *pass) removeBridgeFinalizer() {
 	if p.bridge.DeletionTimestamp != nil || p.ofCopy {
 		controllerutil.RemoveFinalizer(p.bridge, infrav1.VolumesFinalizer)
 	}

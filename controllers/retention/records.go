@@ -16,9 +16,9 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/problem"
-	"github.com/capi-berth/berth/internal/reclaim"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/reclaim"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // confirmRetry is soon, as the tenant of a deleted Cluster does not last.

@@ -15,12 +15,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 )
 
@@ -33,7 +33,7 @@ type reconciler struct {
 	client    client.Client
 	uncached  client.Reader
 	recorder  events.EventRecorder
-	connector *cloudprovider.Connector
+	connector *infracluster.Connector
 	tenants   *tenants.Connector
 	reports   *report.Reporter
 }
@@ -47,7 +47,7 @@ type pass struct {
 	ofCopy  bool
 	owner   volumes.Owner
 	report  *report.Report
-	infra   *cloudprovider.Infra
+	infra   *infracluster.Access
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -105,14 +105,14 @@ func (p *pass) run(ctx context.Context) error {
 		// Nobody saw it being deleted, so it may live on elsewhere.
 		p.connector.Release(client.ObjectKeyFromObject(p.bridge))
 	case p.cluster.DeletionTimestamp != nil:
-		if err = p.hold(ctx); err == nil {
+		if err = p.addFinalizers(ctx); err == nil {
 			err = p.settle(ctx)
 		}
 		if err != nil {
 			return p.report.Fail(infrav1.VolumesSettledCondition, err)
 		}
 	default:
-		if err = p.hold(ctx); err != nil {
+		if err = p.addFinalizers(ctx); err != nil {
 			return p.report.Fail(infrav1.VolumesRecordedCondition, err)
 		}
 		if err = p.follow(ctx); p.bridge.DeletionTimestamp != nil {
@@ -121,7 +121,7 @@ func (p *pass) run(ctx context.Context) error {
 			}
 		}
 	}
-	p.letGo()
+	p.removeBridgeFinalizer()
 	return err
 }
 

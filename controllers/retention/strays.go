@@ -34,12 +34,12 @@ func (p *pass) sweep(ctx context.Context, items []*volumes.Item, cached *view) e
 	if err != nil {
 		return err
 	}
-	survey, err := volumes.TakeSurvey(ctx, p.infra.Connection)
+	listing, err := volumes.List(ctx, p.infra.Connection)
 	if err != nil {
 		return err
 	}
 	for _, item := range slices.DeleteFunc(strays, func(item *volumes.Item) bool {
-		return !p.isStray(item, live) || len(survey.VMs(item)) > 0 || len(survey.Dependents(item)) > 0
+		return !p.isStray(item, live) || len(listing.VMs(item)) > 0 || len(listing.Dependents(item)) > 0
 	}) {
 		if err := item.Delete(ctx, p.infra.Connection); err != nil {
 			return err

@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/accounts"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -32,7 +32,7 @@ const (
 
 // review is what an external credential was found to lack.
 type review struct {
-	connection *cloudprovider.Connection
+	connection *infracluster.Connection
 	supplied   bool
 	expires    time.Time
 	// The controller cannot work without what is missing in its namespace, and knows less without the rest.
@@ -104,8 +104,8 @@ func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, err
 	}
 	r := p.memory.review
 	if r.connection != p.infra.Connection || r.supplied != supplied || !time.Now().Before(r.expires) {
-		// A mirror tells at no cost that the cluster is down, where each question would wait for its timeout.
-		if _, err := p.infra.VMs().Get(ctx, p.cluster.Name); cloudprovider.IsUnavailable(err) && !cloudprovider.IsUnreadable(err) {
+		// A cache tells at no cost that the cluster is down, where each question would wait for its timeout.
+		if _, err := p.infra.VMs().Get(ctx, p.cluster.Name); infracluster.IsUnavailable(err) && !infracluster.IsUnreadable(err) {
 			return r, err
 		}
 		rules, clusterRules := controller.EssentialInfraRules(), controller.InfraClusterRules()
@@ -204,7 +204,7 @@ func (p *pass) removeAccount(ctx context.Context) error {
 }
 
 func (p *pass) removeAccountParts(ctx context.Context, account *record.Account, parts []client.Object) error {
-	target := cloudprovider.Target{Namespace: account.Namespace}
+	target := infracluster.Target{Namespace: account.Namespace}
 	if account.Credential != "" {
 		target.SecretRef = &corev1.ObjectReference{Name: account.Credential}
 	}

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/classes"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 var errNoClasses = errors.New("the infra cluster has no StorageClass")

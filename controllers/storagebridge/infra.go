@@ -11,14 +11,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // connectInfra opens the namespace of the cluster's VMs. Once the driver has been deployed for one, no other will do: there
 // it would take existing volumes for deleted.
-func (p *pass) connectInfra(ctx context.Context) (*cloudprovider.Infra, error) {
+func (p *pass) connectInfra(ctx context.Context) (*infracluster.Access, error) {
 	var machines infrav1.KubevirtMachineList
 	err := p.client.List(ctx, &machines, client.InNamespace(p.bridge.Namespace),
 		client.MatchingLabels{clusterv1.ClusterNameLabel: p.cluster.Name}, client.UnsafeDisableDeepCopy)
@@ -41,7 +41,7 @@ func (p *pass) connectInfra(ctx context.Context) (*cloudprovider.Infra, error) {
 }
 
 // pin ties the bridge to the place of its volumes, and notes the way there for when the cluster's objects are gone.
-func (p *pass) pin(ctx context.Context, infra *cloudprovider.Infra) error {
+func (p *pass) pin(ctx context.Context, infra *infracluster.Access) error {
 	cluster := p.cluster
 	if p.bridge.Spec.InfraClusterSecretRef != nil {
 		cluster = nil

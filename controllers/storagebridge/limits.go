@@ -14,11 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/classes"
-	"github.com/capi-berth/berth/internal/hardware"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/hardware"
 )
 
 // syncVolumeLimits tells each Node how many virtio disks its VM takes, while the tenant has a class on that bus. Kubernetes
@@ -54,7 +54,7 @@ func (p *pass) virtioLimit(ctx context.Context, node *corev1.Node) (string, erro
 		return last, nil //nolint:nilerr // Other steps report the connection.
 	}
 	namespace, name, _ := strings.Cut(self.VM, "/")
-	vmi, err := cloudprovider.OrNil(p.infra.VMIs().Peek(ctx, name))
+	vmi, err := infracluster.OrNil(p.infra.VMIs().Peek(ctx, name))
 	if vmi == nil || namespace != vmi.Namespace || !p.vmOwner().SharesCluster(vmi) {
 		return last, err
 	}

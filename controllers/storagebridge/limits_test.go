@@ -12,7 +12,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/accounts"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 func TestANodeIsLimitedToItsVMsPortsWhileTheTenantHasAVirtioClass(t *testing.T) {

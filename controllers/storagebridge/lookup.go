@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider/catalog"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 // lookup is what one pass learnt of the infra cluster's storage.
@@ -22,8 +22,8 @@ func (p *pass) lookUp(ctx context.Context) lookup {
 	found := lookup{Infra: classes.Infra{Keys: p.Keys}}
 	err := p.infraErr
 	if err == nil {
-		var read catalog.Catalog
-		read, err = catalog.Read(ctx, p.infra, p.Keys)
+		var read volumes.Catalog
+		read, err = volumes.ReadCatalog(ctx, p.infra, p.Keys)
 		found.Infra, found.gap = read.Infra, errors.Join(read.Gaps...)
 	}
 	if found.err = err; err != nil {

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -89,7 +89,7 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	if !isKubeVirt {
 		name = cmp.Or(node.Annotations["csi.kubevirt.io/infra-vm-name"], node.Name)
 	}
-	vm, err := cloudprovider.OrNil(p.infra.VMs().Get(ctx, name))
+	vm, err := infracluster.OrNil(p.infra.VMs().Get(ctx, name))
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 // defaultGraceSeconds outlasts the deletion and re-creation by which an operator changes an infra class's parameters.

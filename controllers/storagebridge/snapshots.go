@@ -19,10 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/csi-bridge/controller"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 // snapshotPolicy is what the CSI controller is told of snapshot classes, if this pass knows.
@@ -37,7 +37,7 @@ func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup)
 		return snapshotPolicy{}, p.report.Fail(condition, found.err)
 	}
 	available, err := p.infra.SnapshotClasses().List(ctx, labels.Everything())
-	if cloudprovider.IsUnreadable(err) {
+	if infracluster.IsUnreadable(err) {
 		p.report.True(condition, infrav1.ReasonNoSnapshots, err.Error())
 		return snapshotPolicy{}, nil
 	} else if err != nil {

@@ -10,7 +10,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/controller"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 const snapshots = infrav1.SnapshotClassesPropagatedCondition

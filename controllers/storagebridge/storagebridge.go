@@ -16,12 +16,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/apply"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // Berth deletes no bridge, but strict clusters let only those who could do so give it an owner.
@@ -38,7 +38,7 @@ type reconciler struct {
 	// owned reads what bridges made in the management cluster, and uncached everything.
 	owned, uncached client.Reader
 	recorder        events.EventRecorder
-	connector       *cloudprovider.Connector
+	connector       *infracluster.Connector
 	tenants         *tenants.Connector
 	reports         *report.Reporter
 	// memories holds a *memory for each bridge's key.
@@ -58,7 +58,7 @@ type pass struct {
 	*reconciler
 	bridge  *infrav1.StorageBridge
 	report  *report.Report
-	session *cloudprovider.Session
+	session *infracluster.Session
 	memory  *memory
 	// cluster is nil when it does not exist, which a deletion must bear.
 	cluster *clusterv1.Cluster
@@ -67,9 +67,9 @@ type pass struct {
 	machines []infrav1.KubevirtMachine
 
 	// infra is nil if infraErr says why. The work on the tenant goes on without it.
-	infra    *cloudprovider.Infra
+	infra    *infracluster.Access
 	infraErr error
-	target   cloudprovider.Target
+	target   infracluster.Target
 	// selected says that the classes in the status come from this pass's look-up.
 	selected bool
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/controllers/storagebridge"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/testenv"
 )
 

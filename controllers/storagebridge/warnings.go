@@ -10,10 +10,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/quantity"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 // reportRules tells of the names in the spec that fit no class, and returns whether data depends on one of them.
@@ -40,7 +40,7 @@ func (p *pass) reportGuard(ctx context.Context) {
 	}
 	if err := p.infra.CheckNamespaceGuard(ctx); err == nil {
 		p.report.True(infrav1.NamespaceGuardedCondition, infrav1.ReasonGuarded, "")
-	} else if cloudprovider.IsVerdict(err) {
+	} else if infracluster.IsVerdict(err) {
 		_ = p.report.Fail(infrav1.NamespaceGuardedCondition, err)
 	}
 }

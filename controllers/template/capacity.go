@@ -12,13 +12,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/internal/capacity"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/capacity"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 type capacityReconciler struct {
@@ -96,7 +96,7 @@ func (r capacityReconciler) describe(ctx context.Context, template *infrav1.Kube
 	return nil
 }
 
-func readInstancetype(ctx context.Context, infra *cloudprovider.Infra, matcher kubevirtv1.InstancetypeMatcher) (*instancetypev1.VirtualMachineInstancetypeSpec, error) {
+func readInstancetype(ctx context.Context, infra *infracluster.Access, matcher kubevirtv1.InstancetypeMatcher) (*instancetypev1.VirtualMachineInstancetypeSpec, error) {
 	if matcher.Name == "" {
 		return nil, problem.Stalled(infrav1.ReasonCapacityUnknown,
 			"KubeVirt infers the instancetype only when a VM is made; name it to scale from zero")

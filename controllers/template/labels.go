@@ -17,12 +17,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // labelsAnnotation holds key=value entries, separated by commas.
@@ -77,7 +77,7 @@ func (r labelReconciler) derive(ctx context.Context, deployment *clusterv1.Machi
 	decision, err := topology.Decide(ctx, vms.Inventory(infra), topology.Request{
 		Machine: &template.Spec.Template.Spec, FailureDomain: deployment.Spec.Template.Spec.FailureDomain, Keys: r.Keys,
 	})
-	if cloudprovider.IsVerdict(err) {
+	if infracluster.IsVerdict(err) {
 		return nil, nil // No machine can be placed, so no label is promised.
 	}
 	return topology.Labels(decision.Placement), err

@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates;kubevirtclusters,verbs=get;list;watch
@@ -26,7 +26,7 @@ import (
 type base struct {
 	controllers.Shared
 	client    client.Client
-	connector *cloudprovider.Connector
+	connector *infracluster.Connector
 }
 
 // Setup adds the reconcilers to a manager.
@@ -53,14 +53,14 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 }
 
 // connect opens the infra namespace that the template's machines would use in the cluster.
-func (b base) connect(ctx context.Context, user client.Object, template *infrav1.KubevirtMachineTemplate, cluster *clusterv1.Cluster) (*cloudprovider.Infra, error) {
+func (b base) connect(ctx context.Context, user client.Object, template *infrav1.KubevirtMachineTemplate, cluster *clusterv1.Cluster) (*infracluster.Access, error) {
 	spec := &template.Spec.Template.Spec
 	secretRef, err := controllers.Credential(ctx, b.client, spec.InfraClusterSecretRef, cluster)
 	if err != nil {
 		return nil, err
 	}
 	return b.connector.Connect(ctx, client.ObjectKeyFromObject(user),
-		cloudprovider.Target{SecretRef: secretRef, Namespace: spec.VirtualMachineTemplate.ObjectMeta.Namespace})
+		infracluster.Target{SecretRef: secretRef, Namespace: spec.VirtualMachineTemplate.ObjectMeta.Namespace})
 }
 
 // templateOf returns the name of the deployment's KubevirtMachineTemplate, or "".

@@ -14,8 +14,8 @@ const (
 	ClaimNameParameter      = "csi.storage.k8s.io/pvc/name"
 )
 
-// claimPatience keeps a slow tenant from using up the time of a create.
-const claimPatience = 5 * time.Second
+// claimTimeout keeps a slow tenant from using up the time of a create.
+const claimTimeout = 5 * time.Second
 
 // withdrawn reports whether the claim that a volume is for is certainly gone. The provisioner goes on asking for such a
 // volume until it gets a final answer, and so would bring it back each time the manager has swept it away.
@@ -25,7 +25,7 @@ func (s *service) withdrawn(ctx context.Context, id string, parameters map[strin
 	if !named || namespace == "" || name == "" {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, claimPatience)
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
 	claim, err := s.tenant.PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 	return apierrors.IsNotFound(err) || err == nil && claim.UID != uid

@@ -10,8 +10,8 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
-	"github.com/capi-berth/berth/internal/classes"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 func (c Config) keys() topology.Keys { return topology.Keys{Zone: c.ZoneKeys, Region: c.RegionKeys} }

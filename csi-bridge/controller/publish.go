@@ -9,7 +9,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/driver"
 )
@@ -58,7 +58,7 @@ func vmOf(nodeID string) string {
 	return cmp.Or(name, nodeID)
 }
 
-func diskOf(request *csi.ControllerPublishVolumeRequest) (disk hotplug.Disk, err error) {
+func diskOf(request *csi.ControllerPublishVolumeRequest) (disk disks.Disk, err error) {
 	attributes, capability := request.GetVolumeContext(), request.GetVolumeCapability()
 	switch {
 	case request.GetVolumeId() == "":

@@ -15,16 +15,16 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/capi-berth/berth/cloudprovider"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/driver"
+	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 const (
 	// answerTime is kept back from a call's deadline, so that the caller hears the cause rather than its own timeout.
 	answerTime = time.Second
-	// readyPatience is under a kubelet probe's default timeout.
-	readyPatience = 800 * time.Millisecond
+	// readyTimeout is under a kubelet probe's default timeout.
+	readyTimeout = 800 * time.Millisecond
 )
 
 // Run serves until ctx ends or the lease is lost.
@@ -87,7 +87,7 @@ func (o Options) openStore(ctx context.Context, stop func(error)) (*volumes.Stor
 	}
 	// The sidecars' workers bound the requests, and the API server's own fairness protects it.
 	config.QPS = -1
-	conn, err := cloudprovider.Open(ctx, config, o.InfraNamespace)
+	conn, err := infracluster.Open(ctx, config, o.InfraNamespace)
 	if err != nil {
 		return nil, err
 	}
@@ -125,10 +125,10 @@ func serveHTTP(ctx context.Context, address string, svc *service, metrics *metri
 
 // ready checks the policy file and the watches. It makes no request.
 func (s *service) ready(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, readyPatience)
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 	_, configErr := s.config.read()
 	_, volumesErr := s.backend.List(ctx)
-	_, vmsErr := s.backend.Holders(ctx)
+	_, vmsErr := s.backend.CachedUsers(ctx)
 	return errors.Join(configErr, volumesErr, vmsErr)
 }

@@ -12,10 +12,10 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/driver"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Backend is one tenant's share of the infra cluster. It fails with the sentinel errors of packages volumes and hotplug.
@@ -31,11 +31,11 @@ type Backend interface {
 	Expand(ctx context.Context, id string, size int64, limits infrav1.StorageAmounts) (int64, error)
 	Delete(ctx context.Context, id string) error
 
-	Attach(ctx context.Context, vm string, disk hotplug.Disk) error
+	Attach(ctx context.Context, vm string, disk disks.Disk) error
 	TakeFresh(ctx context.Context, id string) (bool, error)
 	LimitOf(ctx context.Context, id string, keys topology.Keys) (volumes.Limit, error)
 	Detach(ctx context.Context, id, vm string) error
-	Holders(ctx context.Context) (map[string][]hotplug.Holder, error)
+	CachedUsers(ctx context.Context) (map[string][]disks.User, error)
 
 	SnapshotID(name string) string
 	CreateSnapshot(ctx context.Context, spec volumes.SnapshotSpec) (volumes.Snapshot, error)
@@ -111,11 +111,11 @@ var sentinelCodes = []struct {
 	{volumes.ErrTopology, codes.ResourceExhausted},
 	{volumes.ErrPrecondition, codes.FailedPrecondition},
 	{volumes.ErrBusy, codes.Aborted},
-	{hotplug.ErrNoVM, codes.NotFound},
-	{hotplug.ErrInUse, codes.FailedPrecondition},
-	{hotplug.ErrMismatch, codes.AlreadyExists},
-	{hotplug.ErrNoPort, codes.ResourceExhausted},
-	{hotplug.ErrRefused, codes.FailedPrecondition},
+	{disks.ErrNoVM, codes.NotFound},
+	{disks.ErrInUse, codes.FailedPrecondition},
+	{disks.ErrMismatch, codes.AlreadyExists},
+	{disks.ErrNoPort, codes.ResourceExhausted},
+	{disks.ErrRefused, codes.FailedPrecondition},
 }
 
 // coded makes Unavailable of whatever it does not know. After that code a sidecar assumes that the operation may have

@@ -14,7 +14,7 @@ import (
 
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/driver"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
@@ -166,7 +166,7 @@ func (s *service) ListVolumes(ctx context.Context, request *csi.ListVolumesReque
 	if err != nil {
 		return nil, coded(err)
 	}
-	holders, err := s.backend.Holders(ctx)
+	users, err := s.backend.CachedUsers(ctx)
 	if err != nil {
 		return nil, coded(err)
 	}
@@ -174,9 +174,9 @@ func (s *service) ListVolumes(ctx context.Context, request *csi.ListVolumesReque
 	response := &csi.ListVolumesResponse{NextToken: next}
 	for _, volume := range all {
 		published := &csi.ListVolumesResponse_VolumeStatus{}
-		for _, holder := range holders[volume.ID] {
-			if holder.Ours && holder.Ready {
-				published.PublishedNodeIds = append(published.PublishedNodeIds, s.namespace+"/"+holder.VM)
+		for _, user := range users[volume.ID] {
+			if user.Ours && user.Ready {
+				published.PublishedNodeIds = append(published.PublishedNodeIds, s.namespace+"/"+user.VM)
 			}
 		}
 		response.Entries = append(response.Entries, &csi.ListVolumesResponse_Entry{Volume: describe(volume), Status: published})

@@ -108,7 +108,7 @@ func TestADiskIsAwaitedUntilItHasADeviceNode(t *testing.T) {
 	}()
 	g.Consistently(result, 3*sysfsInterval).ShouldNot(Receive())
 	g.Expect(os.Rename(hidden, device)).To(Succeed())
-	g.Eventually(result, patience).Should(Receive(Succeed()))
+	g.Eventually(result, waitTimeout).Should(Receive(Succeed()))
 }
 
 func TestTheWaitForADiskEndsWithItsContext(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 	"github.com/capi-berth/berth/internal/testenv"
 )
 
-const patience = 2 * time.Minute
+const waitTimeout = 2 * time.Minute
 
 // running is a plugin on a Node of its own, with the test in kubelet's place.
 type running struct {
@@ -37,7 +37,7 @@ type running struct {
 
 func runPlugin(t *testing.T, tenant *testenv.Server) *running {
 	r := &running{WithT: NewWithT(t), t: t, tenant: tenant, stopped: make(chan error, 1)}
-	r.SetDefaultEventuallyTimeout(patience)
+	r.SetDefaultEventuallyTimeout(waitTimeout)
 	r.node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{GenerateName: "node-"}}
 	tenant.Create(t, r.node)
 	// Not t.TempDir, whose paths are too long for a socket.

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/config"
-	"github.com/capi-berth/berth/internal/credentials"
+	"github.com/capi-berth/berth/internal/cli/credentials"
 	"github.com/capi-berth/berth/internal/scheme"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capi-berth/berth/internal/doctor"
-	"github.com/capi-berth/berth/internal/printable"
+	"github.com/capi-berth/berth/internal/cli/doctor"
+	"github.com/capi-berth/berth/internal/cli/printable"
 )
 
 // Doctor returns `berth doctor`.

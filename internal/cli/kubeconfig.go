@@ -13,8 +13,8 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // clusterFlags choose the cluster of a command that reads one and ends.
@@ -49,7 +49,7 @@ func registerKeys(fs *pflag.FlagSet, keys *topology.Keys) {
 	fs.StringSliceVar(&keys.Region, "region-keys", nil, "More host labels that name a region")
 }
 
-func registerPolicy(fs *pflag.FlagSet, policy *cloudprovider.Policy) {
+func registerPolicy(fs *pflag.FlagSet, policy *infracluster.Policy) {
 	fs.BoolVar(&policy.RemoteOnly, "remote-only", false, "Refuse clusters without an infra credential, and never use the management cluster as infra cluster")
 	fs.StringSliceVar(&policy.CredentialNamespaces, "credential-namespaces", nil,
 		"The only namespaces whose infra credentials can be shared with others, by their annotation "+infrav1.SharedWithAnnotation+" (default: any)")

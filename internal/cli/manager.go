@@ -18,7 +18,7 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/cluster"
 	"github.com/capi-berth/berth/controllers/credential"
-	"github.com/capi-berth/berth/controllers/evacuation"
+	"github.com/capi-berth/berth/controllers/disruption"
 	"github.com/capi-berth/berth/controllers/machine"
 	"github.com/capi-berth/berth/controllers/relocation"
 	"github.com/capi-berth/berth/controllers/retention"
@@ -35,7 +35,7 @@ var managerPace = heap.Pace{Percent: 25, Floor: 34 << 20}
 func (f *managerFlags) reconcilers() map[string]controllers.Setup {
 	return map[string]controllers.Setup{
 		"cluster":       cluster.Setup,
-		"evacuation":    evacuation.Setup,
+		"evacuation":    disruption.Setup,
 		"machine":       machine.Setup,
 		"template":      template.Setup,
 		"relocation":    relocation.Setup,

@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capi-berth/berth/cloudprovider"
-	"github.com/capi-berth/berth/internal/manifest"
-	"github.com/capi-berth/berth/internal/plan"
-	"github.com/capi-berth/berth/internal/printable"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/cli/manifest"
+	"github.com/capi-berth/berth/internal/cli/plan"
+	"github.com/capi-berth/berth/internal/cli/printable"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 type planFlags struct {
@@ -21,7 +21,7 @@ type planFlags struct {
 	keys      topology.Keys
 	cluster   clusterFlags
 	namespace string
-	policy    cloudprovider.Policy
+	policy    infracluster.Policy
 }
 
 // Plan returns `berth plan`.

@@ -14,9 +14,9 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
-	"github.com/capi-berth/berth/internal/manifest"
-	"github.com/capi-berth/berth/internal/printable"
-	"github.com/capi-berth/berth/internal/verify"
+	"github.com/capi-berth/berth/internal/cli/manifest"
+	"github.com/capi-berth/berth/internal/cli/printable"
+	"github.com/capi-berth/berth/internal/cli/verify"
 )
 
 const (

@@ -9,13 +9,13 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/internal/ledger"
+	"github.com/capi-berth/berth/internal/cli/volumes"
 )
 
 type volumesFlags struct {
 	cluster     clusterFlags
 	credentials []string
-	scope       ledger.Scope
+	scope       volumes.Scope
 }
 
 // Volumes returns `berth volumes`.
@@ -68,7 +68,7 @@ func (f *volumesFlags) deleteCommand() *cobra.Command {
 }
 
 func (f *volumesFlags) list(cmd *cobra.Command, output string) error {
-	write, ok := ledger.Formats[output]
+	write, ok := volumes.Formats[output]
 	if !ok {
 		return exitError{2, fmt.Errorf("unknown output format %q; use table or json", output)}
 	}
@@ -85,7 +85,7 @@ func (f *volumesFlags) list(cmd *cobra.Command, output string) error {
 	return nil
 }
 
-func (f *volumesFlags) read(ctx context.Context) (_ *ledger.Ledger, err error) {
+func (f *volumesFlags) read(ctx context.Context) (_ *volumes.Inventory, err error) {
 	for _, credential := range f.credentials {
 		namespace, name, _ := strings.Cut(credential, "/")
 		if namespace == "" || name == "" {
@@ -96,5 +96,5 @@ func (f *volumesFlags) read(ctx context.Context) (_ *ledger.Ledger, err error) {
 	if f.scope.Config, err = f.cluster.config(); err != nil {
 		return nil, err
 	}
-	return ledger.Read(ctx, f.scope)
+	return volumes.Read(ctx, f.scope)
 }

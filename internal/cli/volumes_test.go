@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/ledger"
+	"github.com/capi-berth/berth/internal/cli/volumes"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/testenv"
 )
@@ -73,16 +73,16 @@ func TestVolumes(t *testing.T) {
 	run := func(args ...string) outcome {
 		return execute(t, Volumes(), "", append(args, "--kubeconfig", kubeconfig)...)
 	}
-	states := func(args ...string) map[string]ledger.State {
-		var l ledger.Ledger
+	states := func(args ...string) map[string]volumes.State {
+		var l volumes.Inventory
 		NewWithT(t).Expect(json.Unmarshal([]byte(run(append(args, "-o", "json")...).Output), &l)).To(Succeed())
-		all := map[string]ledger.State{}
+		all := map[string]volumes.State{}
 		for _, e := range append(l.Volumes, l.Snapshots...) {
 			all[e.Name] = e.State
 		}
 		return all
 	}
-	all := map[string]ledger.State{
+	all := map[string]volumes.State{
 		"attached": "in use", "new": "in use", "released": "released", "dropped": "retained", "source": "retained", "snap": "retained",
 		"elsewhere": "retained", "moving": "retained", "unknown": "orphaned",
 	}
@@ -120,7 +120,7 @@ func TestVolumes(t *testing.T) {
 		var left cdiv1.DataVolumeList
 		g.Expect(server.Client.List(t.Context(), &left, client.InNamespace(home))).To(Succeed())
 		g.Expect(left.Items).To(HaveLen(6))
-		g.Expect(states()).To(Equal(map[string]ledger.State{
+		g.Expect(states()).To(Equal(map[string]volumes.State{
 			"attached": "in use", "new": "in use", "released": "released", "dropped": "retained", "moving": "retained",
 		}))
 	})

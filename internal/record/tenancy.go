@@ -10,7 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/claimmeta"
+	"github.com/capi-berth/berth/internal/record/claimmeta"
 )
 
 const (

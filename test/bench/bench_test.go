@@ -66,8 +66,8 @@ func expectNarrowWatches(g *WithT, w *world) {
 	for _, event := range events {
 		bulky := slices.Contains([]string{"secrets", "pods", "virtualmachines", "virtualmachineinstances"}, event.ObjectRef.Resource)
 		// The purge of a cluster's volumes looks at every VM that might hold one, and keeps none in memory.
-		census := event.Verb == "list" && strings.HasPrefix(event.RequestURI, "/apis/kubevirt.io/v1/namespaces/"+withDriver+"/")
-		if bulky && !census && (event.Verb == "list" || event.Verb == "watch") {
+		listed := event.Verb == "list" && strings.HasPrefix(event.RequestURI, "/apis/kubevirt.io/v1/namespaces/"+withDriver+"/")
+		if bulky && !listed && (event.Verb == "list" || event.Verb == "watch") {
 			listings = append(listings, event.RequestURI)
 		}
 	}

@@ -22,10 +22,10 @@ import (
 )
 
 const (
-	// patience bounds one step, so that a provider that is stuck shows its log soon.
-	patience = 2 * time.Minute
-	// patienceEach is added for each machine, and leaves room for a provider with one worker.
-	patienceEach = time.Second
+	// waitTimeout bounds one step, so that a provider that is stuck shows its log soon.
+	waitTimeout = 2 * time.Minute
+	// timeoutEach is added for each machine, and leaves room for a provider with one worker.
+	timeoutEach = time.Second
 )
 
 // world is a management cluster that is also the infra cluster, and one API server for all tenants. No controller runs in
@@ -109,7 +109,7 @@ func (w *world) must(err error) {
 
 // await waits until done, which must cost little.
 func (w *world) await(what string, done func() bool) error {
-	return w.awaitWithin(patience, what, done)
+	return w.awaitWithin(waitTimeout, what, done)
 }
 
 func (w *world) awaitWithin(limit time.Duration, what string, done func() bool) error {
@@ -197,7 +197,7 @@ func (s *stamps) last(names []string) (last time.Time, all bool) {
 
 // awaitAll returns the time of the last of the names.
 func (w *world) awaitAll(what string, s *stamps, names []string) (last time.Time, err error) {
-	err = w.awaitWithin(patience+time.Duration(len(names))*patienceEach, what, func() (all bool) { last, all = s.last(names); return all })
+	err = w.awaitWithin(waitTimeout+time.Duration(len(names))*timeoutEach, what, func() (all bool) { last, all = s.last(names); return all })
 	return last, err
 }
 

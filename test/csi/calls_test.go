@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/capi-berth/berth/csi-bridge/driver"
-	"github.com/capi-berth/berth/internal/classes"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 const gibibyte = 1 << 30

@@ -21,8 +21,8 @@ import (
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim"
 )
 
-// patience only bounds a failure.
-const patience = 90 * time.Second
+// waitTimeout only bounds a failure.
+const waitTimeout = 90 * time.Second
 
 // The tests share one cluster, which also holds the tenants' leases. Those that change it as a whole are not parallel.
 var (
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 	silent := logr.FromSlogHandler(slog.DiscardHandler)
 	log.SetLogger(silent)
 	klog.SetLogger(silent)
-	SetDefaultEventuallyTimeout(patience)
+	SetDefaultEventuallyTimeout(waitTimeout)
 	SetDefaultConsistentlyDuration(time.Second)
 	SetDefaultEventuallyPollingInterval(50 * time.Millisecond)
 	if err := runOnInfra(context.Background(), m); err != nil {

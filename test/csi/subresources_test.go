@@ -12,7 +12,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"kubevirt.io/client-go/kubevirt"
 
-	"github.com/capi-berth/berth/cloudprovider/hotplug"
+	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/csi-bridge/driver"
 )
 
@@ -28,7 +28,7 @@ func TestSubresourceCallsMatchKubeVirtsClientOnTheWire(t *testing.T) {
 	config := &rest.Config{Host: server.URL}
 	official, err := kubevirt.NewForConfig(config)
 	g.Expect(err).NotTo(HaveOccurred())
-	ours, err := hotplug.NewSubresources(config, server.Client(), "infra")
+	ours, err := disks.NewSubresources(config, server.Client(), "infra")
 	g.Expect(err).NotTo(HaveOccurred())
 	expectAlike := func(errs ...error) {
 		t.Helper()

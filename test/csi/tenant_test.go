@@ -42,7 +42,7 @@ func parallel(t *testing.T, changes ...func(*tenant)) *tenant {
 }
 
 func serial(t *testing.T, changes ...func(*tenant)) *tenant {
-	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*waitTimeout)
 	t.Cleanup(cancel)
 	f := &tenant{WithT: NewWithT(t), t: t, ctx: ctx, clusterRules: controller.InfraClusterRules()}
 	own := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}

@@ -13,7 +13,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/controller"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )

@@ -30,7 +30,7 @@ func startDemo(t *testing.T, args ...string) terminal {
 	temp, err := os.MkdirTemp("", "demo-")
 	g.Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(func() { g.Expect(os.RemoveAll(temp)).To(Succeed()) })
-	g.SetDefaultEventuallyTimeout(2 * lab.Patience)
+	g.SetDefaultEventuallyTimeout(2 * lab.DefaultTimeout)
 	g.SetDefaultEventuallyPollingInterval(lab.PollInterval)
 	cmd := exec.CommandContext(t.Context(), testenv.Path("bin", "demo"), args...)
 	cmd.Env = append(os.Environ(), "TMPDIR="+temp)

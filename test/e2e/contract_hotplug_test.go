@@ -14,7 +14,7 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/internal/hardware"
+	"github.com/capi-berth/berth/internal/rules/hardware"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )

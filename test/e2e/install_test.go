@@ -29,18 +29,18 @@ import (
 )
 
 // One story, so that its slow steps overlap: clusters come up from the flavours in the lab's management cluster, and two of
-// them move to a site where Helm, and then clusterctl, install Berth.
+// them move to a second management cluster, where Helm, and then clusterctl, install Berth.
 var _ = Describe("An operator with a release", Label("install"), Ordered, ContinueOnFailure, func() {
 	// Not berth-system, which the files in config/ name.
 	const helmNamespace = "providers"
 	var (
 		remote, local, cloud, classy *lab.Cluster
-		site                         *lab.Site
+		second                       *lab.ManagementCluster
 		berth                        *lab.Installed
 	)
 	helm := func(ctx context.Context, args ...string) {
 		GinkgoHelper()
-		must(release().Helm(ctx, site.APIServer, append(args, "--namespace="+helmNamespace)...))
+		must(release().Helm(ctx, second.APIServer, append(args, "--namespace="+helmNamespace)...))
 	}
 
 	BeforeAll(func(ctx context.Context) {
@@ -55,22 +55,22 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 			giveLoadBalancer(ctx, cluster)
 		}
 
-		site = must(theLab.StartSite(ctx, "site", release()))
-		DeferCleanup(site.Stop)
+		second = must(theLab.StartManagementCluster(ctx, "second", release()))
+		DeferCleanup(second.Stop)
 		helm(ctx, "install", "berth", release().Chart, "--create-namespace")
-		berth = must(site.RunBerth(ctx, helmNamespace))
+		berth = must(second.RunBerth(ctx, helmNamespace))
 		DeferCleanup(func() { berth.Stop() })
 	})
 
 	It("gets from Helm a manager that holds its lease and shows metrics only to their readers", func(ctx context.Context) {
 		lease := &coordinationv1.Lease{ObjectMeta: named(helmNamespace, "controller-leader-election-berth")}
-		Eventually(ctx, reread(site.Client, lease)).Should(HaveField("Spec.HolderIdentity", HaveValue(Not(BeEmpty()))))
+		Eventually(ctx, reread(second.Client, lease)).Should(HaveField("Spec.HolderIdentity", HaveValue(Not(BeEmpty()))))
 
-		create(ctx, site.Client, &corev1.ServiceAccount{ObjectMeta: named(helmNamespace, "scraper")})
-		token := must(site.ServiceAccount(ctx, helmNamespace, "scraper")).BearerToken
+		create(ctx, second.Client, &corev1.ServiceAccount{ObjectMeta: named(helmNamespace, "scraper")})
+		token := must(second.ServiceAccount(ctx, helmNamespace, "scraper")).BearerToken
 		Eventually(ctx, scrape).WithArguments(berth, "").Should(Equal(http.StatusUnauthorized))
-		Expect(scrape(ctx, berth, must(site.ServiceAccount(ctx, helmNamespace, "berth-manager")).BearerToken)).To(Equal(http.StatusForbidden))
-		create(ctx, site.Client, &rbacv1.ClusterRoleBinding{
+		Expect(scrape(ctx, berth, must(second.ServiceAccount(ctx, helmNamespace, "berth-manager")).BearerToken)).To(Equal(http.StatusForbidden))
+		create(ctx, second.Client, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: named("", "scraper"),
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "berth-metrics-reader"},
 			Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: helmNamespace, Name: "scraper"}},
@@ -79,11 +79,11 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 	})
 
 	It("keeps the webhook's certificate across a Helm upgrade, and templates immutable", func(ctx context.Context) {
-		secret := reread(site.Client, &corev1.Secret{ObjectMeta: named(helmNamespace, "berth-webhook-generated")})
+		secret := reread(second.Client, &corev1.Secret{ObjectMeta: named(helmNamespace, "berth-webhook-generated")})
 		before := must(secret(ctx))
 		helm(ctx, "upgrade", "berth", release().Chart, "--reuse-values")
 		Expect(must(secret(ctx)).Data).To(Equal(before.Data))
-		expectImmutableTemplates(ctx, site.Client)
+		expectImmutableTemplates(ctx, second.Client)
 	})
 
 	It("sees the kubeadm flavours come up", func(ctx context.Context) {
@@ -104,57 +104,57 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 	})
 
 	It("moves a cluster with its bridge and credential, and no VM or volume notices", func(ctx context.Context) {
-		expectSeamlessMove(ctx, remote, site)
+		expectSeamlessMove(ctx, remote, second)
 	})
 
 	It("is stopped from losing a cluster on local infra that moves without a credential, and can add one", func(ctx context.Context) {
-		expectLocalMoveIsCaught(ctx, local, site)
+		expectLocalMoveIsCaught(ctx, local, second)
 	})
 
 	It("keeps every cluster when the chart is uninstalled", func(ctx context.Context) {
 		berth.Stop()
 		helm(ctx, "uninstall", "berth")
-		Expect(lookUp(site.Client, &appsv1.Deployment{ObjectMeta: named(helmNamespace, "berth-manager")})(ctx)).To(beNotFound())
+		Expect(lookUp(second.Client, &appsv1.Deployment{ObjectMeta: named(helmNamespace, "berth-manager")})(ctx)).To(beNotFound())
 		crd := &apiextensionsv1.CustomResourceDefinition{ObjectMeta: named("", "kubevirtmachines."+infrav1.GroupVersion.Group)}
-		Expect(reread(site.Client, crd)(ctx)).To(HaveField("DeletionTimestamp", BeNil()))
+		Expect(reread(second.Client, crd)(ctx)).To(HaveField("DeletionTimestamp", BeNil()))
 	})
 
 	It("gets from Helm, beside CAPK, a manager that serves bridges and leaves machines alone", func(ctx context.Context) {
 		helm(ctx, "install", "berth", release().Chart, "--set=besideCAPK=true")
-		machine := &listIn[infrav1.KubevirtMachineList](ctx, site.Client, remote.Namespace).Items[0]
-		Expect(site.Client.Status().Patch(ctx, machine, client.RawPatch(types.MergePatchType, []byte(`{"status":{"host":"as-capk-left-it"}}`)))).To(Succeed())
-		deployment := &listIn[appsv1.DeploymentList](ctx, site.Client, remote.Namespace).Items[0]
-		Expect(site.Client.Delete(ctx, deployment)).To(Succeed())
+		machine := &listIn[infrav1.KubevirtMachineList](ctx, second.Client, remote.Namespace).Items[0]
+		Expect(second.Client.Status().Patch(ctx, machine, client.RawPatch(types.MergePatchType, []byte(`{"status":{"host":"as-capk-left-it"}}`)))).To(Succeed())
+		deployment := &listIn[appsv1.DeploymentList](ctx, second.Client, remote.Namespace).Items[0]
+		Expect(second.Client.Delete(ctx, deployment)).To(Succeed())
 
-		berth = must(site.RunBerth(ctx, helmNamespace))
-		Eventually(ctx, lookUp(site.Client, deployment)).Should(Succeed())
+		berth = must(second.RunBerth(ctx, helmNamespace))
+		Eventually(ctx, lookUp(second.Client, deployment)).Should(Succeed())
 		berth.Stop()
 
-		Expect(reread(site.Client, machine)(ctx)).To(HaveField("Status.Host", "as-capk-left-it"))
+		Expect(reread(second.Client, machine)(ctx)).To(HaveField("Status.Host", "as-capk-left-it"))
 		helm(ctx, "uninstall", "berth")
 	})
 
 	It("gets from clusterctl a remote-only manager that may not use KubeVirt here, and that scales and deletes clusters", func(ctx context.Context) {
-		must(release().Clusterctl(ctx, site.APIServer, []string{"BERTH_REMOTE_ONLY=true"}, "init", "--infrastructure=berth"))
-		berth = must(site.RunBerth(ctx, "berth-system"))
+		must(release().Clusterctl(ctx, second.APIServer, []string{"BERTH_REMOTE_ONLY=true"}, "init", "--infrastructure=berth"))
+		berth = must(second.RunBerth(ctx, "berth-system"))
 
-		Expect(managerMayList(ctx, site, infrav1.GroupVersion.Group, "kubevirtmachines")).To(BeTrue())
+		Expect(managerMayList(ctx, second, infrav1.GroupVersion.Group, "kubevirtmachines")).To(BeTrue())
 		for group, resource := range map[string]string{"kubevirt.io": "virtualmachines", "cdi.kubevirt.io": "datavolumes", "storage.k8s.io": "storageclasses"} {
-			Expect(managerMayList(ctx, site, group, resource)).To(BeFalse(), resource)
+			Expect(managerMayList(ctx, second, group, resource)).To(BeFalse(), resource)
 		}
-		expectImmutableTemplates(ctx, site.Client)
+		expectImmutableTemplates(ctx, second.Client)
 
-		edit(ctx, site.Client, &clusterv1.MachineDeployment{ObjectMeta: named(local.Namespace, local.Name+"-md-0")},
+		edit(ctx, second.Client, &clusterv1.MachineDeployment{ObjectMeta: named(local.Namespace, local.Name+"-md-0")},
 			func(md *clusterv1.MachineDeployment) { md.Spec.Replicas = new(int32(2)) })
-		Expect(site.Client.Delete(ctx, &clusterv1.Cluster{ObjectMeta: named(remote.Namespace, remote.Name)})).To(Succeed())
+		Expect(second.Client.Delete(ctx, &clusterv1.Cluster{ObjectMeta: named(remote.Namespace, remote.Name)})).To(Succeed())
 		Eventually(ctx, func() []clusterv1.Machine {
-			return listIn[clusterv1.MachineList](ctx, site.Client, local.Namespace).Items
+			return listIn[clusterv1.MachineList](ctx, second.Client, local.Namespace).Items
 		}).
 			Should(And(HaveLen(3), HaveEach(HaveField("Status.NodeRef.Name", Not(BeEmpty())))))
 
-		Expect(site.Client.Delete(ctx, &clusterv1.Cluster{ObjectMeta: named(local.Namespace, local.Name)})).To(Succeed())
+		Expect(second.Client.Delete(ctx, &clusterv1.Cluster{ObjectMeta: named(local.Namespace, local.Name)})).To(Succeed())
 		for _, cluster := range []*lab.Cluster{remote, local} {
-			Eventually(ctx, lookUp(site.Client, &clusterv1.Cluster{ObjectMeta: named(cluster.Namespace, cluster.Name)})).Should(beNotFound())
+			Eventually(ctx, lookUp(second.Client, &clusterv1.Cluster{ObjectMeta: named(cluster.Namespace, cluster.Name)})).Should(beNotFound())
 			Expect(listIn[kubevirtv1.VirtualMachineList](ctx, cluster.Infra.Client, cluster.InfraNamespace).Items).To(BeEmpty())
 		}
 	})
@@ -206,13 +206,13 @@ func scrape(ctx context.Context, berth *lab.Installed, token string) (status int
 	return response.StatusCode, response.Body.Close()
 }
 
-func managerMayList(ctx context.Context, site *lab.Site, group, resource string) bool {
+func managerMayList(ctx context.Context, second *lab.ManagementCluster, group, resource string) bool {
 	GinkgoHelper()
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User:               "system:serviceaccount:berth-system:berth-manager",
 		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "list", Group: group, Resource: resource},
 	}}
-	Expect(site.Client.Create(ctx, review)).To(Succeed())
+	Expect(second.Client.Create(ctx, review)).To(Succeed())
 	return review.Status.Allowed
 }
 

@@ -21,7 +21,7 @@ import (
 )
 
 // move runs clusterctl move from the lab's management cluster.
-func move(ctx context.Context, cluster *lab.Cluster, to *lab.Site) {
+func move(ctx context.Context, cluster *lab.Cluster, to *lab.ManagementCluster) {
 	GinkgoHelper()
 	must(release().Clusterctl(ctx, theLab.Management.APIServer, nil, "move", "--namespace="+cluster.Namespace, "--to-kubeconfig="+to.Kubeconfig))
 	Expect(lookUp(management, &clusterv1.Cluster{ObjectMeta: named(cluster.Namespace, cluster.Name)})(ctx)).To(beNotFound())
@@ -50,7 +50,7 @@ func statuses(ctx context.Context, c client.Reader, namespace string) map[string
 		found["template/"+obj.Name] = obj.Status
 	}
 	for _, obj := range listIn[infrav1.StorageBridgeList](ctx, c, namespace).Items {
-		obj.Status.Conditions = nil // They follow the driver's pod, and the site has no Node to run it.
+		obj.Status.Conditions = nil // They follow the driver's pod, and the second management cluster has no Node to run it.
 		found["bridge/"+obj.Name] = obj.Status
 	}
 	return found
@@ -70,7 +70,7 @@ func instances(ctx context.Context, cluster *lab.Cluster) map[types.UID]int64 {
 	return found
 }
 
-func expectSeamlessMove(ctx context.Context, cluster *lab.Cluster, site *lab.Site) {
+func expectSeamlessMove(ctx context.Context, cluster *lab.Cluster, second *lab.ManagementCluster) {
 	GinkgoHelper()
 	deployments := func(c client.Reader) func() []appsv1.Deployment {
 		return func() []appsv1.Deployment { return listIn[appsv1.DeploymentList](ctx, c, cluster.Namespace).Items }
@@ -82,17 +82,17 @@ func expectSeamlessMove(ctx context.Context, cluster *lab.Cluster, site *lab.Sit
 	expectModestPod(driver, nil)
 	running, status := instances(ctx, cluster), statuses(ctx, management, cluster.Namespace)
 
-	move(ctx, cluster, site)
+	move(ctx, cluster, second)
 
-	Eventually(ctx, statuses).WithArguments(site.Client, cluster.Namespace).Should(BeComparableTo(status))
-	Eventually(ctx, reread(site.Client, &clusterv1.Cluster{ObjectMeta: named(cluster.Namespace, cluster.Name)})).Should(beAvailable())
-	Eventually(ctx, deployments(site.Client)).Should(ConsistOf(HaveField("Spec.Template.Spec.Containers", driver.Containers)))
+	Eventually(ctx, statuses).WithArguments(second.Client, cluster.Namespace).Should(BeComparableTo(status))
+	Eventually(ctx, reread(second.Client, &clusterv1.Cluster{ObjectMeta: named(cluster.Namespace, cluster.Name)})).Should(beAvailable())
+	Eventually(ctx, deployments(second.Client)).Should(ConsistOf(HaveField("Spec.Template.Spec.Containers", driver.Containers)))
 	Eventually(ctx, deployments(management)).Should(BeEmpty())
 	Expect(instances(ctx, cluster)).To(Equal(running))
 	Expect(user.hotplugged(worker)(ctx)).To(ConsistOf(kept))
 
-	By("serving volumes from the site")
-	pod := must(site.RunDriver(ctx, deployments(site.Client)()[0]))
+	By("serving volumes from the second management cluster")
+	pod := must(second.RunDriver(ctx, deployments(second.Client)()[0]))
 	defer pod.Stop()
 	user.add(ctx, lab.Claim("new", ""), lab.Pod("new", worker))
 	Eventually(ctx, user.hotplugged(worker)).Should(And(HaveLen(2), ContainElement(kept)))
@@ -100,7 +100,7 @@ func expectSeamlessMove(ctx context.Context, cluster *lab.Cluster, site *lab.Sit
 	Eventually(ctx, user.hotplugged(worker)).Should(HaveExactElements(Not(Equal(kept))))
 }
 
-func expectLocalMoveIsCaught(ctx context.Context, cluster *lab.Cluster, site *lab.Site) {
+func expectLocalMoveIsCaught(ctx context.Context, cluster *lab.Cluster, second *lab.ManagementCluster) {
 	GinkgoHelper()
 	running := instances(ctx, cluster)
 	service := reread(management, &corev1.Service{ObjectMeta: named(cluster.Namespace, cluster.Name+"-lb")})
@@ -109,13 +109,13 @@ func expectLocalMoveIsCaught(ctx context.Context, cluster *lab.Cluster, site *la
 		Expect(m.VM.OwnerReferences).To(BeEmpty())
 	}
 	machines := func() (all []*infrav1.KubevirtMachine) {
-		for _, machine := range listIn[infrav1.KubevirtMachineList](ctx, site.Client, cluster.Namespace).Items {
+		for _, machine := range listIn[infrav1.KubevirtMachineList](ctx, second.Client, cluster.Namespace).Items {
 			all = append(all, &machine)
 		}
 		return all
 	}
 
-	move(ctx, cluster, site)
+	move(ctx, cluster, second)
 
 	Eventually(ctx, machines).Should(And(HaveLen(2),
 		HaveEach(haveCondition(infrav1.InfraReachableCondition, metav1.ConditionFalse, infrav1.ReasonInfraChanged, "infraClusterSecretRef"))))
@@ -125,13 +125,13 @@ func expectLocalMoveIsCaught(ctx context.Context, cluster *lab.Cluster, site *la
 	Expect(theLab.IssueCredential(ctx, credential, "manager")).To(Succeed())
 	shared := &corev1.Secret{ObjectMeta: named(credential.Secret.Namespace, credential.Secret.Name)}
 	shared.Data, shared.Annotations = must(reread(management, shared)(ctx)).Data, map[string]string{infrav1.SharedWithAnnotation: "*"}
-	Expect(site.Client.Create(ctx, &corev1.Namespace{ObjectMeta: named("", shared.Namespace)})).To(Succeed())
-	Expect(site.Client.Create(ctx, shared)).To(Succeed())
-	edit(ctx, site.Client, &infrav1.KubevirtCluster{ObjectMeta: named(cluster.Namespace, cluster.Name)}, func(c *infrav1.KubevirtCluster) {
+	Expect(second.Client.Create(ctx, &corev1.Namespace{ObjectMeta: named("", shared.Namespace)})).To(Succeed())
+	Expect(second.Client.Create(ctx, shared)).To(Succeed())
+	edit(ctx, second.Client, &infrav1.KubevirtCluster{ObjectMeta: named(cluster.Namespace, cluster.Name)}, func(c *infrav1.KubevirtCluster) {
 		c.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Namespace: shared.Namespace, Name: shared.Name}
 	})
 
 	Eventually(ctx, machines).Should(HaveEach(HaveField("Status.Ready", true)))
 	Expect(instances(ctx, cluster)).To(Equal(running))
-	Expect(reread(site.Client, shared)(ctx)).To(HaveField("Labels", Not(HaveKey(clusterctlv1.ClusterctlMoveLabel))))
+	Expect(reread(second.Client, shared)(ctx)).To(HaveField("Labels", Not(HaveKey(clusterctlv1.ClusterctlMoveLabel))))
 }

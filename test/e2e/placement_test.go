@@ -13,7 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/topology"
+	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/cdi"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"

@@ -99,7 +99,7 @@ func ofRelocation(request admission.Request) bool {
 func (g *writeGate) killBetweenWrites(ctx context.Context, done func() bool) (made []string) {
 	GinkgoHelper()
 	defer close(g.open)
-	timeout := time.After(2 * lab.Patience)
+	timeout := time.After(2 * lab.DefaultTimeout)
 	for admitted := false; !done(); {
 		select {
 		case write := <-g.writes:

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/ledger"
+	"github.com/capi-berth/berth/internal/cli/volumes"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
@@ -27,11 +27,11 @@ func berthVolumes(ctx context.Context, cluster *lab.Infra, args ...string) (stri
 }
 
 // listedStates returns the state of each volume and snapshot that `berth volumes` finds through a namespace.
-func listedStates(ctx context.Context, cluster *lab.Infra, namespace string) map[string]ledger.State {
+func listedStates(ctx context.Context, cluster *lab.Infra, namespace string) map[string]volumes.State {
 	GinkgoHelper()
-	var listed ledger.Ledger
+	var listed volumes.Inventory
 	Expect(json.Unmarshal([]byte(must(berthVolumes(ctx, cluster, "-n", namespace, "-o", "json"))), &listed)).To(Succeed())
-	states := map[string]ledger.State{}
+	states := map[string]volumes.State{}
 	for _, entry := range append(listed.Volumes, listed.Snapshots...) {
 		states[entry.Name] = entry.State
 	}
@@ -96,7 +96,7 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 		shop.retainPV(ctx, before)
 		shop.remove(ctx, before.Pod, before.Claim)
 		Eventually(ctx, reread(shop, before.PV)).Should(HaveField("Status.Phase", corev1.VolumeReleased))
-		Eventually(ctx, listedStates).WithArguments(theLab.Management, "retain").Should(HaveKeyWithValue(before.DataVolume.Name, ledger.Released))
+		Eventually(ctx, listedStates).WithArguments(theLab.Management, "retain").Should(HaveKeyWithValue(before.DataVolume.Name, volumes.Released))
 
 		edit(ctx, shop.Client, must(reread(shop, before.PV)(ctx)), free)
 		available := And(HaveField("Status.Phase", corev1.VolumeAvailable), HaveField("Spec.StorageClassName", before.PV.Spec.StorageClassName))
@@ -141,9 +141,9 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 		retainedSnapshot = *content.Status.SnapshotHandle
 
 		Expect(shop.Cluster.Delete(ctx)).To(Succeed())
-		Expect(listedStates(ctx, theLab.Management, "retain")).To(Equal(map[string]ledger.State{
-			rebound.DataVolume.Name: ledger.Retained, snapshotted.DataVolume.Name: ledger.Retained, retainedSnapshot: ledger.Retained,
-			near.DataVolume.Name: ledger.InUse,
+		Expect(listedStates(ctx, theLab.Management, "retain")).To(Equal(map[string]volumes.State{
+			rebound.DataVolume.Name: volumes.Retained, snapshotted.DataVolume.Name: volumes.Retained, retainedSnapshot: volumes.Retained,
+			near.DataVolume.Name: volumes.InUse,
 		}))
 		shop.expectPurged(ctx, doomed)
 		Expect(inscriptionOf(rebound)).To(Equal("the shop's orders"))
@@ -181,7 +181,7 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 		unwanted, kept := must(remote.AddVolume(ctx, "unwanted", "", "")), must(remote.AddVolume(ctx, "kept", "", ""))
 		inscribe(kept, "kept far away")
 		remote.retainPV(ctx, kept)
-		Expect(listedStates(ctx, theLab.Management, remote.Namespace)).To(HaveKeyWithValue(kept.DataVolume.Name, ledger.InUse))
+		Expect(listedStates(ctx, theLab.Management, remote.Namespace)).To(HaveKeyWithValue(kept.DataVolume.Name, volumes.InUse))
 
 		tenant, namespace := must(remote.Tenant(ctx)), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: remote.Namespace}}
 		Expect(management.Delete(ctx, namespace)).To(Succeed())
@@ -190,7 +190,7 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 		Eventually(ctx, lookUp(management, namespace)).Should(beNotFound())
 
 		remote.expectPurged(ctx, unwanted)
-		Expect(listedStates(ctx, remote.Infra, remote.InfraNamespace)).To(Equal(map[string]ledger.State{kept.DataVolume.Name: ledger.Retained}))
+		Expect(listedStates(ctx, remote.Infra, remote.InfraNamespace)).To(Equal(map[string]volumes.State{kept.DataVolume.Name: volumes.Retained}))
 		Expect(inscriptionOf(kept)).To(Equal("kept far away"))
 	})
 
@@ -209,7 +209,7 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 		Expect(neighbour.Cluster.Delete(ctx)).To(Succeed())
 
 		Expect(neighbour.recordOn(near)(ctx)).To(And(HaveField("Policy", corev1.PersistentVolumeReclaimDelete), HaveField("Kept", record.KeptAsUnknown)))
-		Expect(listedStates(ctx, theLab.Management, "retain")).To(HaveKeyWithValue(near.DataVolume.Name, ledger.Orphaned))
+		Expect(listedStates(ctx, theLab.Management, "retain")).To(HaveKeyWithValue(near.DataVolume.Name, volumes.Orphaned))
 		Expect(inscriptionOf(near)).To(Equal("the neighbour's"))
 	})
 })

@@ -22,7 +22,7 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/internal/credentials"
+	"github.com/capi-berth/berth/internal/cli/credentials"
 	"github.com/capi-berth/berth/internal/scheme"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/controlplane"

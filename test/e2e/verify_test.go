@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/credentials"
+	"github.com/capi-berth/berth/internal/cli/credentials"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// Patience bounds a wait that fails on the simulator, on a machine that may be very busy.
-	Patience = 5 * time.Minute
+	// DefaultTimeout bounds a wait that fails on the simulator, on a machine that may be very busy.
+	DefaultTimeout = 5 * time.Minute
 	// PollInterval is the time between two looks at something that is awaited.
 	PollInterval = 250 * time.Millisecond
 )

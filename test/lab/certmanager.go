@@ -18,7 +18,7 @@ import (
 const certManagerCRDs testenv.CRDs = "test/lab/crds/cert-manager"
 
 // issueCertificate issues the Certificate that Berth's webhook configuration asks to trust, if it asks for one.
-func (s *Site) issueCertificate(ctx context.Context, namespace string) error {
+func (s *ManagementCluster) issueCertificate(ctx context.Context, namespace string) error {
 	configuration, err := find[admissionv1.ValidatingWebhookConfiguration](ctx, s.Client, "", "berth")
 	if err != nil || configuration == nil {
 		return err

@@ -123,7 +123,7 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 			crds = append(crds, crd)
 		}
 	}
-	return manager, envtest.WaitForCRDs(server.Config, crds, envtest.CRDInstallOptions{MaxTime: Patience, PollInterval: PollInterval})
+	return manager, envtest.WaitForCRDs(server.Config, crds, envtest.CRDInstallOptions{MaxTime: DefaultTimeout, PollInterval: PollInterval})
 }
 
 // installed returns an empty object for the kinds that a manager needs when it runs outside the cluster, and for those

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/internal/credentials"
+	"github.com/capi-berth/berth/internal/cli/credentials"
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
 )

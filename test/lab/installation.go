@@ -21,7 +21,7 @@ type Installed struct {
 }
 
 // RunBerth does for the installed Berth what cert-manager, a kubelet and kube-proxy would, and waits until it is ready.
-func (s *Site) RunBerth(ctx context.Context, namespace string) (*Installed, error) {
+func (s *ManagementCluster) RunBerth(ctx context.Context, namespace string) (*Installed, error) {
 	if err := s.issueCertificate(ctx, namespace); err != nil {
 		return nil, err
 	}

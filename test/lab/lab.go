@@ -47,7 +47,7 @@ type Lab struct {
 }
 
 // Start starts a lab with a simulated KubeVirt, which runs until Stop. The context bounds only the start.
-func Start(ctx context.Context) (*Lab, error) { return start(ctx, &Lab{Timeout: Patience}) }
+func Start(ctx context.Context) (*Lab, error) { return start(ctx, &Lab{Timeout: DefaultTimeout}) }
 
 func start(ctx context.Context, l *Lab) (_ *Lab, err error) {
 	if l.Supervisor, err = controlplane.NewSupervisor(); err != nil {

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/cloudprovider"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -21,7 +21,7 @@ import (
 // to save. Call it before believing that anything is absent: in another cluster, everything is.
 //
 // cluster is the Cluster whose credential obj uses, or nil. It holds the pin that its new objects start from.
-func Pin(ctx context.Context, c client.Client, infra *cloudprovider.Infra, obj metav1.Object, cluster *clusterv1.Cluster) error {
+func Pin(ctx context.Context, c client.Client, infra *infracluster.Access, obj metav1.Object, cluster *clusterv1.Cluster) error {
 	found, err := infra.Identity(ctx)
 	if err != nil {
 		return err

@@ -90,8 +90,8 @@ func (r *Report) RevisitIn(delay time.Duration) {
 	}
 }
 
-// HoldFirstStatus leaves an object without a status for some more time, unless a condition warns.
-func (r *Report) HoldFirstStatus(left time.Duration) {
+// DelayFirstStatus leaves an object without a status for some more time, unless a condition warns.
+func (r *Report) DelayFirstStatus(left time.Duration) {
 	if r.held = left > 0 && len(r.read.GetConditions()) == 0 && r.warnings.Len() == 0; r.held {
 		r.RevisitIn(left)
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
-const patience = 2 * time.Minute
+const waitTimeout = 2 * time.Minute
 
 func supervisor(t *testing.T) *controlplane.Supervisor {
 	t.Helper()
@@ -62,7 +62,7 @@ func TestServersShareAStoreButNotTheirObjects(t *testing.T) {
 	g.Eventually(func() ([]corev1.PodCondition, error) {
 		err := one.Client.Get(ctx, key, pod)
 		return pod.Status.Conditions, err
-	}, patience, 100*time.Millisecond).Should(ContainElement(HaveField("Reason", corev1.PodReasonUnschedulable)))
+	}, waitTimeout, 100*time.Millisecond).Should(ContainElement(HaveField("Reason", corev1.PodReasonUnschedulable)))
 	g.Expect(two.Client.Get(ctx, key, pod)).To(MatchError(apierrors.IsNotFound, "NotFound"))
 
 	config, err := one.ServiceAccount(ctx, "default", "default")
@@ -86,12 +86,12 @@ func TestAKilledProcessIsNoCrashAndStartsAgain(t *testing.T) {
 	g, s := NewWithT(t), supervisor(t)
 	process, err := s.Start(shell("echo up; exec sleep 600"))
 	g.Expect(err).NotTo(HaveOccurred())
-	g.Eventually(process.Tail, patience).WithArguments(2).Should(Equal("up"))
+	g.Eventually(process.Tail, waitTimeout).WithArguments(2).Should(Equal("up"))
 
 	process.Kill()
 	g.Expect(process.Start()).To(Succeed())
 
-	g.Eventually(process.Tail, patience).WithArguments(2).Should(Equal("up\nup"))
+	g.Eventually(process.Tail, waitTimeout).WithArguments(2).Should(Equal("up\nup"))
 	g.Expect(s.Crashes()).NotTo(Receive())
 }
 
@@ -101,7 +101,7 @@ func TestChildrenDieWithAKilledParent(t *testing.T) {
 	if os.Getenv(role) != "" {
 		process, err := supervisor(t).Start(shell("echo $$; exec sleep 600"))
 		g.Expect(err).NotTo(HaveOccurred())
-		g.Eventually(process.Tail, patience).WithArguments(1).ShouldNot(BeEmpty())
+		g.Eventually(process.Tail, waitTimeout).WithArguments(1).ShouldNot(BeEmpty())
 		fmt.Println(process.Tail(1))
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		return
@@ -123,5 +123,5 @@ func TestChildrenDieWithAKilledParent(t *testing.T) {
 	g.Expect(parent.Process.Kill()).To(Succeed())
 	g.Expect(parent.Wait()).To(MatchError(ContainSubstring("killed")))
 
-	g.Eventually(alive, patience).Should(MatchError(os.ErrNotExist))
+	g.Eventually(alive, waitTimeout).Should(MatchError(os.ErrNotExist))
 }

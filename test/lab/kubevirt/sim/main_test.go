@@ -42,7 +42,7 @@ func withCluster(ctx context.Context, run func()) (err error) {
 	infra, err := sim.StartCluster(ctx, sim.Options{
 		BootDelay: 50 * time.Millisecond,
 		Migration: migration.Timing{
-			Copy: 50 * time.Millisecond, UnschedulableTimeout: 2 * time.Second, TargetPatience: 2 * time.Second, EvacuationBackoff: 200 * time.Millisecond,
+			Copy: 50 * time.Millisecond, UnschedulableTimeout: 2 * time.Second, TargetTimeout: 2 * time.Second, EvacuationBackoff: 200 * time.Millisecond,
 		},
 	})
 	if err != nil {

@@ -46,7 +46,7 @@ type Options struct {
 
 func (o Options) withDefaults() Options {
 	o.Migration.UnschedulableTimeout = cmp.Or(o.Migration.UnschedulableTimeout, 5*time.Minute)
-	o.Migration.TargetPatience = cmp.Or(o.Migration.TargetPatience, 320*time.Second)
+	o.Migration.TargetTimeout = cmp.Or(o.Migration.TargetTimeout, 320*time.Second)
 	o.Migration.EvacuationBackoff = cmp.Or(o.Migration.EvacuationBackoff, 20*time.Second)
 	if o.Logger.GetSink() == nil {
 		o.Logger = logr.FromSlogHandler(slog.DiscardHandler)

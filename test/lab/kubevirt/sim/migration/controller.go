@@ -29,8 +29,8 @@ type Timing struct {
 	Copy time.Duration
 	// UnschedulableTimeout fails a migration whose target Pod finds no host.
 	UnschedulableTimeout time.Duration
-	// TargetPatience is how long a target that lacks a volume waits for its guest.
-	TargetPatience time.Duration
+	// TargetTimeout is how long a target that lacks a volume waits for its guest.
+	TargetTimeout time.Duration
 	// EvacuationBackoff is the pause before a failed evacuation is tried again.
 	EvacuationBackoff time.Duration
 }

@@ -93,7 +93,7 @@ func (c *Controller) awaitPods(ctx context.Context, j job) (time.Duration, error
 
 // languish is a target that lacks a volume. Nothing mends that, and its launcher exits when no guest has come.
 func (c *Controller) languish(ctx context.Context, j job) (time.Duration, error) {
-	if left := c.idle.Left(j.UID, c.Timing.TargetPatience); left > 0 {
+	if left := c.idle.Left(j.UID, c.Timing.TargetTimeout); left > 0 {
 		return left, nil
 	}
 	return 0, hosts.Exit(ctx, c.Client, j.target, corev1.PodFailed)

@@ -1,0 +1,46 @@
+package disks
+
+import (
+	"context"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/internal/infracluster"
+)
+
+// Users is every VM and VMI of a namespace, whoever owns it.
+type Users struct {
+	Machines []metav1.Object
+	// ByClaim holds the sorted names of the VMs that list each claim.
+	ByClaim map[client.ObjectKey][]string
+}
+
+// ListUsers asks the API server, because a shared connection caches only the VMs of tenant clusters. A connection without
+// a namespace stands for all.
+func ListUsers(ctx context.Context, conn *infracluster.Connection) (Users, error) {
+	// The VMs go first, for the same reason as in read.
+	vms, vmis := &kubevirtv1.VirtualMachineList{}, &kubevirtv1.VirtualMachineInstanceList{}
+	for _, list := range []client.ObjectList{vms, vmis} {
+		if err := conn.Client().List(ctx, list, client.InNamespace(conn.Namespace())); err != nil {
+			return Users{}, err
+		}
+	}
+	listed := Users{ByClaim: map[client.ObjectKey][]string{}}
+	count := func(obj metav1.Object, m machine) {
+		listed.Machines = append(listed.Machines, obj)
+		for claim := range m.presences() {
+			key := client.ObjectKey{Namespace: obj.GetNamespace(), Name: claim}
+			listed.ByClaim[key] = slices.Compact(slices.Sorted(slices.Values(append(listed.ByClaim[key], obj.GetName()))))
+		}
+	}
+	for i := range vms.Items {
+		count(&vms.Items[i], machine{vm: &vms.Items[i]})
+	}
+	for i := range vmis.Items {
+		count(&vmis.Items[i], machine{vmi: &vmis.Items[i]})
+	}
+	return listed, nil
+}

@@ -1,0 +1,126 @@
+package disks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/capi-berth/berth/internal/infracluster"
+)
+
+// User is a VM that lists a volume anywhere: in its template, its pending requests or its VMI.
+type User struct {
+	VM string
+	// Ours is false for a VM of another cluster, or of none.
+	Ours bool
+	// Ready says that the guest has the disk.
+	Ready bool
+}
+
+// CachedUsers returns who holds each volume of the namespace, sorted by VM.
+func (p *Plugger) CachedUsers(ctx context.Context) (users map[string][]User, err error) {
+	err = p.conn.Await(ctx, func(infra *infracluster.Access) (done bool, err error) {
+		users, err = p.WatchUsers(ctx, infra)
+		return err == nil, err
+	})
+	return users, err
+}
+
+// WatchUsers is CachedUsers for a reconciler, which is woken when any VM changes.
+func (p *Plugger) WatchUsers(ctx context.Context, infra *infracluster.Access) (map[string][]User, error) {
+	machines, err := allMachines(ctx, infra)
+	users := map[string][]User{}
+	for name, m := range machines {
+		for volume, at := range m.presences() {
+			users[volume] = append(users[volume], User{VM: name, Ours: p.ours(m), Ready: at.ready()})
+		}
+	}
+	for _, list := range users {
+		slices.SortFunc(list, func(a, b User) int { return strings.Compare(a.VM, b.VM) })
+	}
+	return users, err
+}
+
+// WhileDetached calls do, and attaches the volume nowhere meanwhile. It returns ErrInUse if any VM lists the volume.
+func (p *Plugger) WhileDetached(ctx context.Context, volume string, do func() error) error {
+	unlock, err := p.volumes.Lock(ctx, "volume "+volume)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := p.requireFree(ctx, volume, func(string, machine) bool { return false }); err != nil {
+		return err
+	}
+	return do()
+}
+
+// requireFree returns ErrInUse if a machine that is not excused lists the volume.
+func (p *Plugger) requireFree(ctx context.Context, volume string, excused func(name string, m machine) bool) error {
+	// First, as an entry leaves only once the watch has caught up with it.
+	unseen := p.unseenFor(volume)
+	return p.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
+		machines, err := allMachines(ctx, infra)
+		if err != nil {
+			return false, err
+		}
+		for _, name := range unseen {
+			if machines[name], err = live(ctx, infra, name); err != nil {
+				return false, err
+			}
+		}
+		for name, m := range machines {
+			if excused(name, m) || !m.presenceOf(volume).listed() {
+				continue
+			}
+			if !p.ours(m) {
+				return false, fmt.Errorf("%w: a VM outside this cluster lists %s", ErrInUse, volume)
+			}
+			return false, fmt.Errorf("%w: VM %s lists %s", ErrInUse, name, volume)
+		}
+		return true, nil
+	})
+}
+
+func allMachines(ctx context.Context, infra *infracluster.Access) (map[string]machine, error) {
+	vms, err := infra.VMs().List(ctx, labels.Everything())
+	if err != nil {
+		return nil, err
+	}
+	vmis, err := infra.VMIs().List(ctx, labels.Everything())
+	if err != nil {
+		return nil, err
+	}
+	machines := make(map[string]machine, len(vms))
+	for _, vm := range vms {
+		machines[vm.Name] = machine{vm: vm}
+	}
+	for _, vmi := range vmis {
+		machines[vmi.Name] = machine{machines[vmi.Name].vm, vmi}
+	}
+	return machines, nil
+}
+
+func (p *Plugger) unseenFor(volume string) []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var vms []string
+	for request := range p.unseen {
+		if request.volume == volume {
+			vms = append(vms, request.vm)
+		}
+	}
+	return vms
+}
+
+func (p *Plugger) setUnseen(volume, vm string, unseen bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if unseen {
+		p.unseen.Insert(pair{volume, vm})
+	} else {
+		p.unseen.Delete(pair{volume, vm})
+	}
+}

@@ -1,0 +1,46 @@
+package volumes
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/topology"
+)
+
+// Catalog is an infra cluster's StorageClasses, with what helps to judge them.
+type Catalog struct {
+	classes.Infra
+	// Gaps say why StorageProfiles or hosts are missing. Most classes can be judged without.
+	Gaps []error
+}
+
+// ReadCatalog fails unless the StorageClasses could be read.
+func ReadCatalog(ctx context.Context, infra *infracluster.Access, keys topology.Keys) (Catalog, error) {
+	found := Catalog{Infra: classes.Infra{Keys: keys}}
+	storageClasses, err := infra.StorageClasses().List(ctx, labels.Everything())
+	if err != nil {
+		return found, err
+	}
+	profiles, profilesErr := infra.StorageProfiles().List(ctx, labels.Everything())
+	hosts, hostsErr := infra.Hosts().List(ctx, labels.Everything())
+	for _, err := range []error{profilesErr, hostsErr} {
+		if infracluster.IsUnreadable(err) {
+			found.Gaps = append(found.Gaps, err)
+		} else if err != nil {
+			return found, err
+		}
+	}
+	for _, class := range storageClasses {
+		found.Classes = append(found.Classes, *class)
+	}
+	for _, profile := range profiles {
+		found.Profiles = append(found.Profiles, *profile)
+	}
+	for _, host := range hosts {
+		found.Hosts = append(found.Hosts, host.Labels)
+	}
+	return found, nil
+}

@@ -1,0 +1,75 @@
+package disruption
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+)
+
+// node reads the machine's Node past the cache, and subscribes to it. It is nil if the tenant has none.
+func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
+	tenant, err := p.tenants.Connect(ctx, p.cluster)
+	if err == nil {
+		err = tenant.Watch(ctx, &corev1.Node{}, restarts)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	node := &corev1.Node{}
+	if err := tenant.Live.Get(ctx, client.ObjectKey{Name: p.machine.Name}, node); err != nil {
+		return nil, nil, client.IgnoreNotFound(err)
+	}
+	return tenant.Live, node, nil
+}
+
+var restarts = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
+	return readiness(before) != readiness(after) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
+}}
+
+func readiness(node *corev1.Node) corev1.ConditionStatus {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c.Status
+		}
+	}
+	return corev1.ConditionUnknown
+}
+
+// cordon signs its cordon in the same write, so that no crash can leave one that Berth does not know for its own.
+func cordon(ctx context.Context, tenant client.Client, node *corev1.Node) error {
+	if node.Spec.Unschedulable {
+		return nil
+	}
+	patch := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	node.Spec.Unschedulable = true
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, infrav1.CordonAnnotation, "evacuation")
+	if err := tenant.Patch(ctx, node, patch); err != nil {
+		return fmt.Errorf("cordoning it: %w", err)
+	}
+	return nil
+}
+
+// uncordon lifts only a cordon that Berth signed.
+func (p *pass) uncordon(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	tenant, node, err := p.node(ctx)
+	if node == nil || !metav1.HasAnnotation(node.ObjectMeta, infrav1.CordonAnnotation) {
+		return err
+	}
+	patch := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	node.Spec.Unschedulable = false
+	delete(node.Annotations, infrav1.CordonAnnotation)
+	if err := tenant.Patch(ctx, node, patch); err != nil {
+		return fmt.Errorf("uncordoning Node %s: %w", node.Name, err)
+	}
+	return nil
+}

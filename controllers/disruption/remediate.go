@@ -1,0 +1,106 @@
+package disruption
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// signature is the value of Berth's requests for remediation. Cluster API reads only the key.
+const signature = "berth-evacuation"
+
+// remediate asks Cluster API to replace the machine, for as long as nothing gentler would do.
+func (p *pass) remediate(ctx context.Context) error {
+	instance, err := p.mobility.Read(ctx, p.infra, p.state)
+	if err != nil {
+		return err
+	}
+	obstacle := p.restartObstacle(instance)
+	check, err := p.healthCheck(ctx, obstacle)
+	if problem.Transient(err) != nil {
+		return err
+	}
+	if err != nil || obstacle == "" || p.policy.LiveMigration == infrav1.LiveMigrationRequired {
+		if err := p.withdrawRemediation(ctx); err != nil {
+			return err
+		}
+		return p.enter(ctx, record.Choosing)
+	}
+
+	if !annotations.HasRemediateMachine(p.owner) {
+		patch := client.MergeFromWithOptions(p.owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
+		metav1.SetMetaDataAnnotation(&p.owner.ObjectMeta, clusterv1.RemediateMachineAnnotation, signature)
+		if err := p.client.Patch(ctx, p.owner, patch); err != nil {
+			return fmt.Errorf("marking Machine %s for remediation: %w", p.owner.Name, err)
+		}
+	}
+	return problem.Waiting(infrav1.ReasonRemediating, "waiting for MachineHealthCheck %s to have Machine %s replaced%s, because %s",
+		check.Name, p.owner.Name, holdUp(check, p.owner), obstacle)
+}
+
+// holdUp repeats what Cluster API says of a remediation that does not go ahead.
+func holdUp(check *clusterv1.MachineHealthCheck, machine *clusterv1.Machine) string {
+	for _, c := range []*metav1.Condition{
+		meta.FindStatusCondition(check.Status.Conditions, clusterv1.MachineHealthCheckRemediationAllowedCondition),
+		meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineOwnerRemediatedCondition),
+	} {
+		if c != nil && c.Status == metav1.ConditionFalse && c.Message != "" {
+			return " (" + c.Message + ")"
+		}
+	}
+	return ""
+}
+
+// healthCheck returns one that would remediate the machine, or a stall if the request would go unheard.
+func (p *pass) healthCheck(ctx context.Context, obstacle string) (*clusterv1.MachineHealthCheck, error) {
+	blocked := func(lack string) error {
+		return problem.Stalled(infrav1.ReasonRemediationBlocked, "Machine %s must be replaced, because %s; but %s, or delete the Machine",
+			p.owner.Name, obstacle, lack)
+	}
+	if annotations.HasSkipRemediation(p.owner) {
+		return nil, blocked("it has the annotation " + clusterv1.MachineSkipRemediationAnnotation + ": remove that")
+	}
+	var checks clusterv1.MachineHealthCheckList
+	if err := p.client.List(ctx, &checks, client.InNamespace(p.owner.Namespace)); err != nil {
+		return nil, err
+	}
+	var found *clusterv1.MachineHealthCheck
+	lack := "no MachineHealthCheck covers it: add one"
+	for i := range checks.Items {
+		check := &checks.Items[i]
+		selector, err := metav1.LabelSelectorAsSelector(&check.Spec.Selector)
+		switch {
+		case err != nil, check.Spec.ClusterName != p.cluster.Name, !selector.Matches(labels.Set(p.owner.Labels)):
+		case metav1.GetControllerOf(p.owner) == nil && !check.Spec.Remediation.TemplateRef.IsDefined():
+			lack = "it has no owner that would make another: make one"
+		case found == nil || check.Name < found.Name:
+			found = check
+		}
+	}
+	if found == nil {
+		return nil, blocked(lack)
+	}
+	return found, nil
+}
+
+// withdrawRemediation takes back only a request that Berth signed.
+func (p *pass) withdrawRemediation(ctx context.Context) error {
+	owner := &clusterv1.Machine{}
+	if err := p.live.Get(ctx, client.ObjectKeyFromObject(p.owner), owner); err != nil || owner.Annotations[clusterv1.RemediateMachineAnnotation] != signature {
+		return err
+	}
+	patch := client.MergeFromWithOptions(owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	delete(owner.Annotations, clusterv1.RemediateMachineAnnotation)
+	p.owner = owner
+	return p.client.Patch(ctx, owner, patch)
+}

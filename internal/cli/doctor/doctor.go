@@ -1,0 +1,84 @@
+// Package doctor checks a live setup, and says how to mend what it finds.
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/scheme"
+)
+
+// Severity is how bad a finding is.
+type Severity string
+
+// A warning is something that limits Berth, or that could not be checked.
+const (
+	Fine    Severity = "ok"
+	Warning Severity = "warning"
+	Broken  Severity = "broken"
+)
+
+// Finding is the result of one check. Unless it is fine, it has a remedy.
+type Finding struct {
+	Subject      string
+	Severity     Severity
+	Text, Remedy string
+}
+
+// Options describe the manager whose setup is checked.
+type Options struct {
+	// Namespace is empty for all.
+	Namespace string
+	// Manager is the user whose permissions count on a local infra cluster.
+	Manager string
+	Keys    topology.Keys
+	Policy  infracluster.Policy
+}
+
+type examination struct {
+	Options
+	config   *rest.Config
+	client   client.Client
+	reader   *infracluster.Reader
+	subject  string
+	findings []Finding
+}
+
+// Examine changes nothing. It fails only if the management cluster cannot be read.
+func Examine(ctx context.Context, config *rest.Config, options Options) ([]Finding, error) {
+	bounded := rest.CopyConfig(config)
+	bounded.Timeout = infracluster.ReadTimeout
+	c, err := client.New(bounded, client.Options{Scheme: scheme.Scheme})
+	if err != nil {
+		return nil, err
+	}
+	e := &examination{Options: options, config: config, client: c, reader: infracluster.NewReader(ctx, config, options.Policy)}
+	if err := e.checkCRDs(ctx); err != nil {
+		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
+	}
+	e.checkKubernetes(managementKubernetes, config)
+	e.checkClusterAPI(ctx)
+	objects, err := e.list(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
+	}
+	e.checkGrants(ctx, objects)
+	for _, s := range objects.sites(options) {
+		e.checkInfra(ctx, s)
+	}
+	e.checkClusters(ctx, objects)
+	return e.findings, nil
+}
+
+func (e *examination) fine(format string, args ...any) {
+	e.found(Fine, fmt.Sprintf(format, args...), "")
+}
+
+func (e *examination) found(severity Severity, text, remedy string) {
+	e.findings = append(e.findings, Finding{Subject: e.subject, Severity: severity, Text: text, Remedy: remedy})
+}

@@ -1,0 +1,51 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/infracluster"
+)
+
+// checkGrants names the credentials that other namespaces use without a grant. It needs no manager, so it serves before an upgrade.
+func (e *examination) checkGrants(ctx context.Context, o *objects) {
+	users := map[client.ObjectKey]sets.Set[string]{}
+	note := func(namespace string, ref *corev1.ObjectReference) {
+		if ref != nil && ref.Namespace != "" && ref.Namespace != namespace {
+			name := infracluster.SecretName(namespace, ref)
+			users[name] = users[name].Union(sets.New(namespace))
+		}
+	}
+	for _, cluster := range o.clusters.Items {
+		note(cluster.Namespace, cluster.Spec.InfraClusterSecretRef)
+	}
+	for _, machine := range o.machines.Items {
+		note(machine.Namespace, machine.Spec.InfraClusterSecretRef)
+	}
+	for _, template := range o.templates.Items {
+		note(template.Namespace, template.Spec.Template.Spec.InfraClusterSecretRef)
+	}
+	for _, name := range slices.SortedFunc(maps.Keys(users), func(a, b client.ObjectKey) int { return cmp.Compare(a.String(), b.String()) }) {
+		secret := &corev1.Secret{}
+		if err := e.client.Get(ctx, name, secret); err != nil {
+			e.found(Warning, fmt.Sprintf("cannot tell whom Secret %s is shared with: %v", name, err), "create it, or run this as a user who may read it")
+			continue
+		}
+		lacking := slices.DeleteFunc(sets.List(users[name]), func(namespace string) bool { return infracluster.Grants(secret, namespace) })
+		if len(lacking) == 0 {
+			e.fine("Secret %s is shared with the namespaces that use it", name)
+			continue
+		}
+		e.found(Broken, fmt.Sprintf("Secret %s is not shared with the namespaces that use it: %s", name, strings.Join(lacking, ", ")),
+			fmt.Sprintf("if they may, add them to its annotation %s, separated by commas", infrav1.SharedWithAnnotation))
+	}
+}

@@ -1,0 +1,202 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/accounts"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/cli/credentials"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/classes"
+)
+
+// site is an infra cluster, as the objects of one namespace reach it.
+type site struct {
+	namespace string
+	target    infracluster.Target
+}
+
+// sites returns one site for each credential. Before the first cluster, that is the management cluster itself.
+func (o *objects) sites(options Options) []site {
+	var sites []site
+	var seen []string
+	for _, cluster := range o.clusters.Items {
+		ref, key := cluster.Spec.InfraClusterSecretRef, ""
+		if ref != nil {
+			key = cmp.Or(ref.Namespace, cluster.Namespace) + "/" + ref.Name
+		}
+		if !slices.Contains(seen, key) {
+			seen, sites = append(seen, key), append(sites, site{cluster.Namespace, infracluster.Target{SecretRef: ref}})
+		}
+	}
+	if len(sites) == 0 && !options.Policy.RemoteOnly {
+		return []site{{namespace: cmp.Or(options.Namespace, metav1.NamespaceDefault)}}
+	}
+	return sites
+}
+
+func (e *examination) checkInfra(ctx context.Context, s site) {
+	e.subject = "Infra: " + e.reader.Describe(s.namespace, s.target)
+	// A check reports only once it has read everything, as it is repeated until then.
+	run := func(what, remedy string, severity Severity, check func(context.Context, *infracluster.Access) error) bool {
+		err := e.reader.Read(ctx, s.namespace, s.target, func(infra *infracluster.Access) error { return check(ctx, infra) })
+		if err != nil {
+			e.found(severity, fmt.Sprintf("%s: %v", what, err), remedy)
+		}
+		return err == nil
+	}
+	const grant = "apply the output of `berth credentials rbac`, and use the Secret from `berth credentials secret`"
+	if !run("cannot use KubeVirt", "install KubeVirt, or correct infraClusterSecretRef and its Secret", Broken, e.checkKubeVirt) {
+		return
+	}
+	run("cannot use CDI", "install the Containerized Data Importer", Broken, e.checkCDI)
+	run("cannot check the permissions", "run this as a user who may impersonate "+e.Manager, Warning,
+		func(ctx context.Context, infra *infracluster.Access) error {
+			return e.checkPermissions(ctx, infra, s, grant)
+		})
+	run("cannot tell the version of Kubernetes", grant, Warning, e.checkInfraKubernetes)
+	run("cannot tell the version of CDI", grant, Warning, e.checkCDIVersion)
+	run("cannot tell the version or the gates of KubeVirt", grant, Warning, e.checkInstallation)
+	run("cannot check the namespace guard", grant, Warning, e.checkGuard)
+	run("cannot check the classes", grant, Warning, e.checkClasses)
+	run("cannot check the hosts", grant, Warning, e.checkHosts)
+}
+
+func (e *examination) checkKubeVirt(ctx context.Context, infra *infracluster.Access) error {
+	_, err := infra.VMs().List(ctx, labels.Nothing())
+	if err == nil {
+		e.fine("KubeVirt answers")
+	}
+	return err
+}
+
+func (e *examination) checkCDI(ctx context.Context, infra *infracluster.Access) error {
+	_, err := infra.DataVolumes().List(ctx, labels.Nothing())
+	if err == nil {
+		e.fine("CDI answers")
+	}
+	return err
+}
+
+func (e *examination) checkPermissions(ctx context.Context, infra *infracluster.Access, s site, remedy string) error {
+	connection, holder := infra.Connection, "the credential"
+	if s.target.SecretRef == nil {
+		config := rest.CopyConfig(e.config)
+		config.Impersonate.UserName = e.Manager
+		var err error
+		if connection, err = infracluster.Open(ctx, config, infra.Namespace()); err != nil {
+			return err
+		}
+		holder, remedy = e.Manager, "bind it to the ClusterRole berth-local-infra, which a remote-only install leaves out"
+	}
+	want := credentials.ForManager()
+	inNamespace, err := accounts.Missing(ctx, connection, infra.Namespace(), want.Namespaced)
+	if err != nil {
+		return err
+	}
+	clusterWide, err := accounts.Missing(ctx, connection, "", want.ClusterWide)
+	if err != nil {
+		return err
+	}
+	if missing := slices.Concat(inNamespace, clusterWide); len(missing) > 0 {
+		e.found(Warning, holder+" may not: "+strings.Join(missing, "; "), remedy)
+	} else {
+		e.fine("%s has every permission", holder)
+	}
+	return nil
+}
+
+func (e *examination) checkInstallation(ctx context.Context, infra *infracluster.Access) error {
+	installations, err := infra.Installations(ctx)
+	if err != nil {
+		return err
+	}
+	if len(installations) == 0 {
+		e.found(Broken, "there is no KubeVirt object, so KubeVirt is not deployed", "create the KubeVirt object that its operator waits for")
+		return nil
+	}
+	e.checkVersion(kubeVirt, installations[0].Status.ObservedKubeVirtVersion, nil)
+	e.checkGates(&installations[0])
+	return nil
+}
+
+func (e *examination) checkInfraKubernetes(_ context.Context, infra *infracluster.Access) error {
+	config, _ := infra.Config()
+	e.checkKubernetes(infraKubernetes, config)
+	return nil
+}
+
+func (e *examination) checkGuard(ctx context.Context, infra *infracluster.Access) error {
+	switch err := infra.CheckNamespaceGuard(ctx); {
+	case err == nil:
+		e.fine("a namespace with volumes that are to be kept cannot be deleted")
+	case infracluster.IsVerdict(err):
+		text, remedy, _ := strings.Cut(err.Error(), "; ")
+		e.found(Warning, text, remedy)
+	default:
+		return err
+	}
+	return nil
+}
+
+func (e *examination) checkClasses(ctx context.Context, infra *infracluster.Access) error {
+	found, err := volumes.ReadCatalog(ctx, infra, e.Keys)
+	if err != nil {
+		return err
+	}
+	selection := classes.Select(infrav1.StorageBridgeSpec{}, found.Infra, nil)
+	if offered := len(found.Classes) - len(selection.Withheld); offered > 0 {
+		e.fine("%d of %d StorageClasses can follow a migrating VM", offered, len(found.Classes))
+	} else {
+		e.found(Broken, "no StorageClass can follow a migrating VM", "add a class on remote storage; `berth plan` says why each is withheld")
+	}
+	return nil
+}
+
+func (e *examination) checkHosts(ctx context.Context, infra *infracluster.Access) error {
+	found, err := volumes.ReadCatalog(ctx, infra, e.Keys)
+	if err != nil {
+		return err
+	}
+	if _, err := infra.Hosts().List(ctx, labels.Nothing()); err != nil {
+		return err
+	}
+	hosts, err := vms.ReadHosts(ctx, infra)
+	if err != nil {
+		return err
+	}
+	zones, before := sets.New[string](), len(e.findings)
+	var unlabelled []string
+	for _, host := range hosts {
+		if _, zone := e.Keys.Host(host.Labels); zone != "" {
+			zones.Insert(zone)
+		} else {
+			unlabelled = append(unlabelled, host.Name)
+		}
+	}
+	const remedy = "label the hosts with " + corev1.LabelTopologyZone + ", or name their own key in --zone-keys"
+	if len(unlabelled) > 0 {
+		e.found(Warning, "these hosts have no zone, so no zonal machine runs on them: "+strings.Join(unlabelled, ", "), remedy)
+	}
+	for i := range found.Classes {
+		if hostless := sets.New(e.Keys.Class(&found.Classes[i]).Zones()...).Difference(zones); hostless.Len() > 0 {
+			e.found(Warning, fmt.Sprintf("class %s names zones that have no host: %s", found.Classes[i].Name, strings.Join(sets.List(hostless), ", ")), remedy)
+		}
+	}
+	if len(e.findings) == before {
+		e.fine("%d hosts are in %d zones", len(hosts), zones.Len())
+	}
+	return nil
+}

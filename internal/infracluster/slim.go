@@ -1,0 +1,39 @@
+package infracluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// slim drops what only the making of a VM and an attach read. VMs and VMIs are most of the manager's memory.
+func slim(obj client.Object) {
+	switch obj := obj.(type) {
+	case *kubevirtv1.VirtualMachine:
+		for i, template := range obj.Spec.DataVolumeTemplates {
+			obj.Spec.DataVolumeTemplates[i] = kubevirtv1.DataVolumeTemplateSpec{ObjectMeta: metav1.ObjectMeta{Name: template.Name}}
+		}
+		if template := obj.Spec.Template; template != nil {
+			*template = kubevirtv1.VirtualMachineInstanceTemplateSpec{Spec: whereabouts(&template.Spec)}
+		}
+	case *kubevirtv1.VirtualMachineInstance:
+		spec := whereabouts(&obj.Spec)
+		domain := &obj.Spec.Domain
+		spec.EvictionStrategy = obj.Spec.EvictionStrategy
+		spec.Domain = kubevirtv1.DomainSpec{Devices: domain.Devices, Machine: domain.Machine, Memory: domain.Memory}
+		if domain.Memory == nil || domain.Memory.Guest == nil {
+			spec.Domain.Resources = domain.Resources
+		}
+		obj.Spec = spec
+	}
+}
+
+// whereabouts keeps what decides which hosts a VM can run on.
+func whereabouts(spec *kubevirtv1.VirtualMachineInstanceSpec) kubevirtv1.VirtualMachineInstanceSpec {
+	kept := kubevirtv1.VirtualMachineInstanceSpec{Volumes: spec.Volumes, NodeSelector: spec.NodeSelector}
+	if spec.Affinity != nil {
+		kept.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
+	}
+	return kept
+}

@@ -1,0 +1,112 @@
+package infracluster
+
+import (
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// subscriber is somebody to wake when what they read changes.
+type subscriber struct {
+	// wake must not block.
+	wake func()
+
+	mu     sync.Mutex
+	joined []*subscribers
+}
+
+// forget ends every subscription of the subscriber.
+func (r *subscriber) forget() {
+	r.mu.Lock()
+	joined := r.joined
+	r.joined = nil
+	r.mu.Unlock()
+	for _, rs := range joined {
+		rs.remove(r)
+	}
+}
+
+func (r *subscriber) join(rs *subscribers) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.joined, rs) {
+		r.joined = append(r.joined, rs)
+	}
+}
+
+// subscribers holds who read what from one cache. Names are indexed both ways, so that an event costs the same among a
+// thousand machines as among ten.
+type subscribers struct {
+	mu        sync.Mutex
+	byName    map[string]sets.Set[*subscriber]
+	names     map[*subscriber][]string
+	selectors map[*subscriber][]labels.Selector
+}
+
+func (rs *subscribers) addName(r *subscriber, name string) {
+	r.join(rs)
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.byName == nil {
+		rs.byName, rs.names = map[string]sets.Set[*subscriber]{}, map[*subscriber][]string{}
+	}
+	if rs.byName[name] == nil {
+		rs.byName[name] = sets.New[*subscriber]()
+	}
+	if !rs.byName[name].Has(r) {
+		rs.byName[name].Insert(r)
+		rs.names[r] = append(rs.names[r], name)
+	}
+}
+
+func (rs *subscribers) addSelector(r *subscriber, selector labels.Selector) {
+	r.join(rs)
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.selectors == nil {
+		rs.selectors = map[*subscriber][]labels.Selector{}
+	}
+	rs.selectors[r] = append(rs.selectors[r], selector)
+}
+
+func (rs *subscribers) remove(r *subscriber) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for _, name := range rs.names[r] {
+		if rs.byName[name].Delete(r).Len() == 0 {
+			delete(rs.byName, name)
+		}
+	}
+	delete(rs.names, r)
+	delete(rs.selectors, r)
+}
+
+func (rs *subscribers) wakeFor(obj client.Object) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for r := range rs.byName[obj.GetName()] {
+		r.wake()
+	}
+	for r, selectors := range rs.selectors {
+		for _, selector := range selectors {
+			if selector.Matches(labels.Set(obj.GetLabels())) {
+				r.wake()
+				break
+			}
+		}
+	}
+}
+
+func (rs *subscribers) wakeAll() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for r := range rs.names {
+		r.wake()
+	}
+	for r := range rs.selectors {
+		r.wake()
+	}
+}

@@ -1,0 +1,169 @@
+package classes
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rules/topology"
+)
+
+const (
+	// Alias is the class that kubevirt-csi installs gave their tenants, and that manifests still name.
+	Alias = "kubevirt"
+	// preferredDefault is the default where the operator names none.
+	preferredDefault = "replicated"
+)
+
+// The reasons for which a class is withheld, besides its reach.
+const (
+	Excluded  = "Excluded"
+	NoZones   = "NoZones"
+	NameTaken = "NameTaken"
+)
+
+// Selection is what one tenant gets.
+type Selection struct {
+	// Classes are sorted by name, and include the alias.
+	Classes []infrav1.PropagatedClass
+	// Withheld is sorted by name.
+	Withheld []infrav1.WithheldClass
+	// Default is the name of the tenant's default class, whoever chose it.
+	Default string
+	// Conflicts names the tenant's own classes that stand in the way of ours.
+	Conflicts []string
+}
+
+// Select returns the classes for a tenant that already has some, or none. With no infra classes it returns the Fallback.
+func Select(spec infrav1.StorageBridgeSpec, infra Infra, tenant []storagev1.StorageClass) Selection {
+	if len(infra.Classes) == 0 {
+		return Fallback(spec, tenant)
+	}
+	var s Selection
+	var candidates []infrav1.PropagatedClass
+	for _, class := range defaultFirst(infra.Classes) {
+		reach := infra.Reach(class, spec.Overrides)
+		if reason, message := objection(spec, class.Name, reach, infra.HostsUnread); reason != "" {
+			s.Withheld = append(s.Withheld, infrav1.WithheldClass{InfraClass: class.Name, Reason: reason, Message: message})
+			continue
+		}
+		candidate := describe(spec, class, reach)
+		candidate.BlocksMigration = infra.BlocksMigration(class)
+		candidates = append(candidates, candidate)
+	}
+	return s.fit(spec, candidates, tenant)
+}
+
+// Fallback returns the classes to assume while nothing is known of the infra cluster's: the default and its alias.
+func Fallback(spec infrav1.StorageBridgeSpec, tenant []storagev1.StorageClass) Selection {
+	class := &storagev1.StorageClass{}
+	class.Name = cmp.Or(string(spec.DefaultClass), preferredDefault)
+	for infraName, name := range spec.Rename {
+		if name == spec.DefaultClass && (class.Name == string(name) || infraName < class.Name) {
+			class.Name = infraName
+		}
+	}
+	reach := Reach{Kind: infrav1.ReachUnknown, Reason: "no infra class was found, so this one is assumed"}
+	candidate := describe(spec, class, reach)
+	candidate.Fallback = true
+	return Selection{}.fit(spec, []infrav1.PropagatedClass{candidate}, tenant)
+}
+
+// Repeat returns an earlier selection, fitted to the classes that the tenant has now.
+func Repeat(spec infrav1.StorageBridgeSpec, earlier infrav1.StorageBridgeStatus, tenant []storagev1.StorageClass) Selection {
+	var first, rest []infrav1.PropagatedClass
+	aliased := ""
+	for _, class := range earlier.Classes {
+		if class.Alias {
+			aliased = class.InfraClass
+		}
+	}
+	for _, class := range earlier.Classes {
+		preferred := class.Default || class.InfraClass == aliased
+		class.Default = false
+		switch {
+		case class.Alias:
+		case preferred:
+			first = append(first, class)
+		default:
+			rest = append(rest, class)
+		}
+	}
+	return Selection{Withheld: slices.Clone(earlier.Withheld)}.fit(spec, append(first, rest...), tenant)
+}
+
+// defaultFirst orders classes as CDI would choose among them, and those that are no default by name.
+func defaultFirst(all []storagev1.StorageClass) []*storagev1.StorageClass {
+	sorted := make([]*storagev1.StorageClass, len(all))
+	for i := range all {
+		sorted[i] = &all[i]
+	}
+	slices.SortFunc(sorted, func(a, b *storagev1.StorageClass) int {
+		switch topology.DefaultClass([]*storagev1.StorageClass{a, b}) {
+		case a:
+			return -1
+		case b:
+			return 1
+		}
+		return cmp.Compare(a.Name, b.Name)
+	})
+	return sorted
+}
+
+// objection returns why a class is withheld, if it is.
+func objection(spec infrav1.StorageBridgeSpec, class string, reach Reach, hostsUnread bool) (reason, message string) {
+	switch rule := Exclusion(spec.Include, spec.Exclude, class); {
+	case rule != "":
+		return Excluded, rule
+	case reach.Kind == infrav1.ReachAnywhere:
+		return "", ""
+	case reach.Kind == infrav1.ReachNodeLocal:
+		return string(reach.Kind), reach.Reason + ", and such a volume cannot follow a live-migrated worker"
+	case reach.Kind != infrav1.ReachZonal:
+		return string(infrav1.ReachUnknown), reach.Reason + "; if its volumes can follow a worker to another host, set its reach in spec.overrides"
+	case len(reach.Zones) == 0 && !hostsUnread:
+		return NoZones, reach.Reason + ", but neither the class nor a readable host names a zone for it; list its zones in spec.overrides"
+	}
+	return "", ""
+}
+
+// TenantName returns the name that an infra class has in the tenant.
+func TenantName(spec infrav1.StorageBridgeSpec, infraClass string) string {
+	return cmp.Or(string(spec.Rename[infraClass]), infraClass)
+}
+
+func describe(spec infrav1.StorageBridgeSpec, class *storagev1.StorageClass, reach Reach) infrav1.PropagatedClass {
+	override := overrideOf(spec.Overrides, class.Name)
+	described := infrav1.PropagatedClass{
+		Name:              TenantName(spec, class.Name),
+		InfraClass:        class.Name,
+		Reach:             reach.Kind,
+		Zones:             reach.Zones,
+		Reason:            reach.Reason,
+		Bus:               cmp.Or(override.Bus, infrav1.BusSCSI),
+		ReclaimPolicy:     cmp.Or(override.ReclaimPolicy, ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)),
+		VolumeBindingMode: storagev1.VolumeBindingImmediate,
+		Expandable:        ptr.Deref(class.AllowVolumeExpansion, false),
+	}
+	// Where the infra class picks the zone, the pod has to follow the volume. Elsewhere the volume can follow the pod.
+	bindsLate := ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+	infraPicksZone := reach.Confined && len(reach.Zones) != 1 && !bindsLate
+	if reach.Kind == infrav1.ReachZonal && !infraPicksZone {
+		described.VolumeBindingMode = storagev1.VolumeBindingWaitForFirstConsumer
+	}
+	return described
+}
+
+// Class returns the selected class with a tenant name, or nil.
+func (s Selection) Class(name string) *infrav1.PropagatedClass {
+	for i := range s.Classes {
+		if s.Classes[i].Name == name {
+			return &s.Classes[i]
+		}
+	}
+	return nil
+}
