@@ -61,24 +61,35 @@ shard.soak := soak
 shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || real)
 # make verify runs go vet.
 GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m
+# The race detector needs its own build of every dependency, which takes a third less time without inlining.
+RACE := -race -gcflags='all=-dwarf=false -l'
+debian.race := gcc libc6-dev
+C_COMPILER := $(if $(shell command -v $$(go env CC)),,packages-race)
 
 .PHONY: test
-test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) tools bin/demo bin/e2e ## Run every test
+test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) $(C_COMPILER) tools bin/demo bin/e2e ## Run every test
 	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image) \
-		$(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-unit test-demo test-csi test-lab test-lint
+		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-demo test-csi test-lab test-unit test-lint
 	@$(if $(NODE_LACKS),echo "test-node was NOT run: it needs $(NODE_LACKS)")
 
+# packages-where PATTERN lists the packages whose line, of name and imports with those of its tests, matches a grep pattern.
+packages-where = $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | grep -E $1 | cut -d' ' -f1)
+
 .PHONY: test-unit
-test-unit: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter) ## Run the tests of the main module, the quick loop
-	go $(GO_TEST) -parallel=8 ./...
+test-unit: ## Run the tests that need no API server: the quick loop
+	go $(GO_TEST) $(call packages-where,-v 'testenv|controllertest')
+
+.PHONY: test-race
+test-race: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter) $(C_COMPILER) ## Test every package that has goroutines or needs an API server, with the race detector
+	CGO_ENABLED=1 go $(GO_TEST) $(RACE) -parallel=8 $(call packages-where,-v '^[^ ]*/(rules|record|manifest|plan|quantity|hack)[/ ]')
 
 .PHONY: test-lab
 test-lab: build $(API_SERVER) $(CRDS) ## Test the parts of the lab, and what the benchmark counts
 	go -C test $(GO_TEST) -count=1 -p=1 -parallel=8 ./lab/... ./bench
 
 .PHONY: test-csi
-test-csi: $(API_SERVER) $(CRDS) ## Test the CSI controller against the simulator, csi-sanity included
-	go -C test $(GO_TEST) ./csi/...
+test-csi: $(API_SERVER) $(CRDS) $(C_COMPILER) ## Test the CSI controller against the simulator, with csi-sanity and the race detector
+	CGO_ENABLED=1 go -C test $(GO_TEST) $(RACE) ./csi/...
 
 .PHONY: test-lint
 test-lint: $(GOLANGCI_LINT) ## Test that a checkout's findings do not depend on other checkouts

@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apilabels "k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/clock"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/cluster-api/util/labels"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -32,6 +33,8 @@ type Shared struct {
 	// Infra connects to infra clusters, and Tenants to tenant clusters.
 	Infra   *infracluster.Pool
 	Tenants *tenants.Pool
+	// Clock tells the time for every grace period and timeout.
+	Clock clock.PassiveClock
 	// Keys are the operator's own topology keys.
 	Keys topology.Keys
 	// Concurrency is how many objects of one kind and cluster are reconciled at once.

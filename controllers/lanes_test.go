@@ -16,20 +16,23 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-const width = 3
+const (
+	width   = 50
+	workers = clustersAtOnce * width
+)
+
+func byNamespace(_ context.Context, req ctrl.Request) string { return req.Namespace }
 
 // work runs a reconciler on fake time, with a lane for each namespace, and returns the way to wake an object.
 func work(t *testing.T, reconciler reconcile.Func) (wake func(namespace, name string)) {
-	queue := workqueue.NewTypedRateLimitingQueue(newBackoff())
+	queue := workqueue.NewTypedRateLimitingQueue(options(workers).RateLimiter)
 	t.Cleanup(queue.ShutDown)
-	l := newLanes(reconciler, func(_ context.Context, req ctrl.Request) string { return req.Namespace }, width)
+	l := newLanes(reconciler, width, workers, byNamespace)
 	NewWithT(t).Expect(l.Start(t.Context(), queue)).To(Succeed())
-	for range width {
+	for range workers {
 		go func() {
 			for req, stopped := queue.Get(); !stopped; req, stopped = queue.Get() {
-				if _, err := l.Reconcile(t.Context(), req); err != nil {
-					queue.AddRateLimited(req)
-				}
+				_, _ = l.Reconcile(t.Context(), req)
 				queue.Done(req)
 			}
 		}()
@@ -40,8 +43,9 @@ func work(t *testing.T, reconciler reconcile.Func) (wake func(namespace, name st
 	}
 }
 
-func TestAClusterThatHangsHoldsNoWorkerAndLosesNoRequest(t *testing.T) {
+func TestClustersThatHangLeaveWorkersForOthersAndLoseNoRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		const hungClusters, machines = 7, 2 * width
 		g, answers := NewWithT(t), make(chan struct{})
 		var begun, healthy atomic.Int32
 		wake := work(t, func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -53,56 +57,37 @@ func TestAClusterThatHangsHoldsNoWorkerAndLosesNoRequest(t *testing.T) {
 			}
 			return ctrl.Result{}, nil
 		})
-		for i := range 100 {
-			wake("hung", fmt.Sprint(i))
+		for cluster := range hungClusters {
+			for i := range machines {
+				wake(fmt.Sprint("hung-", cluster), fmt.Sprint(i))
+			}
+			if cluster == 0 {
+				g.Expect(begun.Load()).To(BeEquivalentTo(width))
+			}
 		}
 		wake("healthy", "first")
-		time.Sleep(workerPatience)
 		wake("healthy", "second")
 		g.Expect(healthy.Load()).To(BeEquivalentTo(2))
-		g.Expect(begun.Load()).To(BeEquivalentTo(width))
 
 		close(answers)
 		synctest.Wait()
-		g.Expect(begun.Load()).To(BeEquivalentTo(100))
+		g.Expect(begun.Load()).To(BeEquivalentTo(hungClusters * machines))
 	})
 }
 
-func TestAnOverdueReconcileIsFollowedUpLikeAnyOther(t *testing.T) {
-	for name, first := range map[string]struct {
-		result        ctrl.Result
-		err           error
-		panics, woken bool
-	}{
-		"an error":          {err: errors.New("failed")},
-		"a panic":           {panics: true},
-		"a revisit":         {result: ctrl.Result{RequeueAfter: time.Second}},
-		"an event meantime": {woken: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				var runs, overlaps, running atomic.Int32
-				var wake func(string, string)
-				wake = work(t, func(context.Context, ctrl.Request) (ctrl.Result, error) {
-					overlaps.Add(running.Add(1) - 1)
-					defer running.Add(-1)
-					if runs.Add(1) > 1 {
-						return ctrl.Result{}, nil
-					}
-					time.Sleep(2 * workerPatience)
-					if first.panics {
-						panic("failed")
-					}
-					if first.woken {
-						wake("slow", "object")
-						time.Sleep(time.Second)
-					}
-					return first.result, first.err
-				})
-				wake("slow", "object")
-				time.Sleep(time.Hour)
-				NewWithT(t).Expect([]int32{runs.Load(), overlaps.Load()}).To(Equal([]int32{2, 0}), "runs, and overlaps among them")
-			})
-		})
-	}
+// The controller counts what its worker gets back, and recovers a panic there.
+func TestASlowFailureOrAPanicReachesTheWorkerAndFreesTheLane(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, failure := NewWithT(t), errors.New("failed")
+		l := newLanes(reconcile.Func(func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
+			if time.Sleep(time.Minute); req.Name == "panics" {
+				panic(failure)
+			}
+			return ctrl.Result{}, failure
+		}), 1, 1, byNamespace)
+		g.Expect(func() {
+			_, _ = l.Reconcile(t.Context(), ctrl.Request{NamespacedName: client.ObjectKey{Name: "panics"}})
+		}).To(PanicWith(failure))
+		g.Expect(l.Reconcile(t.Context(), ctrl.Request{})).Error().To(MatchError(failure))
+	})
 }

@@ -1,14 +1,17 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -18,6 +21,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/logged"
 	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/scheme"
 )
@@ -47,6 +51,10 @@ type Config struct {
 	Keys        topology.Keys
 	Concurrency int
 	WatchFilter string
+	// InfraGracePeriod is how long an infra cluster may be out of reach before that is reported.
+	InfraGracePeriod time.Duration
+	// Clock is the real one if it is nil.
+	Clock clock.PassiveClock
 }
 
 // NewManager returns a manager with the given reconcilers, ready to start.
@@ -58,6 +66,10 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	options.Cache.NewInformer = caches.add
 	// Secrets are read rarely, and most are not ours. Control planes are of kinds that only their providers know.
 	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}, Unstructured: true}
+	options.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
+		c, err := client.New(config, options)
+		return logged.Client{Client: c, In: "management"}, err
+	}
 	mgr, err := ctrl.NewManager(management, options)
 	if err != nil {
 		return nil, fmt.Errorf("creating the manager: %w", err)
@@ -80,7 +92,8 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	}
 
 	shared := Shared{
-		Infra:        infracluster.NewPool(ctx, management, config.Policy),
+		Infra:        infracluster.NewPool(ctx, management, config.Policy, config.InfraGracePeriod),
+		Clock:        cmp.Or[clock.PassiveClock](config.Clock, clock.RealClock{}),
 		Tenants:      pool,
 		Keys:         config.Keys,
 		Concurrency:  config.Concurrency,

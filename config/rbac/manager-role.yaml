@@ -74,6 +74,12 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
+  - machinedrainrules
+  verbs:
+  - list
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
   - machinehealthchecks
   verbs:
   - get

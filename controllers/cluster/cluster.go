@@ -2,9 +2,7 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
@@ -21,6 +19,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters,verbs=get;list;watch;patch
@@ -43,11 +42,10 @@ type reconciler struct {
 // pass is one reconcile of one KubevirtCluster.
 type pass struct {
 	*reconciler
-	infraCluster *infrav1.KubevirtCluster
-	report       *report.Report
-	session      *infracluster.Session
-	// cluster is nil when it does not exist, which a deletion must bear.
-	cluster *clusterv1.Cluster
+	// Parents has no Cluster when that does not exist, which a deletion must bear.
+	site.Parents
+	report  *report.Report
+	session *infracluster.Session
 	// infra is the namespace of the control plane Service.
 	infra *infracluster.Access
 }
@@ -65,83 +63,57 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	p := &pass{reconciler: r, infraCluster: infraCluster, cluster: cluster, report: r.reports.Begin(infraCluster)}
+	p := &pass{reconciler: r, Parents: site.Parents{Cluster: cluster, InfraCluster: infraCluster}, report: r.reports.Begin(infraCluster)}
 	if p.report.Paused(cluster) {
-		return p.report.Finish(ctx, nil)
+		return p.report.Finish(ctx)
 	}
 
 	p.session = r.connector.Begin(req.NamespacedName)
 	defer p.session.End()
-	if infraCluster.DeletionTimestamp.IsZero() {
-		return p.report.Finish(ctx, p.sync(ctx))
+	if !infraCluster.DeletionTimestamp.IsZero() {
+		p.report.Set(clusterv1.ReadyCondition, report.Outcome{Err: p.delete(ctx)})
+		return p.report.Finish(ctx)
 	}
-	return p.report.Finish(ctx, p.delete(ctx))
+	found := p.sync(ctx)
+	p.setStatus(found)
+	return p.report.Finish(ctx, found.endpoint.Err)
 }
 
-func (p *pass) sync(ctx context.Context) error {
-	if p.cluster == nil || p.isCopy() {
-		return p.report.Fail(clusterv1.ReadyCondition,
-			problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef"))
+func (p *pass) sync(ctx context.Context) findings {
+	if p.Cluster == nil || p.isCopy() {
+		return findings{ownerErr: problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef")}
 	}
-	id, err := identity.Ensure(ctx, p.client, p.cluster)
+	id, err := identity.Ensure(ctx, p.client, p.Cluster)
 	if err != nil {
-		return p.report.Fail(clusterv1.ReadyCondition, err)
+		return findings{ownerErr: err}
 	}
-	identity.Stamp(p.infraCluster, p.cluster, id)
-
-	status := &p.infraCluster.Status
-	if err := p.connect(ctx); err != nil {
-		_ = p.report.Fail(infrav1.InfraReachableCondition, err)
-		// A provisioned cluster has lost nothing just because it cannot be seen.
-		if !status.Ready {
-			p.report.Summarize(infrav1.InfraReachableCondition)
-		}
-		return err
+	identity.Stamp(p.InfraCluster, p.Cluster, id)
+	if err = p.connect(ctx); err == nil {
+		err = p.OfService().Pin(ctx, p.client, p.infra)
 	}
-	p.report.True(infrav1.InfraReachableCondition, infrav1.ReasonConnected, "")
-
-	err = errors.Join(p.syncEndpoint(ctx), p.syncFailureDomains(ctx))
-	// Together, as the control plane picks its first zone the moment that the cluster is provisioned.
-	if err == nil {
-		status.Ready, status.Initialization.Provisioned = true, new(true)
+	if err != nil {
+		return findings{infraErr: err}
 	}
-	if status.Ready {
-		p.report.Summarize(infrav1.LoadBalancerAvailableCondition)
-	} else {
-		p.report.Summarize(infrav1.LoadBalancerAvailableCondition, infrav1.FailureDomainsResolvedCondition)
-	}
-	return err
+	return findings{endpoint: p.syncEndpoint(ctx), domains: p.findFailureDomains(ctx)}
 }
 
 // isCopy is true if the owner reference came with the manifest of another KubevirtCluster, whose Service it would take.
 func (p *pass) isCopy() bool {
-	return p.cluster != nil && p.cluster.Spec.InfrastructureRef.IsDefined() && p.cluster.Spec.InfrastructureRef.Name != p.infraCluster.Name
+	return p.Cluster != nil && p.Cluster.Spec.InfrastructureRef.IsDefined() && p.Cluster.Spec.InfrastructureRef.Name != p.InfraCluster.Name
 }
 
 func (p *pass) delete(ctx context.Context) error {
-	if p.isCopy() || !controllerutil.ContainsFinalizer(p.infraCluster, infrav1.ClusterFinalizer) {
-		controllerutil.RemoveFinalizer(p.infraCluster, infrav1.ClusterFinalizer)
+	if p.isCopy() || !controllerutil.ContainsFinalizer(p.InfraCluster, infrav1.ClusterFinalizer) {
+		controllerutil.RemoveFinalizer(p.InfraCluster, infrav1.ClusterFinalizer)
 		return nil
 	}
-	err := p.connect(ctx)
-	if err == nil {
-		err = p.removeService(ctx)
+	if err := p.connect(ctx); err != nil {
+		return err
 	}
-	if err != nil {
-		return p.report.Fail(clusterv1.ReadyCondition, err)
-	}
-	return nil
+	return p.removeService(ctx)
 }
 
 func (p *pass) connect(ctx context.Context) (err error) {
-	spec := &p.infraCluster.Spec
-	p.infra, err = p.session.Connect(ctx, infracluster.Target{
-		SecretRef: spec.InfraClusterSecretRef,
-		Namespace: cmp.Or(p.infraCluster.Annotations[infrav1.InfraNamespaceAnnotation], spec.ControlPlaneServiceTemplate.ObjectMeta.Namespace),
-		Leaving:   !p.infraCluster.DeletionTimestamp.IsZero(),
-	})
-	if err != nil {
-		return err
-	}
-	return identity.Pin(ctx, p.client, p.infra, p.infraCluster, p.cluster)
+	p.infra, err = p.OfService().Connect(ctx, p.session)
+	return err
 }

@@ -9,55 +9,47 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/services"
-	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/site"
 )
 
-func (p *pass) syncEndpoint(ctx context.Context) error {
-	var err error
-	message := ""
-	switch serviceType := p.infraCluster.Spec.ControlPlaneServiceTemplate.Spec.Type; serviceType {
+func (p *pass) syncEndpoint(ctx context.Context) report.Outcome {
+	switch serviceType := p.InfraCluster.Spec.ControlPlaneServiceTemplate.Spec.Type; serviceType {
 	case "", corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer:
-		err = p.syncService(ctx)
+		return report.Outcome{Err: p.syncService(ctx), Reason: infrav1.ReasonAvailable}
 	case infrav1.ServiceTypeNone:
-		message, err = "there is no Service, so the user or the control plane provides the endpoint", p.withoutService(ctx)
+		return report.Outcome{
+			Err: p.withoutService(ctx), Reason: infrav1.ReasonAvailable, Message: "there is no Service, so the user or the control plane provides the endpoint",
+		}
 	default:
-		err = problem.Stalled(infrav1.ReasonInvalidService,
-			"controlPlaneServiceTemplate.spec.type is %q; use ClusterIP, NodePort, LoadBalancer or None", serviceType)
+		return report.Outcome{Err: problem.Stalled(infrav1.ReasonInvalidService,
+			"controlPlaneServiceTemplate.spec.type is %q; use ClusterIP, NodePort, LoadBalancer or None", serviceType)}
 	}
-	if infracluster.IsUnavailable(err) && p.infraCluster.Status.Ready {
-		return err // The Service has not gone just because it cannot be seen.
-	}
-	if err != nil {
-		return p.report.Fail(infrav1.LoadBalancerAvailableCondition, err)
-	}
-	p.report.True(infrav1.LoadBalancerAvailableCondition, infrav1.ReasonAvailable, message)
-	return nil
 }
 
 func (p *pass) syncService(ctx context.Context) error {
 	want := p.service()
 	existing, err := want.Observe(ctx, p.infra)
 	if err != nil {
-		return p.report.Fail(infrav1.InfraReachableCondition, err)
+		return err
 	}
-	controllerutil.AddFinalizer(p.infraCluster, infrav1.ClusterFinalizer)
+	controllerutil.AddFinalizer(p.InfraCluster, infrav1.ClusterFinalizer)
 	if err := p.report.Save(ctx); err != nil {
 		return err
 	}
 	endpoint, err := want.Sync(ctx, p.infra, existing)
 	if err == nil {
-		p.infraCluster.Spec.ControlPlaneEndpoint = endpoint
+		p.InfraCluster.Spec.ControlPlaneEndpoint = endpoint
 	}
 	return err
 }
 
 func (p *pass) withoutService(ctx context.Context) error {
-	if endpoint := &p.infraCluster.Spec.ControlPlaneEndpoint; endpoint.Host != "" {
+	if endpoint := &p.InfraCluster.Spec.ControlPlaneEndpoint; endpoint.Host != "" {
 		endpoint.Port = cmp.Or(endpoint.Port, services.APIServerPort)
 	}
-	if !controllerutil.ContainsFinalizer(p.infraCluster, infrav1.ClusterFinalizer) {
+	if !controllerutil.ContainsFinalizer(p.InfraCluster, infrav1.ClusterFinalizer) {
 		return nil
 	}
 	return p.removeService(ctx)
@@ -68,18 +60,18 @@ func (p *pass) removeService(ctx context.Context) error {
 	if err := p.service().Delete(ctx, p.infra); err != nil {
 		return err
 	}
-	controllerutil.RemoveFinalizer(p.infraCluster, infrav1.ClusterFinalizer)
+	controllerutil.RemoveFinalizer(p.InfraCluster, infrav1.ClusterFinalizer)
 	return nil
 }
 
 func (p *pass) service() services.ControlPlane {
 	return services.ControlPlane{
-		ClusterName:      controllers.ClusterName(p.infraCluster),
-		ClusterNamespace: p.infraCluster.Namespace,
-		ClusterID:        p.infraCluster.Annotations[infrav1.ClusterID],
-		Template:         p.infraCluster.Spec.ControlPlaneServiceTemplate,
-		Endpoint:         p.infraCluster.Spec.ControlPlaneEndpoint,
+		ClusterName:      site.ClusterName(p.InfraCluster),
+		ClusterNamespace: p.InfraCluster.Namespace,
+		ClusterID:        p.InfraCluster.Annotations[infrav1.ClusterID],
+		Template:         p.InfraCluster.Spec.ControlPlaneServiceTemplate,
+		Endpoint:         p.InfraCluster.Spec.ControlPlaneEndpoint,
 		// CAPK makes a key pair for every cluster that it manages.
-		FromCAPK: p.infraCluster.Spec.SSHKeys.DataSecretName != nil,
+		FromCAPK: p.InfraCluster.Spec.SSHKeys.DataSecretName != nil,
 	}
 }

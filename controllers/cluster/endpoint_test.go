@@ -2,9 +2,11 @@ package cluster_test
 
 import (
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -126,15 +128,15 @@ func TestAServiceWithoutOurLabelIsTakenOverOnlyFromCAPK(t *testing.T) {
 
 func TestDeletionRemovesTheServiceAfterTheClusterHasGone(t *testing.T) {
 	f := setup(t)
-	f.service.Namespace = f.Remote.Namespace(t)
-	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.User(t, testenv.CAPKRules...).Kubeconfig, f.service.Namespace)
+	f.service.Namespace = f.Infra.Namespace(t)
+	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Infra.User(t, testenv.CAPKRules...).Kubeconfig, f.service.Namespace)
 	f.create()
 	f.awaitProvisioned()
-	f.Expect(f.Exists(f.Remote, f.service)).To(BeTrue())
+	f.Expect(f.Exists(f.Infra, f.service)).To(BeTrue())
 
 	f.Delete(f.Management, f.cluster, f.infraCluster)
 	f.AwaitGone(f.Management, f.infraCluster)
-	f.Expect(f.Exists(f.Remote, f.service)).To(BeFalse())
+	f.Expect(f.Exists(f.Infra, f.service)).To(BeFalse())
 }
 
 func TestAPausedOrExternallyManagedClusterIsLeftAlone(t *testing.T) {
@@ -148,4 +150,16 @@ func TestAPausedOrExternallyManagedClusterIsLeftAlone(t *testing.T) {
 	f.Expect(f.Exists(f.Management, f.service)).To(BeFalse())
 	f.Edit(f.Management, f.infraCluster, func() { f.infraCluster.Annotations = nil })
 	f.awaitProvisioned()
+}
+
+func TestAConditionThatStaysFalseKeepsItsTransitionTime(t *testing.T) {
+	f := setupIn(env.SerialFixture(t))
+	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Infra.User(t).Kubeconfig, f.Infra.Namespace(t))
+	f.create()
+	f.await(infrav1.InfraReachableCondition, infrav1.ReasonPermissionDenied, "services")
+	since := meta.FindStatusCondition(f.infraCluster.Status.Conditions, infrav1.InfraReachableCondition).LastTransitionTime
+	f.Skip(time.Hour)
+	f.Edit(f.Management, f.infraCluster, func() { f.spec.FailureDomains.Disabled = true })
+	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonDisabled)
+	f.Expect(meta.FindStatusCondition(f.infraCluster.Status.Conditions, infrav1.InfraReachableCondition).LastTransitionTime).To(Equal(since))
 }

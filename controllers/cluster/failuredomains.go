@@ -7,67 +7,58 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	kubevirtv1 "kubevirt.io/api/core/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/site"
 )
-
-// maxFailureDomains is Cluster API's limit.
-const maxFailureDomains = 100
 
 // fit says where the machines of one template can go.
 type fit struct {
 	zones sets.Set[string]
 	// denied names the permissions whose lack hid the template's disks.
 	denied []string
+	// unseen says why some worker template's own infra cluster could not be read.
+	unseen error
 }
 
-// syncFailureDomains leaves the published domains as they are when it fails.
-func (p *pass) syncFailureDomains(ctx context.Context) error {
-	policy := p.infraCluster.Spec.FailureDomains
+// domains are the zones to publish, if they are known. They may be known although the outcome warns of something.
+type domains struct {
+	report.Outcome
+	known                  bool
+	zones, forControlPlane sets.Set[string]
+}
+
+func (p *pass) findFailureDomains(ctx context.Context) domains {
+	policy := p.InfraCluster.Spec.FailureDomains
 	if policy.Disabled {
-		p.infraCluster.Status.FailureDomains = nil
-		p.report.True(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonDisabled, "")
-		return nil
+		return domains{Outcome: report.Outcome{Reason: infrav1.ReasonDisabled}, known: true}
 	}
 	controlPlane, err := p.controlPlaneFit(ctx)
 	if err != nil {
-		return p.report.Fail(infrav1.FailureDomainsResolvedCondition, err)
+		return domains{Outcome: report.Outcome{Err: err}}
 	}
 	if len(policy.Zones) > 0 {
-		p.publish(sets.New(policy.Zones...), controlPlane.zones)
-		p.report.True(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonListed, "")
-		return nil
+		return domains{report.Outcome{Reason: infrav1.ReasonListed}, true, sets.New(policy.Zones...), controlPlane.zones}
 	}
 	workers, err := p.workerFit(ctx)
 	if err != nil {
-		return p.report.Fail(infrav1.FailureDomainsResolvedCondition, err)
+		return domains{Outcome: report.Outcome{Err: err}}
 	}
-
-	p.publish(workers.zones.Union(controlPlane.zones), controlPlane.zones)
+	found := domains{report.Outcome{Err: workers.unseen, Reason: infrav1.ReasonDerived}, true, workers.zones.Union(controlPlane.zones), controlPlane.zones}
 	if denied := sets.New(slices.Concat(controlPlane.denied, workers.denied)...); denied.Len() > 0 {
-		// Only reported: the cluster works without failure domains.
-		_ = p.report.Fail(infrav1.FailureDomainsResolvedCondition, problem.Stalled(infrav1.ReasonPermissionDenied,
-			"the infra credential may not %s, so some templates give no zones; grant that, or list spec.failureDomains.zones",
-			strings.Join(sets.List(denied), " or ")))
-		return nil
+		found.Err = problem.Stalled(infrav1.ReasonPermissionDenied,
+			"the infra credential may not %s, so some templates give no zones; grant that, or list spec.failureDomains.zones", strings.Join(sets.List(denied), " or "))
 	}
-	p.report.True(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonDerived, "")
-	return nil
-}
-
-func (p *pass) publish(zones, forControlPlane sets.Set[string]) {
-	var domains []clusterv1.FailureDomain
-	for _, zone := range sets.List(zones) {
-		domains = append(domains, clusterv1.FailureDomain{Name: zone, ControlPlane: new(forControlPlane.Has(zone))})
-	}
-	p.infraCluster.Status.FailureDomains = domains[:min(len(domains), maxFailureDomains)]
+	return found
 }
 
 func (p *pass) controlPlaneFit(ctx context.Context) (fit, error) {
@@ -75,7 +66,7 @@ func (p *pass) controlPlaneFit(ctx context.Context) (fit, error) {
 	if err != nil || name == "" {
 		return fit{}, err
 	}
-	found, err := p.fit(ctx, name)
+	found, _, err := p.fitByName(ctx, name)
 	if err != nil {
 		return fit{}, fmt.Errorf("the control plane's KubevirtMachineTemplate %s: %w", name, err)
 	}
@@ -89,28 +80,47 @@ func (p *pass) workerFit(ctx context.Context) (fit, error) {
 	}
 	all := fit{zones: sets.New[string]()}
 	for _, name := range names {
-		found, err := p.fit(ctx, name)
-		if infracluster.IsVerdict(err) {
-			continue // Its machines report it, and it must not hold up the cluster.
-		}
+		found, elsewhere, err := p.fitByName(ctx, name)
 		if err != nil {
-			return fit{}, fmt.Errorf("KubevirtMachineTemplate %s: %w", name, err)
+			err = fmt.Errorf("KubevirtMachineTemplate %s: %w", name, err)
 		}
-		all.zones, all.denied = all.zones.Union(found.zones), append(all.denied, found.denied...)
+		// A template's own trouble is its machines' to report, and must not hold up the cluster.
+		switch {
+		case err == nil:
+			all.zones, all.denied = all.zones.Union(found.zones), append(all.denied, found.denied...)
+		case infracluster.IsVerdict(err):
+		case elsewhere:
+			// Any zone that is published may be one of its own.
+			for _, domain := range p.InfraCluster.Status.FailureDomains {
+				all.zones.Insert(domain.Name)
+			}
+			all.unseen = cmp.Or(all.unseen, err)
+		default:
+			return fit{}, err
+		}
 	}
 	return all, nil
 }
 
-// fit asks, for each candidate zone, the very question that the machine controller would ask of a machine there.
-func (p *pass) fit(ctx context.Context, template string) (fit, error) {
-	spec, err := p.machineSpec(ctx, template)
-	if err != nil {
-		return fit{}, err
+// fitByName also reports whether the template names another site than the cluster's.
+func (p *pass) fitByName(ctx context.Context, name string) (_ fit, elsewhere bool, _ error) {
+	template := &infrav1.KubevirtMachineTemplate{}
+	if err := p.client.Get(ctx, client.ObjectKey{Namespace: p.Cluster.Namespace, Name: name}, template); apierrors.IsNotFound(err) {
+		return fit{}, false, problem.Waiting(infrav1.ReasonWaitingForTemplate, "it does not exist yet")
+	} else if err != nil {
+		return fit{}, false, err
 	}
-	infra, err := p.session.Connect(ctx, infracluster.Target{
-		SecretRef: cmp.Or(spec.InfraClusterSecretRef, p.infraCluster.Spec.InfraClusterSecretRef),
-		Namespace: spec.VirtualMachineTemplate.ObjectMeta.Namespace,
-	})
+	at, err := p.OfTemplate(template)
+	if err != nil {
+		return fit{}, false, err
+	}
+	found, err := p.fit(ctx, at, &template.Spec.Template.Spec)
+	return found, at.Cluster == nil || at.Namespace != "", err
+}
+
+// fit asks, for each candidate zone, the very question that the machine controller would ask of a machine there.
+func (p *pass) fit(ctx context.Context, at site.Site, spec *infrav1.KubevirtMachineSpec) (fit, error) {
+	infra, err := at.Connect(ctx, p.session)
 	if err != nil {
 		return fit{}, err
 	}
@@ -146,7 +156,7 @@ func (p *pass) fit(ctx context.Context, template string) (fit, error) {
 }
 
 func (p *pass) candidates(decision topology.Decision, hosts vms.Hosts) []string {
-	switch listed := p.infraCluster.Spec.FailureDomains.Zones; {
+	switch listed := p.InfraCluster.Spec.FailureDomains.Zones; {
 	case len(listed) > 0:
 		return listed
 	case len(decision.Denied) > 0:

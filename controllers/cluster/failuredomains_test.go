@@ -138,8 +138,8 @@ func TestFailureDomainsCanBeListedOrSwitchedOff(t *testing.T) {
 
 func TestCAPKsCredentialGivesAClusterWithoutFailureDomains(t *testing.T) {
 	f := setup(t)
-	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.User(t, testenv.CAPKRules...).Kubeconfig, f.Remote.Namespace(t))
-	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Remote, "cp", "a"))))
+	f.spec.InfraClusterSecretRef = f.Credential("infra", f.Infra.User(t, testenv.CAPKRules...).Kubeconfig, f.Infra.Namespace(t))
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Infra, "cp", "a"))))
 	f.create()
 	f.awaitProvisioned()
 	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonPermissionDenied, "list storageclasses")
@@ -150,10 +150,30 @@ func TestATemplateIsJudgedInItsOwnInfraCluster(t *testing.T) {
 	f := setup(t)
 	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Management, "cp", "a"))))
 	template := &infrav1.KubevirtMachineTemplate{ObjectMeta: f.Meta("remote")}
-	template.Spec.Template.Spec = controllertest.MachineSpec(f.Class(f.Remote, "workers", "far"))
-	template.Spec.Template.Spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.Kubeconfig, corev1.NamespaceDefault)
+	template.Spec.Template.Spec = controllertest.MachineSpec(f.Class(f.Infra, "workers", "far"))
+	template.Spec.Template.Spec.InfraClusterSecretRef = f.Credential("infra", f.Infra.Kubeconfig, corev1.NamespaceDefault)
 	f.Management.Create(t, template)
 	f.deployment("c", template.Name)
 	f.create()
 	f.Eventually(f.domains).Should(Equal(map[string]bool{"a": true, "far": false}))
+}
+
+func TestAWorkerTemplateWhoseCredentialIsMissingHoldsUpOnlyItsWorkers(t *testing.T) {
+	f := setup(t)
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Management, "cp", "a"))))
+	template := &infrav1.KubevirtMachineTemplate{ObjectMeta: f.Meta("remote")}
+	template.Spec.Template.Spec = controllertest.MachineSpec(f.Class(f.Infra, "workers", "far"))
+	template.Spec.Template.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Name: "late"}
+	f.Management.Create(t, template)
+	f.deployment("c", template.Name)
+	f.create()
+	f.awaitProvisioned()
+	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonCredentialMissing, "KubevirtMachineTemplate remote")
+	f.Expect(f.domains()).To(Equal(map[string]bool{"a": true}))
+
+	f.Credential("late", f.Infra.Kubeconfig, corev1.NamespaceDefault)
+	f.Eventually(f.domains).Should(Equal(map[string]bool{"a": true, "far": false}))
+	f.Delete(f.Management, &corev1.Secret{ObjectMeta: f.Meta("late")})
+	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonCredentialMissing)
+	f.Expect(f.domains()).To(HaveKey("far"), "a failed read withdraws no zone")
 }

@@ -18,7 +18,7 @@ import (
 
 // Setup adds the reconciler to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	r := &reconciler{Shared: shared, client: mgr.GetClient(), reports: report.New(mgr), connector: shared.Infra.Connector()}
+	r := &reconciler{Shared: shared, client: mgr.GetClient(), reports: report.New(mgr, shared.Clock), connector: shared.Infra.Connector()}
 	r.inNamespace = handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(r.client, &infrav1.KubevirtClusterList{}))
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	b := ctrl.NewControllerManagedBy(mgr).
@@ -28,7 +28,7 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 		Watches(&clusterv1.MachineDeployment{}, r.inNamespace, specChanged).
 		Watches(&infrav1.KubevirtMachineTemplate{}, r.inNamespace, specChanged).
 		WatchesRawSource(r.connector)
-	c, err := shared.Build(b, r, controllers.OwnLane)
+	c, err := shared.Build(b, r)
 	r.controlPlanes = external.ObjectTracker{Controller: c, Cache: mgr.GetCache(), Scheme: mgr.GetScheme(), PredicateLogger: new(mgr.GetLogger())}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 
 var env controllertest.Env
 
-func TestMain(m *testing.M) { env.Run(m, cluster.Setup) }
+func TestMain(m *testing.M) { env.Run(m, controllertest.Clusters{Infra: true}, cluster.Setup) }
 
 // fixture is a cluster, which a test may change before it calls create.
 type fixture struct {
@@ -25,8 +25,10 @@ type fixture struct {
 	service      *corev1.Service
 }
 
-func setup(t *testing.T) *fixture {
-	f := &fixture{Fixture: env.Fixture(t)}
+func setup(t *testing.T) *fixture { return setupIn(env.Fixture(t)) }
+
+func setupIn(namespace *controllertest.Fixture) *fixture {
+	f := &fixture{Fixture: namespace}
 	f.Hosts(f.Management, "a", "b", "c")
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "infra")}}
 	f.infraCluster = &infrav1.KubevirtCluster{ObjectMeta: f.Meta("infra")}

@@ -26,15 +26,14 @@ var templatePaths = [][]string{
 
 // controlPlaneTemplate returns the name of the control plane's KubevirtMachineTemplate. A hosted control plane has none.
 func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
-	ref := p.cluster.Spec.ControlPlaneRef
+	ref := p.Cluster.Spec.ControlPlaneRef
 	if !ref.IsDefined() {
 		return "", nil
 	}
-	controlPlane, err := external.GetObjectFromContractVersionedRef(ctx, p.client, ref, p.cluster.Namespace)
+	controlPlane, err := external.GetObjectFromContractVersionedRef(ctx, p.client, ref, p.Cluster.Namespace)
 	if apierrors.IsNotFound(err) {
 		// Its kind is watched only once an object has shown which version to use.
-		return "", &problem.Problem{Reason: infrav1.ReasonWaitingForControlPlane, Unwatched: true,
-			Message: fmt.Sprintf("waiting for %s %s to exist", ref.Kind, ref.Name)}
+		return "", problem.Polled(infrav1.ReasonWaitingForControlPlane, "waiting for %s %s to exist", ref.Kind, ref.Name)
 	}
 	if err != nil {
 		return "", fmt.Errorf("reading %s %s: %w", ref.Kind, ref.Name, err)
@@ -54,25 +53,16 @@ func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
 // workerTemplates returns the names of the templates of the cluster's MachineDeployments.
 func (p *pass) workerTemplates(ctx context.Context) ([]string, error) {
 	var deployments clusterv1.MachineDeploymentList
-	if err := p.client.List(ctx, &deployments, client.InNamespace(p.cluster.Namespace)); err != nil {
+	if err := p.client.List(ctx, &deployments, client.InNamespace(p.Cluster.Namespace)); err != nil {
 		return nil, err
 	}
 	var names []string
 	for _, deployment := range deployments.Items {
 		ref := deployment.Spec.Template.Spec.InfrastructureRef
-		if deployment.Spec.ClusterName == p.cluster.Name && ref.Kind == infrav1.MachineTemplateKind {
+		if deployment.Spec.ClusterName == p.Cluster.Name && ref.Kind == infrav1.MachineTemplateKind {
 			names = append(names, ref.Name)
 		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
-}
-
-func (p *pass) machineSpec(ctx context.Context, name string) (*infrav1.KubevirtMachineSpec, error) {
-	template := &infrav1.KubevirtMachineTemplate{}
-	err := p.client.Get(ctx, client.ObjectKey{Namespace: p.cluster.Namespace, Name: name}, template)
-	if apierrors.IsNotFound(err) {
-		return nil, problem.Waiting(infrav1.ReasonWaitingForTemplate, "it does not exist yet")
-	}
-	return &template.Spec.Template.Spec, err
 }

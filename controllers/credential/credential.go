@@ -58,7 +58,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, nil
 	}
 	err = r.client.Patch(ctx, wanted, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{}))
-	if apierrors.IsConflict(err) {
+	if err == nil {
+		ctrl.LoggerFrom(ctx).Info("Marked the credential", "held", wanted.Labels[infrav1.HeldLabel] != "", "moves", wanted.Labels[clusterctlv1.ClusterctlMoveLabel] != "")
+	} else if apierrors.IsConflict(err) {
 		return ctrl.Result{}, nil // The event of the write that won is on its way.
 	}
 	return ctrl.Result{}, client.IgnoreNotFound(err)

@@ -19,7 +19,7 @@ const move = clusterctlv1.ClusterctlMoveLabel
 
 var env controllertest.Env
 
-func TestMain(m *testing.M) { env.Run(m, credential.Setup) }
+func TestMain(m *testing.M) { env.Run(m, controllertest.Clusters{}, credential.Setup) }
 
 type fixture struct {
 	*controllertest.Fixture

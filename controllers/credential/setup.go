@@ -36,7 +36,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		}
 		b = b.Watches(kind, handler.EnqueueRequestsFromMapFunc(requestsFor), builder.WithPredicates(useChanged))
 	}
-	_, err = shared.Build(b, r, controllers.OwnLane)
+	_, err = shared.Build(b, r)
 	return err
 }
 

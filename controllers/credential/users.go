@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // user is an object that names a credential.
@@ -64,7 +64,7 @@ func secretsOf(obj client.Object) (secrets []client.ObjectKey) {
 	case *infrav1.KubevirtMachineTemplate:
 		refs = append(refs, obj.Spec.Template.Spec.InfraClusterSecretRef)
 	case *infrav1.StorageBridge:
-		volumes, _ := controllers.VolumesTarget(obj)
+		volumes, _ := site.OfVolumes(obj)
 		refs = append(refs, volumes.SecretRef)
 		if account, _ := record.ReadAccount(obj); account != nil {
 			refs = append(refs, &corev1.ObjectReference{Name: account.Credential})

@@ -2,9 +2,6 @@ package disruption
 
 import (
 	"context"
-	"fmt"
-
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/problem"
@@ -41,35 +38,4 @@ func (p *pass) conclude(ctx context.Context) error {
 		return err
 	}
 	return p.enter(ctx, ending)
-}
-
-func (p *pass) reportEnding() {
-	if p.record == nil {
-		// Somebody removed the annotation.
-		meta.RemoveStatusCondition(&p.machine.Status.Conditions, infrav1.EvacuatedCondition)
-		return
-	}
-	switch host := p.record.Host; p.record.Step {
-	case record.Migrated:
-		p.report.True(infrav1.EvacuatedCondition, infrav1.ReasonMigrated, "the VM migrated off host "+host)
-	case record.Restarted:
-		p.report.True(infrav1.EvacuatedCondition, infrav1.ReasonRestarted, "the VM was restarted to leave host "+host+p.cause())
-	default:
-		p.report.True(infrav1.EvacuatedCondition, infrav1.ReasonInterrupted, "the VM stopped, or is no longer asked to leave host "+host)
-	}
-}
-
-// explain puts the host, and why the VM did not migrate, around what a step has to say.
-func (p *pass) explain(err error) error {
-	if !p.record.Open() {
-		return err
-	}
-	return fmt.Errorf("leaving host %s%s: %w", p.record.Host, p.cause(), err)
-}
-
-func (p *pass) cause() string {
-	if p.record.Cause == "" {
-		return ""
-	}
-	return " (" + p.record.Cause + ")"
 }

@@ -25,12 +25,12 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachines,verbs=get;list;watch;patch
@@ -38,6 +38,7 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters,verbs=get;list;watch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machines,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinehealthchecks,verbs=get;list;watch
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedrainrules,verbs=list
 
 type reconciler struct {
 	controllers.Shared
@@ -73,10 +74,8 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	infra, infraErr := r.connector.Connect(ctx, req.NamespacedName, infracluster.Target{
-		SecretRef: machine.Spec.InfraClusterSecretRef,
-		Namespace: machine.Annotations[infrav1.InfraNamespaceAnnotation],
-	})
+	at, _ := site.OfVM(machine)
+	infra, infraErr := at.ConnectFor(ctx, r.connector, req.NamespacedName)
 	evicted := false
 	if infraErr == nil {
 		evicted, infraErr = isEvicted(ctx, infra, machine)
@@ -99,16 +98,14 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err == nil {
 		err = p.sync(ctx)
 	}
-	if err != nil {
-		err = p.report.Fail(infrav1.EvacuatedCondition, p.explain(err))
-	}
-	return p.report.Finish(ctx, err)
+	p.setEvacuated(err)
+	return p.report.Finish(ctx)
 }
 
 // serves is true of a machine that has a VM, and is this manager's.
 func (r *reconciler) serves(machine *infrav1.KubevirtMachine) bool {
-	return machine.Spec.ProviderID != "" && machine.DeletionTimestamp.IsZero() && !r.Skips(machine) && !annotations.IsExternallyManaged(machine) &&
-		machine.Annotations[infrav1.InfraNamespaceAnnotation] != ""
+	_, seen := site.OfVM(machine)
+	return seen && machine.Spec.ProviderID != "" && machine.DeletionTimestamp.IsZero() && !r.Skips(machine) && !annotations.IsExternallyManaged(machine)
 }
 
 // isEvicted asks only the cache, as it runs for every machine.
@@ -145,9 +142,6 @@ func (p *pass) findOwners(ctx context.Context) (err error) {
 func (p *pass) sync(ctx context.Context) (err error) {
 	if p.record, err = record.ReadEvacuation(p.machine); err != nil {
 		return problem.Stalled(infrav1.ReasonInvalidRecord, "%v; remove the annotation to start afresh", err)
-	}
-	if err := identity.Pin(ctx, p.client, p.infra, p.machine, nil); err != nil {
-		return err
 	}
 	if p.state, err = vms.Observe(ctx, p.infra, vms.OwnerOf(p.machine)); err != nil {
 		return err

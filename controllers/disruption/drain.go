@@ -1,6 +1,7 @@
 package disruption
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -10,12 +11,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/drain"
 	"github.com/capi-berth/berth/internal/rules/mobility"
 )
 
@@ -54,7 +57,7 @@ func (p *pass) drain(ctx context.Context) error {
 }
 
 func (p *pass) nextRound() {
-	p.report.RevisitIn(min(max(firstRound, time.Since(p.record.Since.Time)/4), lastRound))
+	p.report.RevisitIn(min(max(firstRound, p.Clock.Since(p.record.Since.Time)/4), lastRound))
 }
 
 // empty returns nil once the Node is cordoned and nothing is left to wait for.
@@ -69,7 +72,7 @@ func (p *pass) empty(ctx context.Context, instance migrations.Mobility) error {
 	if err := cordon(ctx, tenant, node); err != nil {
 		return err
 	}
-	if err := evictPods(ctx, tenant, node); err != nil {
+	if err := p.evictPods(ctx, tenant, node); err != nil {
 		return err
 	}
 	// On a host that it cannot reach, such a disk would hold up every other attach and detach of the VM.
@@ -79,19 +82,14 @@ func (p *pass) empty(ctx context.Context, instance migrations.Mobility) error {
 	return nil
 }
 
-// evictPods asks each Pod that must go to go, and returns an error that names one as long as any is left.
-func evictPods(ctx context.Context, tenant client.Client, node *corev1.Node) error {
-	pods, err := podsOn(ctx, tenant, node)
+// evictPods asks the Pods whose turn it is to go, and returns an error that names one as long as any is left.
+func (p *pass) evictPods(ctx context.Context, tenant client.Client, node *corev1.Node) error {
+	batch, later, err := p.nextBatch(ctx, tenant, node)
 	if err != nil {
 		return err
 	}
-	var left int
-	var example string
-	for i := range pods {
-		pod := &pods[i]
-		if !mustGo(pod, node) {
-			continue
-		}
+	left, example := later, ""
+	for _, pod := range batch {
 		switch err := evict(ctx, tenant, pod); {
 		case apierrors.IsNotFound(err):
 			continue
@@ -105,7 +103,28 @@ func evictPods(ctx context.Context, tenant client.Client, node *corev1.Node) err
 	if left == 0 {
 		return nil
 	}
-	return fmt.Errorf("waiting for Pods to go (%d), such as %s", left, example)
+	return fmt.Errorf("waiting for Pods to go (%d), such as %s", left, cmp.Or(example, "those that a MachineDrainRule drains later"))
+}
+
+func (p *pass) nextBatch(ctx context.Context, tenant client.Client, node *corev1.Node) (batch []drain.Pod, later int, err error) {
+	var all clusterv1.MachineDrainRuleList
+	// Drains are rare, and a rule that was made a moment ago may be the one that spares a Pod.
+	if err := p.live.List(ctx, &all, client.InNamespace(p.owner.Namespace)); err != nil {
+		return nil, 0, fmt.Errorf("listing MachineDrainRules: %w", err)
+	}
+	rules, err := drain.RulesFor(all.Items, p.owner, p.cluster)
+	if err != nil {
+		return nil, 0, err
+	}
+	var namespaces corev1.NamespaceList
+	if len(rules) > 0 {
+		if err := tenant.List(ctx, &namespaces); err != nil {
+			return nil, 0, fmt.Errorf("listing the namespaces: %w", err)
+		}
+	}
+	pods, err := podsOn(ctx, tenant, node)
+	batch, later = rules.Next(pods, namespaces.Items, readiness(node) == corev1.ConditionUnknown)
+	return batch, later, err
 }
 
 func podsOn(ctx context.Context, tenant client.Client, node *corev1.Node) ([]corev1.Pod, error) {
@@ -116,30 +135,17 @@ func podsOn(ctx context.Context, tenant client.Client, node *corev1.Node) ([]cor
 	return pods.Items, nil
 }
 
-func isStatic(pod *corev1.Pod) bool {
-	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
-}
-
-// mustGo follows Cluster API's drain.
-func mustGo(pod *corev1.Pod, node *corev1.Node) bool {
-	owner := metav1.GetControllerOf(pod)
-	switch {
-	case isStatic(pod), owner != nil && owner.Kind == "DaemonSet", pod.Labels[clusterv1.PodDrainLabel] == "skip":
-		return false
-	case pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
-		return false
-	}
-	// A kubelet that is gone will never confirm the end of a Pod.
-	return pod.DeletionTimestamp == nil || readiness(node) != corev1.ConditionUnknown
-}
-
-func evict(ctx context.Context, tenant client.Client, pod *corev1.Pod) error {
-	if pod.DeletionTimestamp != nil || pod.Labels[clusterv1.PodDrainLabel] == "wait-completed" {
+func evict(ctx context.Context, tenant client.Client, pod drain.Pod) error {
+	if !pod.Evict {
 		return nil
 	}
 	// A StatefulSet's next Pod has the same name, on another Node.
 	eviction := &policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}}
-	return tenant.SubResource("eviction").Create(ctx, pod, eviction)
+	err := tenant.SubResource("eviction").Create(ctx, pod.Pod, eviction)
+	if err == nil {
+		ctrl.LoggerFrom(ctx).Info("Evicted a Pod", "pod", client.ObjectKeyFromObject(pod))
+	}
+	return err
 }
 
 // refusal prefers the cause, which names the disruption budget.

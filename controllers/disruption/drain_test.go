@@ -18,17 +18,17 @@ import (
 
 // pod runs a Pod on the Node, in a namespace of its own. It goes as soon as it is evicted.
 func (m *member) pod(meta metav1.ObjectMeta) *corev1.Pod {
-	meta.Namespace, meta.Name = m.Remote.Namespace(m.T), "app"
+	meta.Namespace, meta.Name = m.Tenant.Namespace(m.T), "app"
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		NodeName: m.node.Name, Containers: []corev1.Container{{Name: "app", Image: "app"}}, TerminationGracePeriodSeconds: new(int64(0)),
 	}}
-	m.Remote.Create(m.T, pod)
+	m.Tenant.Create(m.T, pod)
 	m.setPodReady(pod, corev1.ConditionTrue)
 	return pod
 }
 
 func (m *member) setPodReady(pod *corev1.Pod, status corev1.ConditionStatus) {
-	m.Edit(m.Remote, pod, func() {
+	m.Edit(m.Tenant, pod, func() {
 		pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: status}}
 	})
 }
@@ -39,8 +39,8 @@ func (m *member) guardedPod() (*corev1.Pod, *policyv1.PodDisruptionBudget) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "quorum"},
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}, MinAvailable: new(intstr.FromInt32(1))},
 	}
-	m.Remote.Create(m.T, budget)
-	m.Edit(m.Remote, budget, func() {
+	m.Tenant.Create(m.T, budget)
+	m.Edit(m.Tenant, budget, func() {
 		budget.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation, CurrentHealthy: 1, DesiredHealthy: 1, ExpectedPods: 1}
 	})
 	return pod, budget
@@ -58,14 +58,14 @@ func TestAVMThatCannotMigrateIsDrainedRestartedAndUncordoned(t *testing.T) {
 		m.pod(metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: "cni", UID: "1", Controller: new(true)}}}),
 	}
 	m.evict()
-	m.AwaitGone(m.Remote, plain)
+	m.AwaitGone(m.Tenant, plain)
 	m.await(infrav1.ReasonDraining, "no masquerade", guarded.Namespace+"/app", "budget quorum")
 	m.Expect(m.cordoned()).To(BeTrue())
 	m.Expect(m.Exists(m.infra, m.vmi)).To(BeTrue())
 
-	m.Delete(m.Remote, budget)
+	m.Delete(m.Tenant, budget)
 	m.startAgain()
-	m.Expect(m.Exists(m.Remote, guarded)).To(BeFalse())
+	m.Expect(m.Exists(m.Tenant, guarded)).To(BeFalse())
 	m.await(infrav1.ReasonRestarting, "to be ready again")
 	m.Expect(m.cordoned()).To(BeTrue(), "the Node's Ready is from before the restart")
 
@@ -75,7 +75,7 @@ func TestAVMThatCannotMigrateIsDrainedRestartedAndUncordoned(t *testing.T) {
 	m.Expect(m.node.Annotations).NotTo(HaveKey(infrav1.CordonAnnotation))
 	m.Expect(m.migrations()).To(BeEmpty())
 	for _, pod := range staying {
-		m.Expect(m.Exists(m.Remote, pod)).To(BeTrue())
+		m.Expect(m.Exists(m.Tenant, pod)).To(BeTrue())
 	}
 }
 
@@ -86,7 +86,7 @@ func TestABudgetDelaysTheRestartOnlyUntilTheTimeout(t *testing.T) {
 	m.await(infrav1.ReasonDraining, "budget quorum")
 	m.setPolicy(infrav1.EvacuationPolicy{DrainTimeoutSeconds: new(int32(1))})
 	m.completeRestart()
-	m.Expect(m.Exists(m.Remote, guarded)).To(BeTrue())
+	m.Expect(m.Exists(m.Tenant, guarded)).To(BeTrue())
 }
 
 func TestTimeInAPauseDoesNotCountAgainstTheDrain(t *testing.T) {
@@ -144,4 +144,27 @@ func TestARestartWaitsForAVolumeThatCannotFollowToBeDetached(t *testing.T) {
 	m.await(infrav1.ReasonDraining, "detach disk "+claim)
 	m.Edit(m.infra, m.vmi, func() { m.vmi.Spec.Volumes = nil })
 	m.completeRestart()
+}
+
+func TestMachineDrainRulesSparePodsAndOrderTheRest(t *testing.T) {
+	m := setup(t, defaults).add("m", bridged)
+	pods := map[string]*corev1.Pod{}
+	for name, how := range map[string]clusterv1.MachineDrainRuleDrainConfig{
+		"spared": {Behavior: clusterv1.MachineDrainRuleDrainBehaviorSkip}, "last": {Behavior: clusterv1.MachineDrainRuleDrainBehaviorDrain, Order: new(int32(1))},
+	} {
+		labels := map[string]string{"app": name}
+		pods[name] = m.pod(metav1.ObjectMeta{Labels: labels})
+		m.Management.Create(t, &clusterv1.MachineDrainRule{ObjectMeta: m.Meta(name), Spec: clusterv1.MachineDrainRuleSpec{
+			Drain: how, Pods: []clusterv1.MachineDrainRulePodSelector{{Selector: &metav1.LabelSelector{MatchLabels: labels}}},
+		}})
+	}
+	_, budget := m.guardedPod()
+	m.evict()
+	m.await(infrav1.ReasonDraining, "Pods to go (2)", "budget quorum")
+	m.Expect(m.Exists(m.Tenant, pods["last"])).To(BeTrue())
+
+	m.Delete(m.Tenant, budget)
+	m.completeRestart()
+	m.Expect(m.Exists(m.Tenant, pods["last"])).To(BeFalse())
+	m.Expect(m.Exists(m.Tenant, pods["spared"])).To(BeTrue())
 }

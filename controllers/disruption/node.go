@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -54,6 +55,7 @@ func cordon(ctx context.Context, tenant client.Client, node *corev1.Node) error 
 	if err := tenant.Patch(ctx, node, patch); err != nil {
 		return fmt.Errorf("cordoning it: %w", err)
 	}
+	ctrl.LoggerFrom(ctx).Info("Cordoned the Node")
 	return nil
 }
 
@@ -71,5 +73,6 @@ func (p *pass) uncordon(ctx context.Context) error {
 	if err := tenant.Patch(ctx, node, patch); err != nil {
 		return fmt.Errorf("uncordoning Node %s: %w", node.Name, err)
 	}
+	ctrl.LoggerFrom(ctx).Info("Uncordoned the Node")
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/rules/drain"
 )
 
 func (p *pass) restart(ctx context.Context) error {
@@ -61,7 +62,7 @@ func (p *pass) awaitStaticPods(ctx context.Context, tenant client.Client, node *
 		ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		})
-		if isStatic(&pod) && !ready {
+		if drain.IsStatic(&pod) && !ready {
 			p.nextRound()
 			return problem.Waiting(infrav1.ReasonRestarting, "waiting for Pod %s to be ready again", client.ObjectKeyFromObject(&pod))
 		}

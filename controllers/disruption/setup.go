@@ -17,6 +17,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 const (
@@ -31,7 +32,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		if evacuation, _ := record.ReadEvacuation(machine); !evacuation.Open() {
 			return nil
 		}
-		return []string{controllers.ClusterName(machine)}
+		return []string{site.ClusterName(machine)}
 	})
 	if err != nil {
 		return err
@@ -40,7 +41,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	r := &reconciler{
 		Shared: shared, client: mgr.GetClient(), live: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(), mobility: migrations.NewMobilityReader(shared.Keys),
-		turns: keymutex.NewHashed(shared.Concurrency), reports: report.New(mgr),
+		turns: keymutex.NewHashed(shared.Concurrency), reports: report.New(mgr, shared.Clock),
 	}
 	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.leaving)}
 	leavingNear := handler.EnqueueRequestsFromMapFunc(r.leavingNear)
@@ -56,13 +57,13 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.allOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.leavingNear)).
 		WatchesRawSource(r.connector)
-	r.tenants.Controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
+	r.tenants.Controller, err = shared.BuildForMachines(b, r.client, r)
 	return err
 }
 
 // leavingNear returns the machines that are being evacuated in an object's cluster.
 func (r *reconciler) leavingNear(ctx context.Context, obj client.Object) []ctrl.Request {
-	cluster := controllers.ClusterName(obj)
+	cluster := site.ClusterName(obj)
 	switch obj := obj.(type) {
 	case *clusterv1.Cluster:
 		cluster = obj.Name

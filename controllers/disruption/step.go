@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -16,7 +17,6 @@ import (
 func (p *pass) step(ctx context.Context) error {
 	switch {
 	case !p.record.Open():
-		p.reportEnding()
 		return nil
 	case !p.owner.DeletionTimestamp.IsZero():
 		// Cluster API drains the Node itself now, so even Berth's cordon must stay.
@@ -56,11 +56,12 @@ func (p *pass) enter(ctx context.Context, step record.Step) error {
 }
 
 func (p *pass) store(ctx context.Context, step record.Step) error {
-	p.record.Step, p.record.Since = step, metav1.NowMicro()
+	p.record.Step, p.record.Since = step, metav1.NewMicroTime(p.Clock.Now())
 	if err := p.save(ctx); err != nil {
 		return err
 	}
 	count(step)
+	ctrl.LoggerFrom(ctx).Info("Began a step of the evacuation", "step", step, "host", p.record.Host, "cause", p.record.Cause)
 	return nil
 }
 
@@ -81,12 +82,10 @@ func (p *pass) within(limit time.Duration) bool {
 	since := p.record.Since.Time
 	if paused := meta.FindStatusCondition(p.machine.Status.Conditions, clusterv1.PausedCondition); paused != nil {
 		if paused.Status == metav1.ConditionTrue {
-			since = time.Now()
+			since = p.Clock.Now()
 		} else if paused.LastTransitionTime.After(since) {
 			since = paused.LastTransitionTime.Time
 		}
 	}
-	left := time.Until(since.Add(limit))
-	p.report.RevisitIn(left)
-	return left > 0
+	return p.report.Before(since.Add(limit))
 }

@@ -18,9 +18,11 @@ import (
 
 var env controllertest.Env
 
-func TestMain(m *testing.M) { env.Run(m, disruption.Setup) }
+func TestMain(m *testing.M) {
+	env.Run(m, controllertest.Clusters{Infra: true, Tenant: true}, disruption.Setup)
+}
 
-// fixture is a cluster whose tenant is the remote API server.
+// fixture is a provisioned cluster.
 type fixture struct {
 	*controllertest.Fixture
 	cluster      *clusterv1.Cluster
@@ -41,7 +43,7 @@ func setupIn(namespace *controllertest.Fixture, policy infrav1.EvacuationPolicy)
 	f.Hosts(f.Management, "a", "b", "c")
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "c")}}
 	f.infraCluster = &infrav1.KubevirtCluster{ObjectMeta: f.Meta("c"), Spec: infrav1.KubevirtClusterSpec{Evacuation: policy}}
-	f.Management.Create(t, &corev1.Secret{ObjectMeta: f.Meta("c-kubeconfig"), Data: map[string][]byte{"value": f.Remote.Kubeconfig}}, f.cluster)
+	f.Management.Create(t, &corev1.Secret{ObjectMeta: f.Meta("c-kubeconfig"), Data: map[string][]byte{"value": f.Tenant.Kubeconfig}}, f.cluster)
 	f.Own(f.cluster, f.infraCluster)
 	f.Management.Create(t, f.infraCluster)
 	f.Edit(f.Management, f.cluster, func() { f.cluster.Status.Initialization.InfrastructureProvisioned = new(true) })
@@ -54,8 +56,8 @@ var (
 )
 
 func (f *fixture) useCAPKCredential() {
-	f.infra, f.infraNamespace = f.Remote, f.Remote.Namespace(f.T)
-	f.credential = f.Credential("infra", f.Remote.User(f.T, testenv.CAPKRules...).Kubeconfig, f.infraNamespace)
+	f.infra, f.infraNamespace = f.Infra, f.Infra.Namespace(f.T)
+	f.credential = f.Credential("infra", f.Infra.User(f.T, testenv.CAPKRules...).Kubeconfig, f.infraNamespace)
 }
 
 func (f *fixture) setPolicy(policy infrav1.EvacuationPolicy) {
@@ -119,7 +121,7 @@ func (f *fixture) add(name string, changes ...func(*member)) *member {
 	}
 
 	f.infra.Create(f.T, m.vm, m.vmi)
-	f.Remote.Create(f.T, m.node)
+	f.Tenant.Create(f.T, m.node)
 	f.Management.Create(f.T, m.owner)
 	f.Own(m.owner, m.machine)
 	f.Management.Create(f.T, m.machine)
@@ -165,7 +167,7 @@ func (m *member) startAgain() {
 }
 
 func (m *member) rejoin() {
-	m.Edit(m.Remote, m.node, func() { m.node.Status = nodeStatus("second-boot") })
+	m.Edit(m.Tenant, m.node, func() { m.node.Status = nodeStatus("second-boot") })
 }
 
 func (m *member) completeRestart() {
@@ -181,7 +183,7 @@ func (m *member) await(reason string, words ...string) {
 }
 
 func (m *member) cordoned() bool {
-	m.Expect(controllertest.Read(m.Fixture, m.Remote, m.node)()).NotTo(BeNil())
+	m.Expect(controllertest.Read(m.Fixture, m.Tenant, m.node)()).NotTo(BeNil())
 	return m.node.Spec.Unschedulable
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
@@ -32,5 +33,8 @@ func (p *pass) adopt(ctx context.Context, vm *kubevirtv1.VirtualMachine) error {
 		return problem.Stalled(infrav1.ReasonPermissionDenied,
 			"the adopted VM has no region or zone, as the infra credential may not %s; grant that", strings.Join(placement.Denied, " or "))
 	}
-	return vms.Label(ctx, p.infra, vm, placement)
+	if err = vms.Label(ctx, p.infra, vm, placement); err == nil {
+		ctrl.LoggerFrom(ctx).Info("Adopted the VM", "zone", placement.Zone)
+	}
+	return err
 }

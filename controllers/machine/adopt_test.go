@@ -70,7 +70,7 @@ func TestAnAdoptedMachineGetsOnlyTheLabelsThatItsDisksGuarantee(t *testing.T) {
 
 func TestAnAdoptedMachineGetsItsLabelsOnceItsDisksCanBeRead(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.User(t, testenv.CAPKRules...).Kubeconfig)
+	f.useExternalInfra(f.Infra.User(t, testenv.CAPKRules...).Kubeconfig)
 	f.asCAPKLeftIt("b")
 	f.create()
 	f.boot()
@@ -78,8 +78,8 @@ func TestAnAdoptedMachineGetsItsLabelsOnceItsDisksCanBeRead(t *testing.T) {
 	f.await(infrav1.TopologyResolvedCondition, infrav1.ReasonPermissionDenied, "persistentvolumeclaims")
 	f.Expect(f.node.Labels).To(BeEmpty())
 
-	f.editCredential("kubeconfig", f.Remote.Kubeconfig)
-	f.Eventually(controllertest.Read(f.Fixture, f.Remote, f.node)).Should(HaveField("Labels", HaveKeyWithValue(corev1.LabelTopologyZone, "b")))
+	f.editCredential("kubeconfig", f.Infra.Kubeconfig)
+	f.Eventually(controllertest.Read(f.Fixture, f.Tenant, f.node)).Should(HaveField("Labels", HaveKeyWithValue(corev1.LabelTopologyZone, "b")))
 }
 
 func TestCAPKsTerminalLabelFailsAMachine(t *testing.T) {

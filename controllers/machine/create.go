@@ -32,9 +32,9 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 		return nil, state.InTheWay(name)
 	case !p.owner.DeletionTimestamp.IsZero():
 		return nil, problem.Waiting(infrav1.ReasonWaitingForMachine, "Machine %s is being deleted", p.owner.Name)
-	case !ptr.Deref(p.cluster.Status.Initialization.InfrastructureProvisioned, false):
+	case !ptr.Deref(p.Cluster.Status.Initialization.InfrastructureProvisioned, false):
 		return nil, problem.Waiting(infrav1.ReasonWaitingForClusterInfrastructure,
-			"waiting for the infrastructure of Cluster %s to be provisioned", p.cluster.Name)
+			"waiting for the infrastructure of Cluster %s to be provisioned", p.Cluster.Name)
 	}
 
 	// Before the bootstrap data, which a worker gets only minutes later: a clash should show at once.

@@ -169,8 +169,8 @@ func TestTroubleInTheInfraClusterShowsInItsOwnWords(t *testing.T) {
 func TestANodeWithAnotherProviderIDIsLeftAlone(t *testing.T) {
 	f := setup(t)
 	f.node.Spec.ProviderID = "other://x"
-	f.Remote.Create(t, f.node)
+	f.Tenant.Create(t, f.node)
 	f.create()
 	f.await(infrav1.BootstrapExecSucceededCondition, infrav1.ReasonProviderIDMismatch, "other://x")
-	f.Expect(controllertest.Read(f.Fixture, f.Remote, f.node)()).To(HaveField("Annotations", BeEmpty()))
+	f.Expect(controllertest.Read(f.Fixture, f.Tenant, f.node)()).To(HaveField("Annotations", BeEmpty()))
 }

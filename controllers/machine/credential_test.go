@@ -21,7 +21,7 @@ import (
 
 func TestAMachineFollowsItsClustersCredentialOnceThatLeadsToItsVM(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.Kubeconfig)
+	f.useExternalInfra(f.Infra.Kubeconfig)
 	f.create()
 	f.awaitVM()
 	machine := controllertest.Read(f.Fixture, f.Management, f.machine)
@@ -33,7 +33,7 @@ func TestAMachineFollowsItsClustersCredentialOnceThatLeadsToItsVM(t *testing.T) 
 	f.Consistently(machine).Should(HaveField("Spec.InfraClusterSecretRef.Name", "infra"))
 	f.await(infrav1.InfraReachableCondition, infrav1.ReasonConnected)
 
-	point(f.Credential("renamed", f.Remote.Kubeconfig, f.vm.Namespace).Name)
+	point(f.Credential("renamed", f.Infra.Kubeconfig, f.vm.Namespace).Name)
 	f.Delete(f.Management, &corev1.Secret{ObjectMeta: f.Meta("infra")})
 	f.Eventually(machine).Should(HaveField("Spec.InfraClusterSecretRef.Name", "renamed"))
 	f.Delete(f.Management, f.infraCluster, f.machine)
@@ -42,8 +42,8 @@ func TestAMachineFollowsItsClustersCredentialOnceThatLeadsToItsVM(t *testing.T) 
 
 func TestAMachineKeepsACredentialOfItsOwn(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.Kubeconfig)
-	f.machine.Spec.InfraClusterSecretRef = f.Credential("own", f.Remote.Kubeconfig, f.vm.Namespace)
+	f.useExternalInfra(f.Infra.Kubeconfig)
+	f.machine.Spec.InfraClusterSecretRef = f.Credential("own", f.Infra.Kubeconfig, f.vm.Namespace)
 	f.create()
 	f.awaitVM()
 	f.settle()
@@ -94,13 +94,13 @@ func TestATemplateGetsNothingOfAnotherCluster(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
-			f.useInfra(f.Remote, f.Remote.Namespace(t))
+			f.useInfra(f.Infra, f.Infra.Namespace(t))
 			shared := &corev1.Secret{
 				ObjectMeta: metav1.ObjectMeta{Namespace: f.Management.Namespace(t), Name: "infra", Annotations: map[string]string{infrav1.SharedWithAnnotation: "*"}},
-				Data:       map[string][]byte{"kubeconfig": f.Remote.User(t, slices.Concat(testenv.CAPKRules, readsSnapshots)...).Kubeconfig, "namespace": []byte(f.vm.Namespace)},
+				Data:       map[string][]byte{"kubeconfig": f.Infra.User(t, slices.Concat(testenv.CAPKRules, readsSnapshots)...).Kubeconfig, "namespace": []byte(f.vm.Namespace)},
 			}
 			f.Management.Create(t, shared)
-			f.Remote.Create(t, row.existing(f.vm.Namespace))
+			f.Infra.Create(t, row.existing(f.vm.Namespace))
 			f.infraCluster.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Namespace: shared.Namespace, Name: shared.Name}
 			f.machine.Spec.VirtualMachineTemplate.Spec.Raw = []byte("{" + row.spec + "}")
 			f.create()

@@ -14,7 +14,7 @@ import (
 
 func TestDeletionWaitsForTheVMAndTheVMIAfterEveryOwnerHasGone(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.Kubeconfig)
+	f.useExternalInfra(f.Infra.Kubeconfig)
 	f.create()
 	f.boot()
 	hold := []string{"example.com/hold"}
@@ -34,7 +34,7 @@ func TestDeletionWaitsForTheVMAndTheVMIAfterEveryOwnerHasGone(t *testing.T) {
 
 func TestALostCredentialNeitherFailsNorReleasesAMachine(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.Kubeconfig)
+	f.useExternalInfra(f.Infra.Kubeconfig)
 	f.create()
 	f.boot()
 	f.Delete(f.Management, &corev1.Secret{ObjectMeta: f.Meta("infra")})
@@ -44,7 +44,7 @@ func TestALostCredentialNeitherFailsNorReleasesAMachine(t *testing.T) {
 	f.Delete(f.Management, f.machine)
 	f.await(clusterv1.ReadyCondition, infrav1.ReasonCredentialMissing)
 	// The namespace is the recorded one, whatever the new Secret says.
-	f.Credential("infra", f.Remote.Kubeconfig, "default")
+	f.Credential("infra", f.Infra.Kubeconfig, "default")
 	f.AwaitGone(f.Management, f.machine)
 	f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
 }
@@ -125,10 +125,10 @@ func TestANodeThatClusterAPINeverLearntOfGoesWithItsMachine(t *testing.T) {
 			f.await(clusterv1.ReadyCondition, clusterv1.DeletingReason)
 
 			f.node.Spec.ProviderID = test.providerID
-			f.Remote.Create(t, f.node)
+			f.Tenant.Create(t, f.node)
 			f.Edit(f.infra, f.vm, func() { f.vm.Finalizers = nil })
 			f.AwaitGone(f.Management, f.machine)
-			f.Expect(f.Exists(f.Remote, f.node)).To(Equal(test.stays))
+			f.Expect(f.Exists(f.Tenant, f.node)).To(Equal(test.stays))
 		})
 	}
 }

@@ -18,10 +18,10 @@ import (
 
 type hangs struct{ begun, ended atomic.Int32 }
 
-// hangingOnWrites returns a kubeconfig for the remote cluster under which reads pass and writes get no answer.
-func (f *fixture) hangingOnWrites() ([]byte, *hangs) {
+// hangingOnWrites returns a kubeconfig for a server under which reads pass and writes get no answer.
+func (f *fixture) hangingOnWrites(s *testenv.Server) ([]byte, *hangs) {
 	writes := &hangs{}
-	return testenv.NewProxy(f.T, f.Remote.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	return testenv.NewProxy(f.T, s.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Method == http.MethodGet {
 			server.ServeHTTP(w, r)
 			return
@@ -34,17 +34,18 @@ func (f *fixture) hangingOnWrites() ([]byte, *hangs) {
 }
 
 func TestAClusterThatHangsInMidWriteDelaysNoOther(t *testing.T) {
-	for role, use := range map[string]func(*fixture, []byte){
-		"an infra cluster": (*fixture).useExternalInfra,
-		"a tenant":         func(f *fixture, kubeconfig []byte) { f.tenantKubeconfig = kubeconfig },
-	} {
+	for role, server := range map[string]*testenv.Server{"an infra cluster": env.Infra, "a tenant": env.Tenant} {
 		t.Run(role, func(t *testing.T) {
 			hung := setupIn(env.SerialFixture(t))
-			kubeconfig, writes := hung.hangingOnWrites()
-			use(hung, kubeconfig)
+			kubeconfig, writes := hung.hangingOnWrites(server)
+			if server == env.Infra {
+				hung.useExternalInfra(kubeconfig)
+			} else {
+				hung.tenantKubeconfig = kubeconfig
+			}
 			hung.create()
 			for i := range 2 * controllertest.Concurrency {
-				hung.Remote.Create(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: hung.addSibling(fmt.Sprint("hung-", i)).Name}})
+				hung.Tenant.Create(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: hung.addSibling(fmt.Sprint("hung-", i)).Name}})
 			}
 
 			// A write that times out frees a worker, and so spoils an attempt.

@@ -75,13 +75,13 @@ func (p *pass) ensureClaim(ctx context.Context, name string, pool ipamv1.IPPoolR
 	claim.ObjectMeta = metav1.ObjectMeta{
 		Namespace:  key.Namespace,
 		Name:       key.Name,
-		Labels:     map[string]string{clusterv1.ClusterNameLabel: p.cluster.Name, infrav1.MachineNameLabel: p.machine.Name},
+		Labels:     map[string]string{clusterv1.ClusterNameLabel: p.Cluster.Name, infrav1.MachineNameLabel: p.machine.Name},
 		Finalizers: []string{infrav1.IPAddressClaimFinalizer},
 	}
 	if filter, ok := p.machine.Labels[clusterv1.WatchLabel]; ok {
 		claim.Labels[clusterv1.WatchLabel] = filter
 	}
-	claim.Spec = ipamv1.IPAddressClaimSpec{ClusterName: p.cluster.Name, PoolRef: pool}
+	claim.Spec = ipamv1.IPAddressClaimSpec{ClusterName: p.Cluster.Name, PoolRef: pool}
 	if err := controllerutil.SetControllerReference(p.machine, claim, p.client.Scheme()); err != nil {
 		return nil, err
 	}

@@ -4,8 +4,6 @@ package machine
 
 import (
 	"context"
-	"errors"
-	"time"
 
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -22,6 +20,8 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachines,verbs=get;list;watch;patch
@@ -45,12 +45,11 @@ type pass struct {
 	*reconciler
 	machine *infrav1.KubevirtMachine
 	report  *report.Report
-	// owner and cluster are nil when they do not exist, which a deletion must bear.
-	owner   *clusterv1.Machine
-	cluster *clusterv1.Cluster
-	infra   *infracluster.Access
-	// stepBegan is when the machine was made, and then when its VM was.
-	stepBegan time.Time
+	// owner and the parents are nil when they do not exist, which a deletion must bear.
+	owner *clusterv1.Machine
+	site.Parents
+	infra *infracluster.Access
+	found findings
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -62,69 +61,60 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if r.reports.Outdated(machine) {
 		return ctrl.Result{}, nil
 	}
-	p := &pass{reconciler: r, machine: machine, report: r.reports.Begin(machine), stepBegan: machine.CreationTimestamp.Time}
+	p := &pass{reconciler: r, machine: machine, report: r.reports.Begin(machine)}
 	if err := p.findOwners(ctx); err != nil {
 		return ctrl.Result{}, err
 	}
-	if p.report.Paused(p.cluster) {
-		return p.report.Finish(ctx, nil)
+	if p.report.Paused(p.Cluster) {
+		return p.report.Finish(ctx)
 	}
 
-	var err error
 	if machine.DeletionTimestamp.IsZero() {
-		err = p.sync(ctx)
+		p.sync(ctx)
 	} else {
-		err = p.delete(ctx)
+		p.found.running.Err = p.delete(ctx)
 	}
-	// Health checks act on Ready, so it follows the VM alone: an unreachable cluster must not get machines replaced.
-	p.report.Summarize(infrav1.VMProvisionedCondition)
-	p.delayRoutineStatus()
-	return p.report.Finish(ctx, err)
+	p.setStatus()
+	return p.report.Finish(ctx, p.found.ownerErr, p.found.mobilityErr, p.found.node.Err)
 }
 
-func (p *pass) sync(ctx context.Context) error {
-	if err := p.awaitOwners(ctx); err != nil {
-		return p.beforeCreation(err)
+func (p *pass) sync(ctx context.Context) {
+	found := &p.found
+	owner, sites, err := p.identify(ctx)
+	if found.ownerErr = err; err != nil {
+		return
 	}
-	id, err := identity.Ensure(ctx, p.client, p.cluster)
-	if err != nil {
-		return p.beforeCreation(err)
-	}
-	owner := vms.OwnerOf(p.machine)
-	// Only a VM that exists keeps the ID that it was made with. A new one gets none that a template could have brought.
-	if owner.ClusterName = p.cluster.Name; owner.ClusterID == "" || p.machine.Spec.ProviderID == "" {
-		owner.ClusterID = id
-	}
-
-	var state vms.State
-	secretRef, err := p.connect(ctx, func() (err error) {
-		state, err = p.observe(ctx, owner)
+	at, err := p.connect(ctx, sites, func(at site.Site) (err error) {
+		if err = at.Pin(ctx, p.client, p.infra); err == nil {
+			found.State, err = p.observe(ctx, owner)
+		}
 		return err
 	})
-	if err != nil {
-		return p.beforeCreation(p.report.Fail(infrav1.InfraReachableCondition, err))
+	if found.infra = (report.Outcome{Err: err, Reason: infrav1.ReasonConnected}); err != nil {
+		return
 	}
-	p.report.True(infrav1.InfraReachableCondition, infrav1.ReasonConnected, "")
-
 	// From here on something may be made, so the machine keeps all that its deletion needs.
 	controllerutil.AddFinalizer(p.machine, infrav1.MachineFinalizer)
-	identity.Stamp(p.machine, p.cluster, owner.ClusterID)
-	p.keepCredential(ctx, secretRef)
+	identity.Stamp(p.machine, p.Cluster, owner.ClusterID)
+	p.keepCredential(at)
 
-	if state.VM == nil {
-		if state.VM, err = p.create(ctx, owner, state); err != nil {
-			p.setGone()
-			return p.report.Fail(infrav1.VMProvisionedCondition, err)
+	if found.VM == nil {
+		vm, err := p.create(ctx, owner, found.State)
+		if found.running.Err = err; err != nil {
+			return
 		}
+		found.VM = vm
 	}
-	p.machine.Spec.ProviderID, p.stepBegan = "kubevirt://"+p.machine.Name, state.VM.CreationTimestamp.Time
-
-	vmErr := errors.Join(p.reportVM(ctx, state), p.reportMigration(ctx, state))
-	placement, err := p.reportPlacement(ctx, state)
-	if err != nil {
-		return errors.Join(vmErr, err)
+	p.machine.Spec.ProviderID = "kubevirt://" + p.machine.Name
+	if !p.inGrace(found.ReadyGrace(p.Clock.Now())) {
+		found.running = report.Outcome{Err: found.Diagnose(ctx, p.infra), Reason: infrav1.ReasonVMRunning}
 	}
-	return errors.Join(vmErr, p.syncNode(ctx, placement))
+	found.mobility, found.mobilityErr = p.readMobility(ctx)
+	found.placement, found.topology = p.readPlacement(ctx)
+	// The Node waits for a decision that is about to be known, but not for one that may never be.
+	if cause := problem.As(found.topology.Err); found.placement != nil || cause != nil && cause.Stalled && cause.Reason != infrav1.ReasonInvalidRecord {
+		found.node = report.Outcome{Err: p.syncNode(ctx, found.placement), Reason: infrav1.ReasonNodeJoined}
+	}
 }
 
 func (p *pass) observe(ctx context.Context, owner vms.Owner) (vms.State, error) {
@@ -134,29 +124,20 @@ func (p *pass) observe(ctx context.Context, owner vms.Owner) (vms.State, error) 
 	return vms.Observe(ctx, p.infra, owner)
 }
 
-// beforeCreation reports err as the reason that there is no VM yet. Once there is one, err says nothing about it.
-func (p *pass) beforeCreation(err error) error {
-	if p.machine.Spec.ProviderID != "" {
-		return err
-	}
-	return p.report.Fail(infrav1.VMProvisionedCondition, err)
-}
-
 func (p *pass) delete(ctx context.Context) error {
 	if !controllerutil.ContainsFinalizer(p.machine, infrav1.MachineFinalizer) {
 		return nil
 	}
-	p.machine.Status.Ready = false
-	_, err := p.connect(ctx, func() error { return vms.Delete(ctx, p.infra, vms.OwnerOf(p.machine)) })
+	sites, _ := p.OfMachine(p.machine) // The parents may be gone by now.
+	_, err := p.connect(ctx, sites, func(site.Site) error { return vms.Delete(ctx, p.infra, vms.OwnerOf(p.machine)) })
 	if err == nil {
 		err = p.releaseAddresses(ctx)
 	}
 	if err == nil {
 		err = p.removeUnclaimedNode(ctx)
 	}
-	if err != nil {
-		return p.report.Fail(infrav1.VMProvisionedCondition, err)
+	if err == nil {
+		controllerutil.RemoveFinalizer(p.machine, infrav1.MachineFinalizer)
 	}
-	controllerutil.RemoveFinalizer(p.machine, infrav1.MachineFinalizer)
-	return nil
+	return err
 }

@@ -1,8 +1,6 @@
 package machine
 
 import (
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -39,7 +37,7 @@ func init() {
 func (p *pass) timeProvisioning(state vms.State) {
 	// A VM older than its machine came with clusterctl move, and was timed where it began.
 	if created := state.VM.CreationTimestamp; !created.Before(&p.machine.CreationTimestamp) {
-		p.report.AfterSave(func() { provisioningTime.Observe(time.Since(created.Time).Seconds()) })
+		p.report.AfterSave(func() { provisioningTime.Observe(p.Clock.Since(created.Time).Seconds()) })
 	}
 }
 

@@ -34,7 +34,7 @@ func (f *fixture) plug(mode corev1.PersistentVolumeAccessMode, zones ...string) 
 	volume := controllertest.Volume(f.Unique("tenant"), mode)
 	volume.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: infrav1.CSIDriverName, VolumeHandle: claim}
 	volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "db"}
-	f.Remote.Create(f.T, volume)
+	f.Tenant.Create(f.T, volume)
 	f.Edit(f.infra, f.vmi, func() { f.vmi.Spec.Volumes = append(f.vmi.Spec.Volumes, controllertest.ClaimVolume(claim, true)) })
 	return claim
 }

@@ -8,11 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/topology"
@@ -20,22 +20,7 @@ import (
 
 // syncNode does a cloud controller's job for the machine's Node: it sets the provider ID and the topology labels.
 func (p *pass) syncNode(ctx context.Context, placement *record.Placement) error {
-	err := p.patchNode(ctx, placement)
-	switch cause := problem.As(err); {
-	case err == nil:
-		p.machine.Status.NodeUpdated = true
-		p.report.True(infrav1.BootstrapExecSucceededCondition, infrav1.ReasonNodeJoined, "")
-		return nil
-	case p.machine.Status.NodeUpdated && (cause == nil || tenants.Away(err)):
-		return problem.Transient(err) // A tenant that does not answer has not lost the Node.
-	case cause != nil && cause.Reason == infrav1.ReasonWaitingForNode && p.expectsNodeSoon():
-		return nil
-	}
-	return p.report.Fail(infrav1.BootstrapExecSucceededCondition, err)
-}
-
-func (p *pass) patchNode(ctx context.Context, placement *record.Placement) error {
-	tenant, err := p.tenants.Connect(ctx, p.cluster)
+	tenant, err := p.tenants.Connect(ctx, p.Cluster)
 	if err == nil {
 		err = tenant.Watch(ctx, &corev1.Node{}, metadataChanged)
 	}
@@ -46,7 +31,7 @@ func (p *pass) patchNode(ctx context.Context, placement *record.Placement) error
 	switch err := tenant.Get(ctx, client.ObjectKey{Name: p.machine.Name}, node); {
 	case apierrors.IsNotFound(err):
 		return problem.Waiting(infrav1.ReasonWaitingForNode,
-			"waiting for Node %s to join Cluster %s; if it does not, see the VM's console", p.machine.Name, p.cluster.Name)
+			"waiting for Node %s to join Cluster %s; if it does not, see the VM's console", p.machine.Name, p.Cluster.Name)
 	case err != nil:
 		return fmt.Errorf("reading Node %s: %w", p.machine.Name, err)
 	case node.Spec.ProviderID != "" && node.Spec.ProviderID != p.machine.Spec.ProviderID:
@@ -65,6 +50,7 @@ func (p *pass) patchNode(ctx context.Context, placement *record.Placement) error
 		return fmt.Errorf("patching Node %s: %w", node.Name, err)
 	}
 	p.reports.Note(before, node)
+	ctrl.LoggerFrom(ctx).Info("Gave the Node its provider ID and labels", "zone", node.Labels[corev1.LabelTopologyZone])
 	return nil
 }
 

@@ -8,8 +8,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // findOwners reads the Machine and the Cluster, as far as they exist.
@@ -21,18 +23,26 @@ func (p *pass) findOwners(ctx context.Context) (err error) {
 	if p.owner != nil {
 		name = p.owner.Spec.ClusterName
 	}
-	p.cluster, err = controllers.FindCluster(ctx, p.client, p.machine.Namespace, name)
+	p.Parents, err = site.FindParents(ctx, p.client, p.machine.Namespace, name)
 	return err
 }
 
-// awaitOwners waits until the owners are there to say which infra cluster the machine is for.
-func (p *pass) awaitOwners(ctx context.Context) error {
+// identify waits until the owners are there to say whose the VM is, and in which infra cluster.
+func (p *pass) identify(ctx context.Context) (owner vms.Owner, sites []site.Site, err error) {
 	switch {
 	case p.owner == nil:
-		return problem.Waiting(infrav1.ReasonWaitingForMachine, "waiting for a Machine to own this KubevirtMachine")
-	case p.cluster == nil:
-		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist", p.owner.Spec.ClusterName)
+		return owner, nil, problem.Waiting(infrav1.ReasonWaitingForMachine, "waiting for a Machine to own this KubevirtMachine")
+	case p.Cluster == nil:
+		return owner, nil, problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist", p.owner.Spec.ClusterName)
 	}
-	_, err := controllers.Credential(ctx, p.client, p.machine.Spec.InfraClusterSecretRef, p.cluster)
-	return err
+	if sites, err = p.OfMachine(p.machine); err != nil {
+		return owner, nil, err
+	}
+	id, err := identity.Ensure(ctx, p.client, p.Cluster)
+	owner = vms.OwnerOf(p.machine)
+	// Only a VM that exists keeps the ID that it was made with. A new one gets none that a template could have brought.
+	if owner.ClusterName = p.Cluster.Name; owner.ClusterID == "" || p.machine.Spec.ProviderID == "" {
+		owner.ClusterID = id
+	}
+	return owner, sites, err
 }

@@ -35,8 +35,8 @@ func (f *fixture) addSibling(name string) *infrav1.KubevirtMachine {
 
 func TestACredentialForAnotherClusterMakesNothingAndReleasesNothing(t *testing.T) {
 	for name, kubeconfig := range map[string]func(*fixture) []byte{
-		"known by its UID":     func(f *fixture) []byte { return f.Remote.Kubeconfig },
-		"known by its address": func(f *fixture) []byte { return f.Remote.User(f.T, testenv.CAPKRules...).Kubeconfig },
+		"known by its UID":     func(f *fixture) []byte { return f.Infra.Kubeconfig },
+		"known by its address": func(f *fixture) []byte { return f.Infra.User(f.T, testenv.CAPKRules...).Kubeconfig },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
@@ -45,7 +45,7 @@ func TestACredentialForAnotherClusterMakesNothingAndReleasesNothing(t *testing.T
 			f.boot()
 
 			f.editCredential("kubeconfig", f.Management.Kubeconfig)
-			f.await(infrav1.InfraReachableCondition, infrav1.ReasonInfraChanged, strings.TrimSuffix(f.Remote.Config.Host, "/"))
+			f.await(infrav1.InfraReachableCondition, infrav1.ReasonInfraChanged, strings.TrimSuffix(f.Infra.Config.Host, "/"))
 			f.await(clusterv1.ReadyCondition, clusterv1.ReadyReason)
 			sibling := f.sibling()
 			f.Await(sibling, clusterv1.ReadyCondition, infrav1.ReasonInfraChanged, "Cluster c")
@@ -53,7 +53,7 @@ func TestACredentialForAnotherClusterMakesNothingAndReleasesNothing(t *testing.T
 			f.await(clusterv1.ReadyCondition, infrav1.ReasonInfraChanged)
 
 			// Another user of the right cluster, as after a rotation.
-			f.editCredential("kubeconfig", f.Remote.User(t, testenv.CAPKRules...).Kubeconfig)
+			f.editCredential("kubeconfig", f.Infra.User(t, testenv.CAPKRules...).Kubeconfig)
 			f.AwaitGone(f.Management, f.machine)
 			f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
 			f.Await(sibling, clusterv1.ReadyCondition, infrav1.ReasonVMNotReady)
@@ -63,14 +63,14 @@ func TestACredentialForAnotherClusterMakesNothingAndReleasesNothing(t *testing.T
 
 func TestACredentialForAnotherNamespaceMakesNothing(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.Kubeconfig)
+	f.useExternalInfra(f.Infra.Kubeconfig)
 	f.create()
 	f.boot()
 	f.editCredential("namespace", []byte("default"))
 	// The manager has seen the Secret once it has seen a later change to it.
 	f.editCredential("kubeconfig", nil)
 	f.await(infrav1.InfraReachableCondition, infrav1.ReasonCredentialInvalid)
-	f.editCredential("kubeconfig", f.Remote.Kubeconfig)
+	f.editCredential("kubeconfig", f.Infra.Kubeconfig)
 
 	f.Await(f.sibling(), clusterv1.ReadyCondition, infrav1.ReasonInfraChanged, f.vm.Namespace)
 	f.await(infrav1.InfraReachableCondition, infrav1.ReasonConnected)
@@ -78,7 +78,7 @@ func TestACredentialForAnotherNamespaceMakesNothing(t *testing.T) {
 
 func TestATenantKubeconfigThatReadsAFileIsRefused(t *testing.T) {
 	f := setup(t)
-	config, err := clientcmd.Load(f.Remote.Kubeconfig)
+	config, err := clientcmd.Load(f.Tenant.Kubeconfig)
 	f.Expect(err).NotTo(HaveOccurred())
 	config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo].TokenFile = t.TempDir() + "/token"
 	f.tenantKubeconfig, err = clientcmd.Write(*config)

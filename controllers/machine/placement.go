@@ -15,6 +15,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -25,17 +26,14 @@ import (
 func (p *pass) decide(ctx context.Context) (topology.Decision, error) {
 	request := topology.Request{Machine: &p.machine.Spec, FailureDomain: p.owner.Spec.FailureDomain, Keys: p.Keys}
 	decision, err := topology.Decide(ctx, vms.Inventory(p.infra), request)
-	if err == nil {
-		p.report.True(infrav1.TopologyResolvedCondition, infrav1.ReasonResolved, decision.Reason)
-		return decision, nil
-	}
 	if infracluster.IsVerdict(err) && problem.As(err).Stalled {
 		if err := p.leaveWithdrawnZone(ctx, request); err != nil {
 			return decision, err
 		}
 	}
 	p.countRefusal(err)
-	return decision, p.report.Fail(infrav1.TopologyResolvedCondition, err)
+	p.found.topology = report.Outcome{Err: err, Reason: infrav1.ReasonResolved, Message: decision.Reason}
+	return decision, err
 }
 
 // leaveWithdrawnZone frees a rollout. A control plane whose template changes picks a zone for the new machine before
@@ -44,8 +42,8 @@ func (p *pass) decide(ctx context.Context) (topology.Decision, error) {
 func (p *pass) leaveWithdrawnZone(ctx context.Context, request topology.Request) error {
 	zone := request.FailureDomain
 	maker := metav1.GetControllerOf(p.owner)
-	replaceable := util.IsControlPlaneMachine(p.owner) && maker != nil && maker.Kind == p.cluster.Spec.ControlPlaneRef.Kind
-	offered := slices.ContainsFunc(p.cluster.Status.FailureDomains, func(domain clusterv1.FailureDomain) bool {
+	replaceable := util.IsControlPlaneMachine(p.owner) && maker != nil && maker.Kind == p.Cluster.Spec.ControlPlaneRef.Kind
+	offered := slices.ContainsFunc(p.Cluster.Status.FailureDomains, func(domain clusterv1.FailureDomain) bool {
 		return domain.Name == zone && ptr.Deref(domain.ControlPlane, false)
 	})
 	if zone == "" || !replaceable || offered {
@@ -64,31 +62,19 @@ func (p *pass) leaveWithdrawnZone(ctx context.Context, request topology.Request)
 	return client.IgnoreNotFound(p.client.Delete(ctx, p.owner, client.Preconditions{UID: &p.owner.UID}))
 }
 
-// reportPlacement returns the decision that the VM carries, which is nil for an adopted VM that cannot be judged yet.
-func (p *pass) reportPlacement(ctx context.Context, state vms.State) (*record.Placement, error) {
-	if err := p.adopt(ctx, state.VM); err != nil {
-		_ = p.report.Fail(infrav1.TopologyResolvedCondition, err)
-		if cause := problem.As(err); cause != nil && cause.Stalled {
-			return nil, nil // This may last, and the Node must not wait for it.
-		}
-		return nil, err
+// readPlacement returns the decision that the VM carries, which is nil for an adopted VM that cannot be judged yet.
+func (p *pass) readPlacement(ctx context.Context) (*record.Placement, report.Outcome) {
+	if err := p.adopt(ctx, p.found.VM); err != nil {
+		return nil, report.Outcome{Err: err}
 	}
-	placement, err := record.ReadPlacement(state.VM)
+	placement, err := record.ReadPlacement(p.found.VM)
 	if err != nil {
-		return nil, p.report.Fail(infrav1.TopologyResolvedCondition, problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err))
+		return nil, report.Outcome{Err: problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err)}
 	}
-	p.machine.Status.FailureDomain = placement.Zone
-
-	if err := p.placementFinding(ctx, state, placement); err != nil {
-		// Only reported: a watch ends it, and it must not keep the Node from what is known.
-		_ = p.report.Fail(infrav1.TopologyResolvedCondition, err)
-	} else {
-		p.report.True(infrav1.TopologyResolvedCondition, infrav1.ReasonResolved, placement.Reason)
-	}
-	return placement, nil
+	return placement, report.Outcome{Err: p.checkPlacement(ctx, p.found.State, placement), Reason: infrav1.ReasonResolved, Message: placement.Reason}
 }
 
-func (p *pass) placementFinding(ctx context.Context, state vms.State, placement *record.Placement) error {
+func (p *pass) checkPlacement(ctx context.Context, state vms.State, placement *record.Placement) error {
 	if state.Host() == "" && state.VM.Spec.Template != nil {
 		hosts, err := vms.ReadHosts(ctx, p.infra)
 		if err != nil {

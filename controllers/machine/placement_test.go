@@ -69,8 +69,8 @@ func TestAClassMadeAgainRelabelsNothing(t *testing.T) {
 	f.awaitVM()
 	f.expectLabels("r1", "a")
 
-	f.Edit(f.Remote, f.node, func() { f.node.Labels[corev1.LabelTopologyZone] = "b" })
-	f.Eventually(controllertest.Read(f.Fixture, f.Remote, f.node)).Should(HaveField("Labels", HaveKeyWithValue(corev1.LabelTopologyZone, "a")))
+	f.Edit(f.Tenant, f.node, func() { f.node.Labels[corev1.LabelTopologyZone] = "b" })
+	f.Eventually(controllertest.Read(f.Fixture, f.Tenant, f.node)).Should(HaveField("Labels", HaveKeyWithValue(corev1.LabelTopologyZone, "a")))
 }
 
 func TestDisksInDifferentZonesGetNoVM(t *testing.T) {
@@ -115,7 +115,7 @@ func TestTheAffinityCanBeLeftOut(t *testing.T) {
 
 func TestCAPKsCredentialGivesAWorkingMachineWithoutLabels(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Remote.User(t, testenv.CAPKRules...).Kubeconfig)
+	f.useExternalInfra(f.Infra.User(t, testenv.CAPKRules...).Kubeconfig)
 	f.disks(f.Class(f.infra, "disk", "a"))
 	f.create()
 	f.boot()

@@ -23,7 +23,11 @@ var routineReasons = []string{
 func (p *pass) delayRoutineStatus() {
 	ready := meta.FindStatusCondition(p.machine.Status.Conditions, clusterv1.ReadyCondition)
 	if ready.Status == metav1.ConditionFalse && slices.Contains(routineReasons, ready.Reason) {
-		p.report.DelayFirstStatus(time.Until(p.stepBegan.Add(routineGracePeriod)))
+		began := p.machine.CreationTimestamp
+		if p.found.VM != nil {
+			began = p.found.VM.CreationTimestamp
+		}
+		p.report.DelayFirstStatus(began.Add(routineGracePeriod))
 	}
 }
 
@@ -34,7 +38,5 @@ func (p *pass) expectsNodeSoon() bool {
 	if running == nil || running.Status != metav1.ConditionTrue || meta.FindStatusCondition(conditions, infrav1.BootstrapExecSucceededCondition) != nil {
 		return false
 	}
-	left := time.Until(running.LastTransitionTime.Add(routineGracePeriod))
-	p.report.RevisitIn(left)
-	return left > 0
+	return p.report.Before(running.LastTransitionTime.Add(routineGracePeriod))
 }

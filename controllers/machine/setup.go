@@ -20,6 +20,7 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 const (
@@ -40,7 +41,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		client:    mgr.GetClient(),
 		live:      mgr.GetAPIReader(),
 		mobility:  migrations.NewMobilityReader(shared.Keys),
-		reports:   report.New(mgr),
+		reports:   report.New(mgr, shared.Clock),
 		tenants:   &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: machineOfNode},
 		recorder:  mgr.GetEventRecorder("berth"),
 		connector: shared.Infra.Connector(),
@@ -54,7 +55,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfInfraCluster)).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.machinesOfCluster)).
 		WatchesRawSource(r.connector)
-	r.tenants.Controller, err = shared.Build(b, r, controllers.MachineLane(r.client))
+	r.tenants.Controller, err = shared.BuildForMachines(b, r.client, r)
 	return err
 }
 
@@ -73,7 +74,7 @@ func (r *reconciler) machinesOfCluster(ctx context.Context, cluster client.Objec
 }
 
 func (r *reconciler) machinesOfInfraCluster(ctx context.Context, infraCluster client.Object) []ctrl.Request {
-	return r.machinesOf(ctx, infraCluster.GetNamespace(), controllers.ClusterName(infraCluster))
+	return r.machinesOf(ctx, infraCluster.GetNamespace(), site.ClusterName(infraCluster))
 }
 
 func (r *reconciler) machinesOf(ctx context.Context, namespace, cluster string) []ctrl.Request {

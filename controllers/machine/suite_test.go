@@ -17,7 +17,9 @@ import (
 
 var env controllertest.Env
 
-func TestMain(m *testing.M) { env.Run(m, machine.Setup) }
+func TestMain(m *testing.M) {
+	env.Run(m, controllertest.Clusters{Infra: true, Tenant: true}, machine.Setup)
+}
 
 // userdata is no valid text, so that any re-encoding shows.
 var userdata = []byte("## template: jinja\r\n#cloud-config\n\xff\x00 ${x} ")
@@ -32,7 +34,7 @@ type fixture struct {
 	bootstrap        *corev1.Secret
 	tenantKubeconfig []byte
 
-	// infra holds vm, vmi and secret. The remote cluster holds node.
+	// infra holds vm, vmi and secret. The tenant holds node.
 	infra  *testenv.Server
 	vm     *kubevirtv1.VirtualMachine
 	vmi    *kubevirtv1.VirtualMachineInstance
@@ -43,7 +45,7 @@ type fixture struct {
 func setup(t *testing.T) *fixture { return setupIn(env.Fixture(t)) }
 
 func setupIn(namespace *controllertest.Fixture) *fixture {
-	f := &fixture{Fixture: namespace, tenantKubeconfig: env.Remote.Kubeconfig}
+	f := &fixture{Fixture: namespace, tenantKubeconfig: env.Tenant.Kubeconfig}
 	f.Hosts(f.Management, "a", "b", "c")
 	name := f.Unique("m")
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{InfrastructureRef: controllertest.Ref(infrav1.ClusterKind, "c")}}
@@ -66,7 +68,7 @@ func (f *fixture) useInfra(s *testenv.Server, namespace string) {
 }
 
 func (f *fixture) useExternalInfra(kubeconfig []byte) {
-	f.useInfra(f.Remote, f.Remote.Namespace(f.T))
+	f.useInfra(f.Infra, f.Infra.Namespace(f.T))
 	f.infraCluster.Spec.InfraClusterSecretRef = f.Credential("infra", kubeconfig, f.vm.Namespace)
 }
 
@@ -107,9 +109,9 @@ func (f *fixture) boot(interfaces ...kubevirtv1.VirtualMachineInstanceNetworkInt
 // join plays the kubelet.
 func (f *fixture) join() {
 	f.T.Helper()
-	f.Remote.Create(f.T, f.node)
+	f.Tenant.Create(f.T, f.node)
 	f.await(infrav1.BootstrapExecSucceededCondition, infrav1.ReasonNodeJoined)
-	f.Expect(controllertest.Read(f.Fixture, f.Remote, f.node)()).NotTo(BeNil())
+	f.Expect(controllertest.Read(f.Fixture, f.Tenant, f.node)()).NotTo(BeNil())
 }
 
 func (f *fixture) await(conditionType, reason string, words ...string) {

@@ -19,8 +19,8 @@ const tenantTimeout = time.Minute
 // removeUnclaimedNode deletes a Node that joined too late for Cluster API to learn of it. Cluster API deletes the others,
 // and there is no cloud controller to notice this one.
 func (p *pass) removeUnclaimedNode(ctx context.Context) error {
-	if p.machine.Spec.ProviderID == "" || p.owner == nil || p.owner.Status.NodeRef.IsDefined() || p.cluster == nil ||
-		p.cluster.DeletionTimestamp != nil || !ptr.Deref(p.cluster.Status.Initialization.ControlPlaneInitialized, false) {
+	if p.machine.Spec.ProviderID == "" || p.owner == nil || p.owner.Status.NodeRef.IsDefined() || p.Cluster == nil ||
+		p.Cluster.DeletionTimestamp != nil || !ptr.Deref(p.Cluster.Status.Initialization.ControlPlaneInitialized, false) {
 		return nil
 	}
 	err := p.removeNode(ctx)
@@ -28,17 +28,17 @@ func (p *pass) removeUnclaimedNode(ctx context.Context) error {
 		return nil
 	}
 	// A manager that has only just started has not tried yet.
-	untried := tenants.Away(err) && p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.cluster)).ConsecutiveFailures == 0
-	if !untried && time.Since(p.machine.DeletionTimestamp.Time) > tenantTimeout {
+	untried := tenants.Away(err) && p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.Cluster)).ConsecutiveFailures == 0
+	if !untried && p.Clock.Since(p.machine.DeletionTimestamp.Time) > tenantTimeout {
 		p.recorder.Eventf(p.owner, nil, corev1.EventTypeWarning, "NodeLeft", "Delete", "If the tenant has a Node %s, delete it by hand: %.600s", p.machine.Name, err.Error())
 		return nil
 	}
 	p.report.RevisitIn(5 * time.Second)
-	return problem.Waiting(clusterv1.DeletingReason, "waiting up to %s for Cluster %s to answer, in case it has a Node %s", tenantTimeout, p.cluster.Name, p.machine.Name)
+	return problem.Waiting(clusterv1.DeletingReason, "waiting up to %s for Cluster %s to answer, in case it has a Node %s", tenantTimeout, p.Cluster.Name, p.machine.Name)
 }
 
 func (p *pass) removeNode(ctx context.Context) error {
-	tenant, err := p.tenants.Connect(ctx, p.cluster)
+	tenant, err := p.tenants.Connect(ctx, p.Cluster)
 	if err != nil {
 		return err
 	}

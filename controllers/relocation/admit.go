@@ -3,7 +3,6 @@ package relocation
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +28,7 @@ func (p *pass) admit(ctx context.Context, pending []*move) error {
 			return problem.Stalled(infrav1.ReasonNoMatchingClass, "Cluster %s may not have the infra class %s, as its StorageBridge's %s", p.target.ClusterName, m.volume.Class, rule)
 		}
 		if vm := p.outsider(listing.Users, m); vm != "" && !p.failover() {
-			return unwatchedWait(infrav1.ReasonSourceInUse, "waiting for VM %s to let go of volume %s", vm, m.Volume)
+			return problem.Polled(infrav1.ReasonSourceInUse, "waiting for VM %s to let go of volume %s", vm, m.Volume)
 		}
 	}
 	return p.countAgainstLimits(ctx, listing, arriving)
@@ -47,10 +46,6 @@ func (p *pass) outsider(listed disks.Users, m *move) string {
 
 func (p *pass) targetOwner() volumes.Owner {
 	return volumes.Owner{ClusterID: p.selection.Target, ClusterName: string(p.request.Spec.TargetCluster), ClusterNamespace: p.request.Namespace}
-}
-
-func unwatchedWait(reason, format string, args ...any) error {
-	return &problem.Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Unwatched: true}
 }
 
 // countAgainstLimits makes sure that the target has room. The target's CSI controller may be making a volume meanwhile. Each

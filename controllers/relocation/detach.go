@@ -27,7 +27,7 @@ func (p *pass) detach(ctx context.Context, m *move) error {
 	}
 	listed, err := p.listed()
 	if vm := p.outsider(listed, m); vm != "" {
-		return unwatchedWait(infrav1.ReasonWaitingForDetach, held, vm, m.Volume)
+		return problem.Polled(infrav1.ReasonWaitingForDetach, held, vm, m.Volume)
 	}
 	return err
 }

@@ -23,7 +23,7 @@ import (
 
 const ready = clusterv1.ReadyCondition
 
-// fixture is two tenants whose infra namespace is the test's own. The management cluster's API server also serves as blue's.
+// fixture is two tenants whose infra namespace is the test's own.
 type fixture struct {
 	*controllertest.Fixture
 	blue, green *tenant
@@ -42,7 +42,7 @@ type tenant struct {
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{Fixture: env.Fixture(t)}
 	f.app, f.class = f.Unique("app"), f.Unique("fast")
-	f.blue, f.green = f.tenant("blue", f.Management), f.tenant("green", f.Remote)
+	f.blue, f.green = f.tenant("blue", f.SecondTenant), f.tenant("green", f.Tenant)
 	f.blue.Create(t, f.appNamespace(), f.tenantClass(f.class))
 	f.green.Create(t, f.tenantClass(f.class))
 	return f

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
@@ -26,6 +27,7 @@ func (p *pass) handOver(ctx context.Context, m *move) error {
 	if err != nil {
 		return err
 	}
+	ctrl.LoggerFrom(ctx).Info("Handed a volume over", "volume", m.Volume, "to", p.target.ClusterName)
 	m.phase = infrav1.PhaseDetaching
 	m.volume, err = volumes.MovableOf(dv, p.request.Namespace, p.owners()...)
 	return err

@@ -105,7 +105,7 @@ func TestACrashAfterAnyWriteEndsWithOneOwnerAndABoundClaim(t *testing.T) {
 
 func TestOfTwoRacingRequestsOneGetsEveryVolume(t *testing.T) {
 	f := setup(t)
-	data, logs, red := f.provision("data"), f.provision("logs"), f.tenant("red", f.Remote)
+	data, logs, red := f.provision("data"), f.provision("logs"), f.tenant("red", f.Tenant)
 	pod := f.use(f.blue, "data")
 	requests := map[*tenant]*infrav1.VolumeRelocation{f.green: f.request("a", f.blue, f.green, f.selector), red: f.request("b", f.blue, red, f.selector)}
 	for _, r := range requests {

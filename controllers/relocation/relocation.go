@@ -21,6 +21,7 @@ import (
 	"sync"
 
 	"k8s.io/client-go/tools/events"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -81,15 +82,19 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	p := &pass{reconciler: r, request: request, report: r.reports.Begin(request), rules: rulesOf(request.Spec.ClaimMetadata)}
 	if err := p.findSides(ctx); problem.As(err) != nil {
-		return p.report.Finish(ctx, p.summarize(p.abandonIfDeleted(err)))
+		return p.report.Finish(ctx, p.setStatus(p.abandonIfDeleted(err)))
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
+	pausable := []*clusterv1.Cluster{p.target.object()}
 	// A broken source may well have been paused, and a failover must not wait for it.
-	if p.report.Paused(p.target.object()) || !p.failover() && p.report.Paused(p.source.object()) {
-		return p.report.Finish(ctx, nil)
+	if !p.failover() {
+		pausable = append(pausable, p.source.object())
 	}
-	err := p.summarize(p.sync(ctx))
+	if p.report.Paused(pausable...) {
+		return p.report.Finish(ctx)
+	}
+	err := p.setStatus(p.sync(ctx))
 	if p.selection != nil && !p.hasFinalizer() {
 		r.connector.Release(req.NamespacedName)
 	}

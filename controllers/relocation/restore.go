@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -97,6 +98,7 @@ func (p *pass) settle(ctx context.Context, t *tenant, m *move) error {
 	if len(carried.Disowned) > 0 {
 		note = "; having a new name, it lost " + strings.Join(carried.Disowned, ", ")
 	}
+	ctrl.LoggerFrom(ctx).Info("Gave the claim to its application", "volume", m.Volume, "claim", m.Claim.String())
 	m.end(infrav1.ReasonMoved, "Bound under the reclaim policy %s%s", m.policy(), note)
 	return nil
 }

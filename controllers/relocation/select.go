@@ -17,9 +17,9 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
-	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // catalogue is what a request chooses from. It is read without any cache, as the choice is final.
@@ -44,7 +44,7 @@ func (p *pass) selectVolumes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := identity.Pin(ctx, p.client, p.infra, p.request, nil); err != nil {
+	if err := (site.Site{Object: p.request}).Pin(ctx, p.client, p.infra); err != nil {
 		return err
 	}
 	chosen, err := p.choose(c)

@@ -24,7 +24,7 @@ const name = "relocation"
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err error) {
 	r := &reconciler{
 		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
-		connector: shared.Infra.Connector(), reports: report.New(mgr),
+		connector: shared.Infra.Connector(), reports: report.New(mgr, shared.Clock),
 	}
 	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.openRequests)}
 	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
@@ -47,7 +47,7 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err 
 		Watches(&clusterv1.Cluster{}, allOfCluster, changed).
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
 		WatchesRawSource(r.connector)
-	r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane)
+	r.tenants.Controller, err = shared.Build(b, r)
 	return err
 }
 

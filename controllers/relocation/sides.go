@@ -9,11 +9,10 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
-	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // side is the source or the target.
@@ -22,7 +21,7 @@ type side struct {
 	cluster *clusterv1.Cluster
 	// bridge is nil until one has deployed the cluster's driver.
 	bridge *infrav1.StorageBridge
-	infra  infracluster.Target
+	site   site.Site
 	// tenant is nil until a step has needed it.
 	tenant *tenant
 }
@@ -46,10 +45,10 @@ func (p *pass) findSides(ctx context.Context) (err error) {
 
 func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, error) {
 	key := client.ObjectKey{Namespace: p.request.Namespace, Name: string(name)}
-	cluster, err := controllers.FindCluster(ctx, p.client, key.Namespace, key.Name)
+	cluster, err := site.FindCluster(ctx, p.client, key.Namespace, key.Name)
 	if cluster == nil && err == nil {
 		// A source that is gone is not asked whether it uses the volume, so the cache's word is not enough.
-		cluster, err = controllers.FindCluster(ctx, p.uncached, key.Namespace, key.Name)
+		cluster, err = site.FindCluster(ctx, p.uncached, key.Namespace, key.Name)
 	}
 	if cluster == nil || err != nil {
 		return nil, err
@@ -66,8 +65,8 @@ func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, e
 	}}
 	for i := range bridges.Items {
 		bridge := &bridges.Items[i]
-		if infra, pinned := controllers.VolumesTarget(bridge); pinned && volumes.OwnerOf(bridge).Cluster() == s.Cluster() {
-			s.Owner, s.bridge, s.infra = volumes.OwnerOf(bridge), bridge, infra
+		if at, pinned := site.OfVolumes(bridge); pinned && volumes.OwnerOf(bridge).Cluster() == s.Cluster() {
+			s.Owner, s.bridge, s.site = volumes.OwnerOf(bridge), bridge, at
 		}
 	}
 	return s, nil
@@ -109,16 +108,13 @@ func (p *pass) connect(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if p.infra, err = p.connector.Connect(ctx, client.ObjectKeyFromObject(p.request), through.infra); err != nil {
-		return err
-	}
-	if err := identity.Pin(ctx, p.client, p.infra, through.bridge.DeepCopy(), nil); err != nil {
+	if p.infra, err = through.site.ConnectFor(ctx, p.connector, client.ObjectKeyFromObject(p.request)); err != nil {
 		return err
 	}
 	if p.selection == nil {
 		return p.requireSharedInfra(ctx)
 	}
-	return identity.Pin(ctx, p.client, p.infra, p.request, nil)
+	return site.Site{Object: p.request}.Verify(ctx, p.infra)
 }
 
 // requireSharedInfra goes by the source's pin, so it needs neither its credential nor its infra cluster.
@@ -140,9 +136,9 @@ func (p *pass) requireSharedInfra(ctx context.Context) error {
 	case pinned != nil && !pinned.Same(found):
 		return problem.Stalled(infrav1.ReasonDifferentInfra, "Cluster %s runs on the infra cluster at %s, and Cluster %s on another at %s; "+
 			"a relocation copies no data, so use a backup tool", source, pinned.Server, target, found.Server)
-	case p.source.bridge != nil && p.source.infra.Namespace != p.infra.Namespace():
+	case p.source.bridge != nil && p.source.site.Namespace != p.infra.Namespace():
 		return problem.Stalled(infrav1.ReasonDifferentInfra, "Cluster %s has its volumes in infra namespace %s, and Cluster %s in %s; "+
-			"a relocation copies no data, so use a backup tool", source, p.source.infra.Namespace, target, p.infra.Namespace())
+			"a relocation copies no data, so use a backup tool", source, p.source.site.Namespace, target, p.infra.Namespace())
 	}
 	return nil
 }

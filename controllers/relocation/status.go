@@ -10,14 +10,15 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// summarize reports on each claim, and in Ready on whatever most needs attention. It returns every error of the pass.
-func (p *pass) summarize(err error) error {
+// setStatus reports on each claim, and in Ready on whatever most needs attention. It returns every error of the pass.
+func (p *pass) setStatus(err error) error {
 	if p.selection != nil {
-		p.reportClaims()
+		p.setClaims()
 	}
 	all := []error{err}
 	for _, m := range p.moves {
@@ -26,30 +27,28 @@ func (p *pass) summarize(err error) error {
 		}
 	}
 	all = slices.DeleteFunc(all, func(err error) bool { return err == nil })
-	if first := slices.IndexFunc(all, stalled); len(all) > 0 {
-		_ = p.report.Fail(clusterv1.ReadyCondition, all[max(first, 0)])
-	} else if p.selection != nil {
-		p.reportOutcome()
-	}
+	p.report.Set(clusterv1.ReadyCondition, p.readiness(all))
 	return errors.Join(all...)
 }
 
-func (p *pass) reportOutcome() {
-	if refusal := p.selection.Refusal; refusal != "" {
-		_ = p.report.Fail(clusterv1.ReadyCondition,
-			problem.Stalled(infrav1.ReasonInvalidSelection, "%s. Nothing has moved, and this request will not look again", refusal))
-		return
+func (p *pass) readiness(errs []error) report.Outcome {
+	switch {
+	case len(errs) > 0:
+		return report.Outcome{Err: errs[max(slices.IndexFunc(errs, stalled), 0)]}
+	case p.selection == nil:
+		return report.Outcome{}
+	case p.selection.Refusal != "":
+		return report.Outcome{Err: problem.Stalled(infrav1.ReasonInvalidSelection, "%s. Nothing has moved, and this request will not look again", p.selection.Refusal)}
 	}
 	for _, v := range p.selection.Volumes {
 		if v.Outcome != infrav1.ReasonMoved {
-			_ = p.report.Fail(clusterv1.ReadyCondition, problem.Stalled(v.Outcome, "claim %s: %s", v.Claim, v.Message))
-			return
+			return report.Outcome{Err: problem.Stalled(v.Outcome, "claim %s: %s", v.Claim, v.Message)}
 		}
 	}
-	p.report.True(clusterv1.ReadyCondition, infrav1.ReasonMoved, fmt.Sprintf("every claim is Bound in Cluster %s", p.request.Spec.TargetCluster))
+	return report.Outcome{Reason: infrav1.ReasonMoved, Message: fmt.Sprintf("every claim is Bound in Cluster %s", p.request.Spec.TargetCluster)}
 }
 
-func (p *pass) reportClaims() {
+func (p *pass) setClaims() {
 	var claims []infrav1.RelocatedClaim
 	moved := 0
 	for i, v := range p.selection.Volumes {

@@ -25,11 +25,11 @@ var env controllertest.Env
 
 // Each test runs a manager of its own, which it can stop. The shared one only keeps the binders.
 func TestMain(m *testing.M) {
-	env.Run(m, func(_ context.Context, mgr ctrl.Manager, _ controllers.Shared) error {
-		if err := mgr.Add(binder(env.Management)); err != nil {
+	env.Run(m, controllertest.Clusters{Tenant: true, SecondTenant: true}, func(_ context.Context, mgr ctrl.Manager, _ controllers.Shared) error {
+		if err := mgr.Add(binder(env.SecondTenant)); err != nil {
 			return err
 		}
-		return mgr.Add(binder(env.Remote))
+		return mgr.Add(binder(env.Tenant))
 	})
 }
 

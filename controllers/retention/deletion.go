@@ -35,8 +35,7 @@ func (p *pass) awaitCluster(ctx context.Context) error {
 	if namespace.DeletionTimestamp != nil {
 		return problem.Waiting(infrav1.ReasonWaitingForClusterDeletion, "waiting for the namespace's deletion to reach Cluster %s", p.cluster.Name)
 	}
-	if left := time.Until(p.bridge.DeletionTimestamp.Add(clusterGrace)); left > 0 {
-		p.report.RevisitIn(left)
+	if p.report.Before(p.bridge.DeletionTimestamp.Add(clusterGrace)) {
 		return problem.Waiting(infrav1.ReasonWaitingForClusterDeletion,
 			"waiting %s in case Cluster %s is deleted too; if it is not, every volume stays", clusterGrace, p.cluster.Name)
 	}
@@ -73,9 +72,6 @@ func (p *pass) settle(ctx context.Context) error {
 		return problem.Unwatched(infrav1.ReasonWaitingForVMs, vmRemains, p.infra.Namespace(), listing.Machines[i].GetName())
 	}
 	outcome, err := volumes.Purge{Owner: p.owner, Rule: p.rule()}.Run(ctx, p.infra.Connection, listing)
-	if len(outcome.Deleted) > 0 {
-		ctrl.LoggerFrom(ctx).Info("Deleted the volumes and snapshots of a deleted cluster", "namespace", p.infra.Namespace(), "names", outcome.Deleted)
-	}
 	if err != nil {
 		return err
 	}
@@ -115,7 +111,8 @@ func (p *pass) release(ctx context.Context, message string) error {
 		return err
 	}
 	p.recorder.Eventf(p.cluster, p.bridge, corev1.EventTypeNormal, infrav1.ReasonSettled, "Delete", "%.900s", message)
-	p.report.True(infrav1.VolumesSettledCondition, infrav1.ReasonSettled, message)
+	ctrl.LoggerFrom(ctx).Info("Settled the volumes of the deleted Cluster", "outcome", message)
+	p.settled.Reason, p.settled.Message = infrav1.ReasonSettled, message
 	return nil
 }
 

@@ -16,7 +16,7 @@ import (
 func TestDeletingAClusterDeletesOnlyWhatIsKnownToBeUnwanted(t *testing.T) {
 	f := setup(t)
 	doomed, kept, dropped, borrowed := f.volume("doomed", del), f.volume("kept", retain), f.volume("dropped", del), f.volume("borrowed", del)
-	f.remove(f.remote, dropped.pv)
+	f.remove(f.Tenant, dropped.pv)
 	f.vm("stranger", "", borrowed)
 	neverSeen := f.dataVolume("never-seen")
 	unfinished := f.dataVolume("unfinished", func(dv *cdiv1.DataVolume) { record.Volume{Provisional: true}.Write(dv) })
@@ -64,7 +64,7 @@ func TestNothingGoesBeforeTheVMsAndTheTenantHasTheLastWord(t *testing.T) {
 
 	f.setPolicy(doomed, del)
 	f.setPolicy(saved, retain)
-	f.Delete(f.remote, worker)
+	f.Delete(f.Infra, worker)
 	f.AwaitGone(f.Management, f.cluster)
 	f.expectDeleted(doomed.DataVolume)
 	f.expectKept(saved.DataVolume, record.KeptByPolicy)
@@ -131,7 +131,7 @@ func TestACredentialForAnotherClusterSettlesNothingUntilKeepAllIsSet(t *testing.
 
 	f.Edit(f.Management, f.bridge, func() { f.bridge.Spec.OnClusterDeletion = infrav1.ClusterDeletionKeepAll })
 	f.AwaitGone(f.Management, f.cluster)
-	f.Expect(f.Exists(f.remote, v.DataVolume)).To(BeTrue())
+	f.Expect(f.Exists(f.Infra, v.DataVolume)).To(BeTrue())
 }
 
 func TestAPausedClusterIsSettledOnlyOnceItResumes(t *testing.T) {
@@ -155,12 +155,12 @@ func TestARelocatedOrMovingVolumeIsNotTheOldClustersToDelete(t *testing.T) {
 	for _, v := range []volume{gone, moving} {
 		f.Eventually(f.tenancy(v.DataVolume)).ShouldNot(HaveField("ConfirmedFor", BeZero()))
 	}
-	f.Edit(f.remote, gone.DataVolume, func() { gone.Labels[infrav1.ClusterID] = "another" })
+	f.Edit(f.Infra, gone.DataVolume, func() { gone.Labels[infrav1.ClusterID] = "another" })
 	version := gone.ResourceVersion
 	tenancy, err := f.tenancy(moving.DataVolume)()
 	f.Expect(err).NotTo(HaveOccurred())
 	tenancy.Move = &record.Move{Request: "r", From: tenancy.Cluster}
-	f.Edit(f.remote, moving.DataVolume, func() { tenancy.Write(moving.DataVolume) })
+	f.Edit(f.Infra, moving.DataVolume, func() { tenancy.Write(moving.DataVolume) })
 
 	f.dismantle()
 	f.AwaitGone(f.Management, f.cluster)

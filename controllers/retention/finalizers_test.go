@@ -2,21 +2,25 @@ package retention_test
 
 import (
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
 )
 
 func TestDeletingOnlyTheBridgeDeletesNoDataAndFreesTheRest(t *testing.T) {
-	f := setup(t)
+	f := setupIn(env.SerialFixture(t))
 	v := f.volume("data", del)
 	f.Delete(f.Management, f.bridge)
+	f.Skip(time.Minute, f.bridge)
 	f.AwaitGone(f.Management, f.bridge)
 	f.Eventually(f.finalizers(f.cluster)).Should(ConsistOf(clusterv1.ClusterFinalizer))
 	f.Eventually(f.finalizers(f.credential)).Should(BeEmpty())
@@ -97,4 +101,14 @@ func TestAClusterThatIsSimplyNotFoundKeepsItsVolumes(t *testing.T) {
 	f.Delete(f.Management, f.bridge)
 	f.AwaitGone(f.Management, f.bridge)
 	f.expectKept(v.DataVolume, "")
+}
+
+func TestAPausedClusterThatLosesItsIDKeepsItsBridgeAsItIs(t *testing.T) {
+	f := setup(t)
+	// Package storagebridge says so, and would fight with anybody who said otherwise.
+	paused := metav1.Condition{Type: clusterv1.PausedCondition, Status: metav1.ConditionTrue, Reason: clusterv1.PausedReason, LastTransitionTime: metav1.Now()}
+	f.Await(f.bridge, infrav1.VolumesRecordedCondition, infrav1.ReasonRecorded)
+	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused, f.cluster.Annotations = new(true), nil })
+	f.Edit(f.Management, f.bridge, func() { meta.SetStatusCondition(&f.bridge.Status.Conditions, paused) })
+	f.Consistently(controllertest.Read(f.Fixture, f.Management, f.bridge)).Should(HaveField("Status.Conditions", ContainElement(HaveField("Reason", clusterv1.PausedReason))))
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/capi-berth/berth/internal/testenv"
 )
 
-// link is a way to the remote server that a test can cut.
+// link is a way to a server that a test can cut.
 type link struct {
 	*testenv.Proxy
 	down atomic.Bool
@@ -21,9 +21,9 @@ type link struct {
 	written []string
 }
 
-func (f *fixture) link() *link {
+func (f *fixture) link(to *testenv.Server) *link {
 	l := &link{}
-	l.Proxy = testenv.NewProxy(f.T, f.remote.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	l.Proxy = testenv.NewProxy(f.T, to.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if l.down.Load() || l.silent.Load() && r.URL.Path != "/" {
 			http.Error(w, "cut", http.StatusBadGateway)
 			return

@@ -59,11 +59,7 @@ func (p *pass) follow(ctx context.Context) error {
 			err = problem.Stalled(infrav1.ReasonInvalidRecord, "%v; it is left as it is, and deleting the Cluster keeps it", item.Unreadable)
 		}
 	}
-	if err != nil {
-		return p.report.Fail(infrav1.VolumesRecordedCondition, err)
-	}
-	p.report.True(infrav1.VolumesRecordedCondition, infrav1.ReasonRecorded, "")
-	return nil
+	return err
 }
 
 // finish mends the volumes that the tenant was given while they stayed provisional. Such a volume is never attached, and

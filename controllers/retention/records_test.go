@@ -18,14 +18,14 @@ func TestARecordFollowsTheTenantAndOutlivesItsObjects(t *testing.T) {
 		HaveField("Cluster", record.Cluster{Namespace: f.Namespace, Name: "c", ID: f.home}), HaveField("Policy", del), HaveField("Volume.Class", "fast")))
 
 	f.setPolicy(v, retain)
-	f.Edit(f.remote, v.claim, func() { v.claim.Labels = map[string]string{"app.kubernetes.io/instance": "shop"} })
+	f.Edit(f.Tenant, v.claim, func() { v.claim.Labels = map[string]string{"app.kubernetes.io/instance": "shop"} })
 	whole := And(HaveField("Policy", retain), HaveField("Volume.Name", v.pv.Name), HaveField("Claim.Metadata.Labels", v.claim.Labels))
 	f.Eventually(f.tenancy(v.DataVolume)).Should(whole)
 	f.Expect(v.Labels).To(Equal(f.ours("").Labels), "the infra cluster's tools could act on a live label")
 
-	f.remove(f.remote, v.claim)
+	f.remove(f.Tenant, v.claim)
 	f.Eventually(f.tenancy(v.DataVolume)).Should(And(whole, HaveField("Use", record.UseReleased)))
-	f.remove(f.remote, v.pv)
+	f.remove(f.Tenant, v.pv)
 	f.Eventually(f.tenancy(v.DataVolume)).Should(And(whole, HaveField("Use", record.UseNone)))
 	f.Expect(f.toTenant.writes()).To(BeEmpty())
 }
@@ -49,7 +49,7 @@ func TestOfTwoPersistentVolumesForOneVolumeRetainCounts(t *testing.T) {
 	v := f.volume("data", del)
 	twin := v.pv.DeepCopy()
 	twin.ObjectMeta, twin.Spec.ClaimRef, twin.Spec.PersistentVolumeReclaimPolicy = metav1.ObjectMeta{Name: "a-" + v.Name}, nil, retain
-	f.remote.Create(t, twin)
+	f.Tenant.Create(t, twin)
 	f.Eventually(f.tenancy(v.DataVolume)).Should(And(HaveField("Policy", retain), HaveField("Volume.Name", v.pv.Name), HaveField("Use", record.UseBound)))
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
+	"sigs.k8s.io/cluster-api/util/annotations"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges,verbs=get;list;watch;patch
@@ -45,9 +47,13 @@ type pass struct {
 	// cluster is nil if it is gone, if another has its name now, or if ofCopy says that its ID is another's.
 	cluster *clusterv1.Cluster
 	ofCopy  bool
-	owner   volumes.Owner
-	report  *report.Report
-	infra   *infracluster.Access
+	// paused goes by the Cluster of the bridge's name, whatever its ID. Package storagebridge reports it.
+	paused bool
+	owner  volumes.Owner
+	report *report.Report
+	infra  *infracluster.Access
+	// recorded and settled are what the pass came to.
+	recorded, settled report.Outcome
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -60,10 +66,13 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	if p.report.Paused(p.cluster) {
-		return p.report.Finish(ctx, nil)
+	if p.paused {
+		return ctrl.Result{}, nil
 	}
-	return p.report.Finish(ctx, p.run(ctx))
+	p.sync(ctx)
+	p.report.Set(infrav1.VolumesRecordedCondition, p.recorded)
+	p.report.Set(infrav1.VolumesSettledCondition, p.settled)
+	return p.report.Finish(ctx)
 }
 
 // begin returns no pass for a bridge that has no volumes yet, or that is not this manager's.
@@ -72,18 +81,19 @@ func (r *reconciler) begin(ctx context.Context, from client.Reader, key client.O
 	if err := from.Get(ctx, key, bridge); err != nil || r.Skips(bridge) {
 		return nil, err
 	}
-	p := &pass{reconciler: r, bridge: bridge, owner: volumes.OwnerOf(bridge), report: r.reports.Begin(bridge)}
-	if _, pinned := controllers.VolumesTarget(bridge); !pinned {
+	p := &pass{reconciler: r, bridge: bridge, owner: volumes.OwnerOf(bridge), report: r.reports.Begin(bridge), paused: annotations.HasPaused(bridge)}
+	if _, pinned := site.OfVolumes(bridge); !pinned {
 		if holds(bridge) {
 			return p, nil // Somebody removed its annotations. It has no cluster until they are back, and can still be deleted.
 		}
 		return nil, nil
 	}
-	cluster, err := controllers.FindCluster(ctx, from, bridge.Namespace, bridge.Spec.ClusterName)
+	cluster, err := site.FindCluster(ctx, from, bridge.Namespace, bridge.Spec.ClusterName)
 	if err != nil {
 		return nil, err
 	}
 	if cluster != nil {
+		p.paused = annotations.IsPaused(cluster, bridge)
 		err := identity.Verify(ctx, r.client, cluster)
 		if p.ofCopy = identity.IsDuplicate(err); err != nil {
 			return p, problem.Transient(err) // Package storagebridge reports it.
@@ -98,38 +108,30 @@ func (r *reconciler) begin(ctx context.Context, from client.Reader, key client.O
 	return p, nil
 }
 
-func (p *pass) run(ctx context.Context) error {
-	var err error
+func (p *pass) sync(ctx context.Context) {
 	switch {
 	case p.cluster == nil:
 		// Nobody saw it being deleted, so it may live on elsewhere.
 		p.connector.Release(client.ObjectKeyFromObject(p.bridge))
 	case p.cluster.DeletionTimestamp != nil:
-		if err = p.addFinalizers(ctx); err == nil {
-			err = p.settle(ctx)
-		}
-		if err != nil {
-			return p.report.Fail(infrav1.VolumesSettledCondition, err)
+		if p.settled.Err = p.addFinalizers(ctx); p.settled.Err == nil {
+			p.settled.Err = p.settle(ctx)
 		}
 	default:
-		if err = p.addFinalizers(ctx); err != nil {
-			return p.report.Fail(infrav1.VolumesRecordedCondition, err)
+		if p.recorded.Err = p.addFinalizers(ctx); p.recorded.Err != nil {
+			return
 		}
-		if err = p.follow(ctx); p.bridge.DeletionTimestamp != nil {
-			if waiting := p.awaitCluster(ctx); waiting != nil {
-				return p.report.Fail(infrav1.VolumesSettledCondition, waiting)
-			}
+		if p.recorded = (report.Outcome{Err: p.follow(ctx), Reason: infrav1.ReasonRecorded}); p.bridge.DeletionTimestamp != nil {
+			p.settled.Err = p.awaitCluster(ctx)
 		}
 	}
-	p.removeBridgeFinalizer()
-	return err
+	if p.settled.Err == nil {
+		p.removeBridgeFinalizer()
+	}
 }
 
-// connect makes sure that the credential still leads to the cluster and namespace that have the volumes.
 func (p *pass) connect(ctx context.Context) (err error) {
-	target, _ := controllers.VolumesTarget(p.bridge)
-	if p.infra, err = p.connector.Connect(ctx, client.ObjectKeyFromObject(p.bridge), target); err != nil {
-		return err
-	}
-	return identity.Pin(ctx, p.client, p.infra, p.bridge.DeepCopy(), nil) // Package storagebridge keeps the pin up to date.
+	at, _ := site.OfVolumes(p.bridge)
+	p.infra, err = at.ConnectFor(ctx, p.connector, client.ObjectKeyFromObject(p.bridge))
+	return err
 }

@@ -36,7 +36,7 @@ func TestADeletedClustersIDLeadsNoOtherNamespaceToItsVolumes(t *testing.T) {
 	version := v.ResourceVersion
 
 	// Even with a credential for the same infra namespace, and a tenant that calls the volume its own.
-	f := &fixture{Fixture: env.SerialFixture(t), remote: victim.remote, home: victim.home, toTenant: victim.toTenant, toInfra: victim.toInfra}
+	f := &fixture{Fixture: env.SerialFixture(t), home: victim.home, toTenant: victim.toTenant, toInfra: victim.toInfra}
 	f.credential = &corev1.Secret{ObjectMeta: f.Meta("infra"), Data: victim.credential.Data}
 	f.Management.Create(t, f.credential)
 	f.setPolicy(v, del)
@@ -73,9 +73,9 @@ func TestDeletingACopyThatCameWithTheOriginalsFinalizersTouchesNothing(t *testin
 
 func TestANamespaceCanBeDeletedOnlyWhileAllInItIsKnownToBeDisposable(t *testing.T) {
 	f := setup(t)
-	f.Expect(testenv.ApplyNamespaceGuard(t.Context(), f.remote.Client)).To(Succeed())
+	f.Expect(testenv.ApplyNamespaceGuard(t.Context(), f.Infra.Client)).To(Succeed())
 	deletion := func() error {
-		return f.remote.Client.Delete(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.home}}, client.DryRunAll)
+		return f.Infra.Client.Delete(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.home}}, client.DryRunAll)
 	}
 	refusedFor := func(obj client.Object) OmegaMatcher {
 		return MatchError(And(ContainSubstring(obj.GetName()+", which is to be kept"), ContainSubstring("berth volumes delete")))
@@ -90,7 +90,7 @@ func TestANamespaceCanBeDeletedOnlyWhileAllInItIsKnownToBeDisposable(t *testing.
 	f.Eventually(deletion).Should(refusedFor(snapshot))
 	f.Eventually(controllertest.Read(f.Fixture, f.Management, f.bridge)).Should(
 		HaveField("Status.Usage.Amounts", And(HaveField("Volumes", HaveValue(BeEquivalentTo(1))), HaveField("Snapshots", HaveValue(BeEquivalentTo(1))))))
-	f.Delete(f.remote, snapshot)
+	f.Delete(f.Infra, snapshot)
 	f.Eventually(deletion).Should(Succeed())
 
 	onDeletion := func(setting infrav1.ClusterDeletion) {

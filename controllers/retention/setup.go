@@ -23,7 +23,7 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 	}
 	r := &reconciler{
 		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(),
-		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr),
+		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr, shared.Clock),
 	}
 	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.requestsFor)}
 	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
@@ -36,7 +36,7 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
 		WatchesRawSource(r.connector)
 	var err error
-	if r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane); err != nil {
+	if r.tenants.Controller, err = shared.Build(b, r); err != nil {
 		return err
 	}
 	return releaser{r}.setup(mgr)

@@ -18,12 +18,7 @@ const strayGrace = 30 * time.Second
 func (p *pass) sweep(ctx context.Context, items []*volumes.Item, cached *view) error {
 	var strays []*volumes.Item
 	for _, item := range items {
-		if !p.isStray(item, cached) {
-			continue
-		}
-		if left := time.Until(item.GetCreationTimestamp().Add(strayGrace)); left > 0 {
-			p.report.RevisitIn(left)
-		} else {
+		if p.isStray(item, cached) && !p.report.Before(item.GetCreationTimestamp().Add(strayGrace)) {
 			strays = append(strays, item)
 		}
 	}
@@ -41,10 +36,9 @@ func (p *pass) sweep(ctx context.Context, items []*volumes.Item, cached *view) e
 	for _, item := range slices.DeleteFunc(strays, func(item *volumes.Item) bool {
 		return !p.isStray(item, live) || len(listing.VMs(item)) > 0 || len(listing.Dependents(item)) > 0
 	}) {
-		if err := item.Delete(ctx, p.infra.Connection); err != nil {
+		if err := item.Delete(ctrl.LoggerInto(ctx, ctrl.LoggerFrom(ctx, "cause", "its tenant never got it")), p.infra.Connection); err != nil {
 			return err
 		}
-		ctrl.LoggerFrom(ctx).Info("Deleted a volume that its tenant never got", "namespace", item.GetNamespace(), "name", item.GetName())
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package retention_test
 import (
 	"maps"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -19,10 +20,10 @@ func TestAVolumeThatTheTenantGotWhileItStayedProvisionalIsFinished(t *testing.T)
 	f := setup(t)
 	provisional := func(dv *cdiv1.DataVolume) { record.Volume{Size: 1 << 30, Provisional: true}.Write(dv) }
 	reach := func(dv *cdiv1.DataVolume, phase cdiv1.DataVolumePhase) {
-		f.Edit(f.remote, dv, func() { dv.Status.Phase = phase })
+		f.Edit(f.Infra, dv, func() { dv.Status.Phase = phase })
 	}
 	made := func(dv *cdiv1.DataVolume) (*record.Volume, error) {
-		if _, err := controllertest.Read(f.Fixture, f.remote, dv)(); err != nil {
+		if _, err := controllertest.Read(f.Fixture, f.Infra, dv)(); err != nil {
 			return nil, err
 		}
 		return record.ReadVolume(dv)
@@ -31,7 +32,7 @@ func TestAVolumeThatTheTenantGotWhileItStayedProvisionalIsFinished(t *testing.T)
 	unfilled, late, zonal := f.volume("unfilled", del, provisional), f.volume("late", del, provisional), f.volume("zonal", del, provisional)
 	reach(withoutPV, cdiv1.Succeeded)
 	reach(late.DataVolume, cdiv1.PendingPopulation)
-	f.Edit(f.remote, zonal.pv, func() {
+	f.Edit(f.Tenant, zonal.pv, func() {
 		zonal.pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}},
 		}}}}
@@ -46,7 +47,7 @@ func TestAVolumeThatTheTenantGotWhileItStayedProvisionalIsFinished(t *testing.T)
 }
 
 func TestAVolumeWhoseClaimWentWhileTheProvisionerWasDownIsNotLeaked(t *testing.T) {
-	f := setup(t)
+	f := setupIn(env.SerialFixture(t))
 	madeFor := func(claim types.UID, marks map[string]string) func(*cdiv1.DataVolume) {
 		return func(dv *cdiv1.DataVolume) { dv.Name, dv.Annotations = "pvc-"+string(claim), maps.Clone(marks) }
 	}
@@ -54,9 +55,9 @@ func TestAVolumeWhoseClaimWentWhileTheProvisionerWasDownIsNotLeaked(t *testing.T
 	seen := f.volume("seen", retain, madeFor(uuid.NewUUID(), unused))
 	pending := &corev1.PersistentVolumeClaim{ObjectMeta: seen.claim.ObjectMeta, Spec: seen.claim.Spec}
 	pending.Name, pending.ResourceVersion = "pending", ""
-	f.remote.Create(t, pending)
-	f.remove(f.remote, seen.claim)
-	f.remove(f.remote, seen.pv)
+	f.Tenant.Create(t, pending)
+	f.remove(f.Tenant, seen.claim)
+	f.remove(f.Tenant, seen.pv)
 	listed := f.dataVolume("", madeFor(uuid.NewUUID(), unused))
 	f.vm("holder", "", volume{DataVolume: listed})
 	kept := map[string]*cdiv1.DataVolume{
@@ -69,9 +70,11 @@ func TestAVolumeWhoseClaimWentWhileTheProvisionerWasDownIsNotLeaked(t *testing.T
 
 	unfinished := f.dataVolume("", madeFor(uuid.NewUUID(), unused), func(dv *cdiv1.DataVolume) { record.Volume{Provisional: true}.Write(dv) })
 	finished := f.dataVolume("", madeFor(uuid.NewUUID(), unused))
-	f.AwaitGone(f.remote, unfinished)
-	f.AwaitGone(f.remote, finished)
+	f.Eventually(f.tenancy(finished)).Should(HaveField("Cluster.Name", "c"), "the provisioner has the first chance")
+	f.Skip(time.Minute, f.bridge)
+	f.AwaitGone(f.Infra, unfinished)
+	f.AwaitGone(f.Infra, finished)
 	for why, dv := range kept {
-		f.Expect(f.Exists(f.remote, dv)).To(BeTrue(), why)
+		f.Expect(f.Exists(f.Infra, dv)).To(BeTrue(), why)
 	}
 }

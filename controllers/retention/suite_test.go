@@ -40,21 +40,20 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, some for a probe or a grace period.
+	// Some tests wait for Cluster API's probes of a tenant.
 	if err := flag.Lookup("test.parallel").Value.Set("16"); err != nil {
 		panic(err)
 	}
-	env.Run(m, retention.Setup, credential.Setup, func(_ context.Context, _ ctrl.Manager, shared controllers.Shared) error {
+	env.Run(m, controllertest.Clusters{Infra: true, Tenant: true}, retention.Setup, credential.Setup, func(_ context.Context, _ ctrl.Manager, shared controllers.Shared) error {
 		tenants = shared.Tenants
 		return nil
 	})
 }
 
-// fixture is a cluster whose bridge is pinned to a namespace of the remote server, which is also the tenant. The test plays
+// fixture is a cluster whose bridge is pinned to a namespace of the external infra cluster. The test plays
 // Cluster API, the bridge's controller and the CSI driver.
 type fixture struct {
 	*controllertest.Fixture
-	remote            *testenv.Server
 	home              string
 	toTenant, toInfra *link
 	cluster           *clusterv1.Cluster
@@ -62,9 +61,13 @@ type fixture struct {
 	credential        *corev1.Secret
 }
 
-func setup(t *testing.T) *fixture {
-	f := &fixture{Fixture: env.Fixture(t), remote: env.Remote, home: env.Remote.Namespace(t)}
-	f.toTenant, f.toInfra = f.link(), f.link()
+func setup(t *testing.T) *fixture { return setupIn(env.Fixture(t)) }
+
+func setupIn(namespace *controllertest.Fixture) *fixture {
+	t := namespace.T
+	f := &fixture{Fixture: namespace, home: env.Infra.Namespace(t)}
+	f.Tenant.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.home}})
+	f.toTenant, f.toInfra = f.link(f.Tenant), f.link(f.Infra)
 	f.credential = &corev1.Secret{ObjectMeta: f.Meta("infra"), Data: map[string][]byte{"kubeconfig": f.toInfra.Kubeconfig}}
 	f.Management.Create(t, f.credential)
 	f.cluster, f.bridge = f.addCluster("c", f.home)
@@ -112,7 +115,7 @@ func (f *fixture) dataVolume(name string, changes ...func(*cdiv1.DataVolume)) *c
 	for _, change := range changes {
 		change(dv)
 	}
-	f.remote.Create(f.T, dv)
+	f.Infra.Create(f.T, dv)
 	return dv
 }
 
@@ -125,13 +128,13 @@ func (f *fixture) volume(name string, policy corev1.PersistentVolumeReclaimPolic
 		ObjectMeta: metav1.ObjectMeta{Namespace: f.home, Name: name},
 		Spec:       corev1.PersistentVolumeClaimSpec{AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size}},
 	}
-	f.remote.Create(f.T, v.claim)
+	f.Tenant.Create(f.T, v.claim)
 	v.pv = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: v.Name}, Spec: corev1.PersistentVolumeSpec{
 		AccessModes: modes, Capacity: size, PersistentVolumeReclaimPolicy: policy, StorageClassName: "fast",
 		ClaimRef:               &corev1.ObjectReference{Namespace: f.home, Name: name, UID: v.claim.UID},
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: infrav1.CSIDriverName, VolumeHandle: v.Name}},
 	}}
-	f.remote.Create(f.T, v.pv)
+	f.Tenant.Create(f.T, v.pv)
 	f.Eventually(f.tenancy(v.DataVolume)).Should(HaveField("Use", record.UseBound))
 	return v
 }
@@ -141,9 +144,9 @@ func (f *fixture) snapshot(name string, of volume, policy snapshotv1.DeletionPol
 	f.T.Helper()
 	snapshot := &snapshotv1.VolumeSnapshot{ObjectMeta: f.ours(name)}
 	snapshot.Spec.Source.PersistentVolumeClaimName = new(of.Name)
-	f.remote.Create(f.T, snapshot)
+	f.Infra.Create(f.T, snapshot)
 	if policy != "" {
-		f.remote.Create(f.T, &snapshotv1.VolumeSnapshotContent{ObjectMeta: metav1.ObjectMeta{Name: snapshot.Name}, Spec: snapshotv1.VolumeSnapshotContentSpec{
+		f.Tenant.Create(f.T, &snapshotv1.VolumeSnapshotContent{ObjectMeta: metav1.ObjectMeta{Name: snapshot.Name}, Spec: snapshotv1.VolumeSnapshotContentSpec{
 			Driver: infrav1.CSIDriverName, DeletionPolicy: policy, Source: snapshotv1.VolumeSnapshotContentSource{SnapshotHandle: new(snapshot.Name)},
 			VolumeSnapshotRef: corev1.ObjectReference{Namespace: f.home, Name: name},
 		}})
@@ -163,13 +166,13 @@ func (f *fixture) vm(name, clusterID string, volumes ...volume) *kubevirtv1.Virt
 			Name: v.Name, VolumeSource: kubevirtv1.VolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: v.Name}},
 		})
 	}
-	f.remote.Create(f.T, vm)
+	f.Infra.Create(f.T, vm)
 	return vm
 }
 
 func (f *fixture) tenancy(obj client.Object) func() (record.Tenancy, error) {
 	return func() (record.Tenancy, error) {
-		if _, err := controllertest.Read(f.Fixture, f.remote, obj)(); err != nil {
+		if _, err := controllertest.Read(f.Fixture, f.Infra, obj)(); err != nil {
 			return record.Tenancy{}, err
 		}
 		tenancy, err := record.ReadTenancy(obj)
@@ -178,7 +181,7 @@ func (f *fixture) tenancy(obj client.Object) func() (record.Tenancy, error) {
 }
 
 func (f *fixture) setPolicy(v volume, policy corev1.PersistentVolumeReclaimPolicy) {
-	f.Edit(f.remote, v.pv, func() { v.pv.Spec.PersistentVolumeReclaimPolicy = policy })
+	f.Edit(f.Tenant, v.pv, func() { v.pv.Spec.PersistentVolumeReclaimPolicy = policy })
 }
 
 // remove deletes an object whatever its finalizers.
@@ -225,6 +228,6 @@ func (f *fixture) expectKept(obj client.Object, why record.Kept) {
 func (f *fixture) expectDeleted(objects ...client.Object) {
 	f.T.Helper()
 	for _, obj := range objects {
-		f.Expect(f.Exists(f.remote, obj)).To(BeFalse(), "%s still exists", obj.GetName())
+		f.Expect(f.Exists(f.Infra, obj)).To(BeFalse(), "%s still exists", obj.GetName())
 	}
 }

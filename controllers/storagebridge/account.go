@@ -54,8 +54,8 @@ func (p *pass) infraCredential(ctx context.Context) (*infraAccess, error) {
 	if p.infraErr != nil {
 		return nil, p.infraErr
 	}
-	ref, supplied := p.target.SecretRef, p.bridge.Spec.InfraClusterSecretRef != nil
-	if ref != nil && ref.Namespace != "" && ref.Namespace != p.bridge.Namespace {
+	ref, supplied := p.site.SecretRef, p.bridge.Spec.InfraClusterSecretRef != nil
+	if p.site.Borrowed() {
 		// Even a token made with it would let this namespace reach every volume that the operator keeps beside its own.
 		return nil, problem.Stalled(infrav1.ReasonCredentialRefused,
 			"Secret %s/%s is outside namespace %s, where the CSI controller runs, and is not copied there; put a credential for the bridge in %[3]s, and name it in spec.infraClusterSecretRef",
@@ -99,20 +99,20 @@ func (p *pass) infraCredential(ctx context.Context) (*infraAccess, error) {
 
 // reviewCredential takes the manager's own permissions on trust, as they are shipped with it.
 func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, error) {
-	if p.target.SecretRef == nil {
+	if p.site.SecretRef == nil {
 		return review{optional: controller.OptionalInfraRules()}, nil
 	}
 	r := p.memory.review
-	if r.connection != p.infra.Connection || r.supplied != supplied || !time.Now().Before(r.expires) {
+	if r.connection != p.infra.Connection || r.supplied != supplied || !p.Clock.Now().Before(r.expires) {
 		// A cache tells at no cost that the cluster is down, where each question would wait for its timeout.
-		if _, err := p.infra.VMs().Get(ctx, p.cluster.Name); infracluster.IsUnavailable(err) && !infracluster.IsUnreadable(err) {
+		if _, err := p.infra.VMs().Get(ctx, p.Cluster.Name); infracluster.IsUnavailable(err) && !infracluster.IsUnreadable(err) {
 			return r, err
 		}
 		rules, clusterRules := controller.EssentialInfraRules(), controller.InfraClusterRules()
 		if !supplied {
 			rules, clusterRules = slices.Concat(accounts.Rules(), rules), slices.Concat(accounts.ClusterRules(), clusterRules)
 		}
-		r = review{connection: p.infra.Connection, supplied: supplied, expires: time.Now().Add(reviewLife)}
+		r = review{connection: p.infra.Connection, supplied: supplied, expires: p.Clock.Now().Add(reviewLife)}
 		var err error
 		if r.missing, err = accounts.Missing(ctx, p.infra.Connection, p.infra.Namespace(), rules); err != nil {
 			return r, err
@@ -124,12 +124,12 @@ func (p *pass) reviewCredential(ctx context.Context, supplied bool) (review, err
 			return r, err
 		}
 		if len(r.missing) > 0 {
-			r.expires = time.Now().Add(failedReviewLife)
+			r.expires = p.Clock.Now().Add(failedReviewLife)
 		}
 		p.memory.review = r
 	}
 	if len(r.missing) > 0 {
-		p.wakeAt(r.expires)
+		p.report.RevisitIn(max(r.expires.Sub(p.Clock.Now()), time.Millisecond))
 	}
 	return r, nil
 }
@@ -151,8 +151,8 @@ func (r *review) addOptional(ctx context.Context) error {
 // keepAccount returns the kubeconfig of the controller's own account in the infra cluster.
 func (p *pass) keepAccount(ctx context.Context, found review) ([]byte, error) {
 	account := record.Account{Namespace: p.infra.Namespace(), ClusterID: p.driver.ClusterID}
-	if p.target.SecretRef != nil {
-		account.Credential = p.target.SecretRef.Name
+	if p.site.SecretRef != nil {
+		account.Credential = p.site.SecretRef.Name
 	}
 	if last, err := record.ReadAccount(p.bridge); err != nil || last != nil && (last.Namespace != account.Namespace || last.ClusterID != account.ClusterID) {
 		if err := p.removeAccount(ctx); err != nil {
@@ -184,7 +184,10 @@ func (p *pass) removeAccount(ctx context.Context) error {
 	}
 	if account != nil {
 		driver := deploy.Driver{Bridge: p.bridge, ClusterID: account.ClusterID}
-		err := p.removeAccountParts(ctx, account, driver.InfraAccess(account.Namespace, true))
+		infra, err := p.OfAccount(p.bridge, account).Connect(ctx, p.session)
+		if err == nil {
+			err = accounts.Remove(ctx, infra, driver.InfraAccess(account.Namespace, true))
+		}
 		if cause := problem.As(err); cause != nil && cause.Stalled || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 			p.recorder.Eventf(p.bridge, nil, corev1.EventTypeWarning, "AccountLeft", "Delete",
 				"Delete ServiceAccount %s/%s, and the roles and bindings of that name, from the infra cluster by hand: %.600s", account.Namespace, driver.InfraAccountName(), err.Error())
@@ -201,16 +204,4 @@ func (p *pass) removeAccount(ctx context.Context) error {
 	delete(p.bridge.Annotations, infrav1.AccountAnnotation)
 	controllerutil.RemoveFinalizer(p.bridge, infrav1.AccountFinalizer)
 	return nil
-}
-
-func (p *pass) removeAccountParts(ctx context.Context, account *record.Account, parts []client.Object) error {
-	target := infracluster.Target{Namespace: account.Namespace}
-	if account.Credential != "" {
-		target.SecretRef = &corev1.ObjectReference{Name: account.Credential}
-	}
-	infra, err := p.session.Connect(ctx, target)
-	if err != nil {
-		return err
-	}
-	return accounts.Remove(ctx, infra, parts)
 }

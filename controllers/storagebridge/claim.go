@@ -20,27 +20,27 @@ import (
 
 // claimCluster makes this the cluster's one bridge. The owner reference also makes clusterctl move take it along.
 func (p *pass) claimCluster(ctx context.Context) error {
-	if p.cluster == nil {
+	if p.Cluster == nil {
 		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist", p.bridge.Spec.ClusterName)
 	}
 	var bridges infrav1.StorageBridgeList
-	if err := p.client.List(ctx, &bridges, controllers.OfCluster(client.ObjectKeyFromObject(p.cluster)), client.UnsafeDisableDeepCopy); err != nil {
+	if err := p.client.List(ctx, &bridges, controllers.OfCluster(client.ObjectKeyFromObject(p.Cluster)), client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	if first := slices.MinFunc(append(bridges.Items, *p.bridge), incumbentFirst); first.Name != p.bridge.Name {
-		return problem.Stalled(infrav1.ReasonDuplicateBridge, "StorageBridge %s already serves Cluster %s; delete one of the two", first.Name, p.cluster.Name)
+		return problem.Stalled(infrav1.ReasonDuplicateBridge, "StorageBridge %s already serves Cluster %s; delete one of the two", first.Name, p.Cluster.Name)
 	}
 
-	id, err := identity.Ensure(ctx, p.client, p.cluster)
+	id, err := identity.Ensure(ctx, p.client, p.Cluster)
 	if identity.IsDuplicate(err) {
 		return errors.Join(err, p.stopController(ctx))
 	} else if err != nil {
 		return err
 	}
 	p.driver.ClusterID = id
-	identity.Stamp(p.bridge, p.cluster, id)
-	metav1.SetMetaDataLabel(&p.bridge.ObjectMeta, clusterv1.ClusterNameLabel, p.cluster.Name)
-	if err := controllerutil.SetOwnerReference(p.cluster, p.bridge, p.client.Scheme()); err != nil {
+	identity.Stamp(p.bridge, p.Cluster, id)
+	metav1.SetMetaDataLabel(&p.bridge.ObjectMeta, clusterv1.ClusterNameLabel, p.Cluster.Name)
+	if err := controllerutil.SetOwnerReference(p.Cluster, p.bridge, p.client.Scheme()); err != nil {
 		return err
 	}
 	return p.report.Save(ctx)

@@ -14,26 +14,27 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 var errNoClasses = errors.New("the infra cluster has no StorageClass")
 
-func (p *pass) syncClasses(ctx context.Context, t *tenant, found lookup) error {
+func (p *pass) syncClasses(ctx context.Context, t *tenant, found lookup) report.Outcome {
 	var existing storagev1.StorageClassList
 	if err := t.All(ctx, &storagev1.StorageClass{}, &existing); err != nil {
-		return p.report.Fail(infrav1.ClassesPropagatedCondition, err)
+		return report.Outcome{Err: err}
 	}
 	selection := classes.Select(p.bridge.Spec, found.Infra, existing.Items)
 	if doubt := found.doubt(selection, existing.Items); doubt != nil {
-		return p.report.Fail(infrav1.ClassesPropagatedCondition, p.keepClasses(ctx, t, existing.Items, doubt))
+		return report.Outcome{Err: p.keepClasses(ctx, t, existing.Items, doubt)}
 	}
 	p.selected = true
 	if err := errors.Join(p.writeClasses(ctx, t, selection, existing.Items), p.retireClasses(ctx, t, selection, existing.Items)); err != nil {
-		return p.report.Fail(infrav1.ClassesPropagatedCondition, err)
+		return report.Outcome{Err: err}
 	}
-	return p.reportClasses(selection)
+	return p.judge(selection)
 }
 
 // doubt returns why a selection must not be acted on: the look-up failed, found nothing, or missed the very facts that a
@@ -150,10 +151,9 @@ func (p *pass) writeClass(ctx context.Context, t *tenant, existing, wanted *stor
 	return p.memory.altered[wanted.Name].problem()
 }
 
-func (p *pass) reportClasses(selection classes.Selection) error {
+func (p *pass) judge(selection classes.Selection) report.Outcome {
 	if len(selection.Classes) == 0 && len(selection.Conflicts) == 0 {
-		return p.report.Fail(infrav1.ClassesPropagatedCondition,
-			problem.Stalled(infrav1.ReasonAllWithheld, "every infra class is withheld; status.withheld gives each one's cause and remedy"))
+		return report.Outcome{Err: problem.Stalled(infrav1.ReasonAllWithheld, "every infra class is withheld; status.withheld gives each one's cause and remedy")}
 	}
 	reason, notes := infrav1.ReasonPropagated, []string{}
 	if len(selection.Conflicts) > 0 {
@@ -164,6 +164,5 @@ func (p *pass) reportClasses(selection classes.Selection) error {
 	if wanted != "" && selection.Class(wanted) == nil && selection.Class(classes.TenantName(p.bridge.Spec, wanted)) == nil {
 		notes = append(notes, "spec.defaultClass names "+wanted+", which is not propagated")
 	}
-	p.report.True(infrav1.ClassesPropagatedCondition, reason, strings.Join(notes, "; "))
-	return nil
+	return report.Outcome{Reason: reason, Message: strings.Join(notes, "; ")}
 }

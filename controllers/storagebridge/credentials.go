@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -30,7 +30,7 @@ type issuer struct {
 
 // syncCredentials returns nil wiring unless the controller has a credential for both sides. One that lacks some permission
 // still serves, as most calls may work.
-func (p *pass) syncCredentials(ctx context.Context, t *tenant) (*deploy.Wiring, error) {
+func (p *pass) syncCredentials(ctx context.Context, t *tenant) (*deploy.Wiring, report.Outcome) {
 	tenantKubeconfig, tenantErr := p.tenantCredential(ctx, t)
 	access, infraErr := p.infraCredential(ctx)
 	var wiring *deploy.Wiring
@@ -38,10 +38,9 @@ func (p *pass) syncCredentials(ctx context.Context, t *tenant) (*deploy.Wiring, 
 		wiring = &deploy.Wiring{InfraNamespace: p.infra.Namespace(), TenantKubeconfig: tenantKubeconfig, InfraKubeconfig: access.kubeconfig}
 	}
 	if tenantErr != nil || infraErr != nil {
-		return wiring, p.report.Fail(infrav1.CredentialsReadyCondition, errors.Join(tenantErr, infraErr))
+		return wiring, report.Outcome{Err: errors.Join(tenantErr, infraErr)}
 	}
-	p.report.True(infrav1.CredentialsReadyCondition, access.reason, access.note)
-	return wiring, nil
+	return wiring, report.Outcome{Reason: access.reason, Message: access.note}
 }
 
 func (p *pass) tenantCredential(ctx context.Context, t *tenant) ([]byte, error) {
@@ -71,19 +70,19 @@ func (p *pass) keepToken(ctx context.Context, side deploy.Side, from issuer) ([]
 	}
 	token := live.Data[deploy.TokenKey]
 	issued, _ := record.ReadToken(live) // A token with a spoilt record is simply renewed.
-	if issued == nil || issued.Account != from.account || issued.Digest != digest(token) || !time.Now().Before(issued.Renew.Time) {
+	if issued == nil || issued.Account != from.account || issued.Digest != digest(token) || !p.report.Before(issued.Renew.Time) {
 		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLifetime.Seconds()))}}
 		if err := from.issue(request); err != nil {
 			return nil, fmt.Errorf("requesting a token from the %s cluster: %w", side, err)
 		}
 		token = []byte(request.Status.Token)
 		// The server may grant less than was asked. The floor keeps one whose clock is wrong from being asked in a loop.
-		half := min(max(time.Until(request.Status.ExpirationTimestamp.Time), 10*time.Minute), tokenLifetime) / 2
-		issued = &record.Token{Account: from.account, Digest: digest(token), Renew: metav1.NewTime(time.Now().Add(half))}
+		half := min(max(request.Status.ExpirationTimestamp.Sub(p.Clock.Now()), 10*time.Minute), tokenLifetime) / 2
+		issued = &record.Token{Account: from.account, Digest: digest(token), Renew: metav1.NewTime(p.Clock.Now().Add(half))}
+		p.report.RevisitIn(half)
 	}
 	secret.Data = map[string][]byte{deploy.KubeconfigKey: kubeconfig, deploy.TokenKey: token}
 	issued.Write(secret)
-	p.wakeAt(issued.Renew.Time)
 	_, err = p.keepOwned(ctx, secret, live)
 	return kubeconfig, err
 }

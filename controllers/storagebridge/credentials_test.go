@@ -17,10 +17,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/accounts"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/record"
@@ -80,7 +82,7 @@ func TestATokenIsRenewedWhenItIsDueOrItsAccountIsReplaced(t *testing.T) {
 		f.Expect(err).NotTo(HaveOccurred())
 		f.Expect(issued.Renew.Time).To(BeTemporally("~", time.Now().Add(84*time.Hour), time.Hour))
 
-		issued.Renew = metav1.NewTime(time.Now().Add(2 * time.Second))
+		issued.Renew = metav1.NewTime(time.Now().Add(time.Second))
 		f.Edit(f.Management, secret, func() { issued.Write(secret) })
 		f.Eventually(func() string { return f.token(side) }).ShouldNot(Equal(token))
 	}
@@ -174,7 +176,8 @@ func TestTheOperatorsCredentialServesClassesButNeverReachesATeamsNamespace(t *te
 	f := setup(t)
 	f.infra.Create(t, class("ceph", remote))
 	f.Management.Create(t, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "berth-system", Name: f.Namespace}, Data: map[string][]byte{"kubeconfig": f.infra.Kubeconfig},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "berth-system", Name: f.Namespace, Annotations: map[string]string{infrav1.SharedWithAnnotation: f.Namespace}},
+		Data:       map[string][]byte{"kubeconfig": f.infra.Kubeconfig},
 	})
 	f.infraCluster.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Namespace: "berth-system", Name: f.Namespace}
 	f.create()
@@ -184,4 +187,36 @@ func TestTheOperatorsCredentialServesClassesButNeverReachesATeamsNamespace(t *te
 	var secrets corev1.SecretList
 	f.Expect(f.Management.Client.List(t.Context(), &secrets, client.InNamespace(f.Namespace))).To(Succeed())
 	f.Expect(secrets.Items).To(ConsistOf(HaveField("Name", "c-kubeconfig"), HaveField("Name", "c-berth-csi-tenant")))
+}
+
+func TestAnAccountIsNotTakenForRemovedBecauseAnotherClusterLacksIt(t *testing.T) {
+	f := setup(t)
+	f.connectAs(slices.Concat(accounts.Rules(), controller.InfraRules())...)
+	f.create()
+	f.await(credentials, infrav1.ReasonIssued)
+	secret := &corev1.Secret{ObjectMeta: f.Meta(f.infraCluster.Spec.InfraClusterSecretRef.Name)}
+	f.Edit(f.Management, secret, func() { secret.Data["kubeconfig"] = f.tenant.Kubeconfig })
+	f.await(credentials, infrav1.ReasonInfraChanged)
+	f.Delete(f.Management, f.bridge)
+	f.AwaitGone(f.Management, f.bridge)
+	f.Eventually(f.Events).Should(ContainElement(And(HaveField("Reason", "AccountLeft"), HaveField("Note", ContainSubstring("reaches another")))))
+}
+
+func TestAWorkerInAnotherInfraClusterIsFoundThoughItsNamespaceHasTheSameName(t *testing.T) {
+	f := setup(t)
+	worker := func(name string, infra record.Infra) *infrav1.KubevirtMachine {
+		machine := &infrav1.KubevirtMachine{ObjectMeta: f.Meta(name), Spec: controllertest.MachineSpec()}
+		machine.Labels, machine.Annotations = map[string]string{clusterv1.ClusterNameLabel: "c"}, map[string]string{infrav1.InfraNamespaceAnnotation: f.Namespace}
+		infra.Write(machine)
+		return machine
+	}
+	f.Management.Create(t, worker("far", record.Infra{UID: "another", Server: "https://far.example"}))
+	f.create()
+	f.await(credentials, infrav1.ReasonDifferentInfra, "machine far", "https://far.example")
+	f.Expect(f.bridge.Annotations).NotTo(HaveKey(infrav1.InfraAnnotation), "it can still be corrected")
+
+	system := read(f, f.infra, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
+	f.Management.Create(t, worker("near", record.Infra{UID: string(system.UID)}))
+	f.await(credentials, infrav1.ReasonIssued)
+	f.await(infrav1.NodePluginReadyCondition, infrav1.ReasonDifferentInfra, "machine far")
 }

@@ -3,7 +3,6 @@ package storagebridge
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/problem"
@@ -23,30 +23,24 @@ import (
 var concernsDriver = predicate.NewPredicateFuncs(func(obj client.Object) bool { return isOldPlugin(obj.(*appsv1.DaemonSet)) })
 
 // syncDriver runs the CSI driver. Its steps fail apart, so that trouble with one cluster lets no other token expire.
-func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots snapshotPolicy) error {
+func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots snapshotPolicy) {
+	found, deployment := &p.found, &appsv1.Deployment{}
 	nodesErr, controllerErr := p.syncNodes(ctx, t), p.syncPolicy(ctx, snapshots)
-	deployment := &appsv1.Deployment{}
+	found.others = append(found.others, nodesErr, controllerErr)
 	if err := p.mayInstall(ctx, t, deployment); err != nil {
-		return errors.Join(nodesErr, controllerErr, p.report.Fail(infrav1.ControllerReadyCondition, err), p.report.Fail(infrav1.NodePluginReadyCondition, err))
+		found.controller.Err, found.nodePlugin.Err = err, err
+		return
 	}
-
-	wiring, credentialsErr := p.syncCredentials(ctx, t)
-	if controllerErr == nil {
+	var wiring *deploy.Wiring
+	if wiring, found.credentials = p.syncCredentials(ctx, t); controllerErr == nil {
 		controllerErr = p.syncController(ctx, wiring, deployment)
 	}
 	pluginErr := p.syncNodePlugin(ctx, t)
 	if nodesErr != nil && problem.Transient(pluginErr) == nil {
 		pluginErr = nodesErr // A plugin cannot get ready on a Node without a record.
 	}
-	return errors.Join(credentialsErr, p.conclude(infrav1.ControllerReadyCondition, controllerErr), p.conclude(infrav1.NodePluginReadyCondition, pluginErr))
-}
-
-func (p *pass) conclude(conditionType string, err error) error {
-	if err != nil {
-		return p.report.Fail(conditionType, err)
-	}
-	p.report.True(conditionType, infrav1.ReasonAvailable, "")
-	return nil
+	found.controller = report.Outcome{Err: controllerErr, Reason: infrav1.ReasonAvailable}
+	found.nodePlugin = report.Outcome{Err: pluginErr, Reason: infrav1.ReasonAvailable}
 }
 
 // syncPolicy keeps what the stored policy says of classes that this pass does not know, as after a move during an outage.
@@ -91,7 +85,7 @@ func (p *pass) syncController(ctx context.Context, wiring *deploy.Wiring, live *
 		}
 		return deploymentTrouble(live, live)
 	}
-	if err := p.pin(ctx, p.infra); err != nil {
+	if err := p.pin(ctx); err != nil {
 		return err
 	}
 	if err := p.report.Save(ctx); err != nil {

@@ -1,9 +1,7 @@
 package storagebridge
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -11,9 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 // connectInfra opens the namespace of the cluster's VMs. Once the driver has been deployed for one, no other will do: there
@@ -21,55 +19,60 @@ import (
 func (p *pass) connectInfra(ctx context.Context) (*infracluster.Access, error) {
 	var machines infrav1.KubevirtMachineList
 	err := p.client.List(ctx, &machines, client.InNamespace(p.bridge.Namespace),
-		client.MatchingLabels{clusterv1.ClusterNameLabel: p.cluster.Name}, client.UnsafeDisableDeepCopy)
+		client.MatchingLabels{clusterv1.ClusterNameLabel: p.Cluster.Name}, client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return nil, err
 	}
 	p.machines = machines.Items
-	p.target.Namespace = cmp.Or(p.bridge.Spec.InfraNamespace, p.bridge.Annotations[infrav1.InfraNamespaceAnnotation], p.machinesNamespace())
-	if p.target.SecretRef, err = controllers.Credential(ctx, p.client, p.bridge.Spec.InfraClusterSecretRef, p.cluster); err != nil {
+	if p.site, err = p.OfBridge(p.bridge, p.machines); err != nil {
 		return nil, err
 	}
-	infra, err := p.session.Connect(ctx, p.target)
-	if _, deployed := p.bridge.Annotations[infrav1.InfraNamespaceAnnotation]; err == nil && deployed {
-		err = p.pin(ctx, infra)
+	if p.infra, err = p.site.Connect(ctx, p.session); err != nil {
+		return nil, err
+	}
+	if _, deployed := p.bridge.Annotations[infrav1.InfraNamespaceAnnotation]; deployed {
+		err = p.pin(ctx)
+	} else if here, elsewhere := p.locateWorkers(ctx); here == 0 {
+		err = elsewhere // Or the bridge would be pinned where it is of no use.
 	}
 	if err != nil {
 		return nil, err
 	}
-	return infra, nil
+	return p.infra, nil
+}
+
+// locateWorkers counts the workers in the bridge's infra cluster, and tells of one in another. A namespace's name says
+// nothing of that.
+func (p *pass) locateWorkers(ctx context.Context) (here int, elsewhere error) {
+	var first string // The least name, so that the message does not follow the cache's order.
+	for i := range p.machines {
+		machine := &p.machines[i]
+		pinned, _ := record.ReadInfra(machine) // The machine reports a pin that cannot be read.
+		if _, controlPlane := machine.Labels[clusterv1.MachineControlPlaneLabel]; controlPlane || pinned == nil {
+			continue
+		}
+		switch found, err := p.infra.Identity(ctx); {
+		case err != nil:
+			return 0, err
+		case pinned.Same(found):
+			here++
+		case elsewhere == nil || machine.Name < first:
+			first, elsewhere = machine.Name, problem.Stalled(infrav1.ReasonDifferentInfra,
+				"machine %s runs on the infra cluster at %s, and cannot have volumes from another at %s; give both a credential for the same cluster, "+
+					"which may read namespace kube-system", machine.Name, pinned.Server, found.Server)
+		}
+	}
+	return here, elsewhere
 }
 
 // pin ties the bridge to the place of its volumes, and notes the way there for when the cluster's objects are gone.
-func (p *pass) pin(ctx context.Context, infra *infracluster.Access) error {
-	cluster := p.cluster
-	if p.bridge.Spec.InfraClusterSecretRef != nil {
-		cluster = nil
-	}
-	if err := identity.Pin(ctx, p.client, infra, p.bridge, cluster); err != nil {
+func (p *pass) pin(ctx context.Context) error {
+	if err := p.site.Pin(ctx, p.client, p.infra); err != nil {
 		return err
 	}
 	// A credential in another namespace is refused to the driver.
-	if ref := ptr.Deref(p.target.SecretRef, corev1.ObjectReference{}); ref.Namespace == "" || ref.Namespace == p.bridge.Namespace {
-		p.bridge.Annotations[infrav1.CredentialAnnotation] = ref.Name
+	if !p.site.Borrowed() {
+		p.bridge.Annotations[infrav1.CredentialAnnotation] = ptr.Deref(p.site.SecretRef, corev1.ObjectReference{}).Name
 	}
 	return nil
-}
-
-// machinesNamespace returns a namespace that a machine names for its VM, or "". Workers go first, as they use the volumes.
-func (p *pass) machinesNamespace() string {
-	var workers, others []string
-	for i := range p.machines {
-		machine := &p.machines[i]
-		namespace := cmp.Or(machine.Annotations[infrav1.InfraNamespaceAnnotation], machine.Spec.VirtualMachineTemplate.ObjectMeta.Namespace)
-		if _, controlPlane := machine.Labels[clusterv1.MachineControlPlaneLabel]; controlPlane {
-			others = append(others, namespace)
-		} else {
-			workers = append(workers, namespace)
-		}
-	}
-	if len(workers) > 0 {
-		return slices.Max(workers)
-	}
-	return slices.Max(append(others, ""))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/rules/classes"
 )
@@ -19,17 +18,9 @@ type lookup struct {
 }
 
 func (p *pass) lookUp(ctx context.Context) lookup {
-	found := lookup{Infra: classes.Infra{Keys: p.Keys}}
-	err := p.infraErr
-	if err == nil {
-		var read volumes.Catalog
-		read, err = volumes.ReadCatalog(ctx, p.infra, p.Keys)
-		found.Infra, found.gap = read.Infra, errors.Join(read.Gaps...)
+	if p.infraErr != nil {
+		return lookup{Infra: classes.Infra{Keys: p.Keys}, err: p.infraErr}
 	}
-	if found.err = err; err != nil {
-		_ = p.report.Fail(infrav1.InfraReachableCondition, err)
-	} else {
-		p.report.True(infrav1.InfraReachableCondition, infrav1.ReasonConnected, "")
-	}
-	return found
+	read, err := volumes.ReadCatalog(ctx, p.infra, p.Keys)
+	return lookup{read.Infra, err, errors.Join(read.Gaps...)}
 }

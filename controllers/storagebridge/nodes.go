@@ -10,10 +10,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -38,6 +40,9 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 
 	// One Node's problem speaks for all, while every transient error is retried.
 	var first, transient error
+	if p.infra != nil {
+		_, first = p.locateWorkers(ctx)
+	}
 	workerZones, otherZones := sets.New[string](), sets.New[string]()
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
@@ -63,7 +68,7 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 	if workerZones.Len() == 0 {
 		workerZones = otherZones
 	}
-	p.reportUsable(workerZones)
+	p.found.usable = report.Outcome{Err: p.checkUsable(workerZones), Reason: infrav1.ReasonUsable}
 	return errors.Join(first, transient, p.syncVolumeLimits(ctx, t, nodes.Items))
 }
 
@@ -77,7 +82,7 @@ func (p *pass) outsideNamespace(node *corev1.Node, r *record.Node) error {
 }
 
 func (p *pass) vmOwner() vms.Owner {
-	return vms.Owner{Namespace: p.cluster.Namespace, ClusterName: p.cluster.Name, ClusterID: p.driver.ClusterID}
+	return vms.Owner{Namespace: p.Cluster.Namespace, ClusterName: p.Cluster.Name, ClusterID: p.driver.ClusterID}
 }
 
 // recordNode believes a Node about the name of its VM, but not that the VM is this cluster's.
@@ -96,7 +101,7 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	if vm == nil || !p.vmOwner().SharesCluster(vm) {
 		return nil, problem.Stalled(infrav1.ReasonVMNotFound,
 			"Node %s can have no volumes: infra namespace %s has no VirtualMachine %.253q with the cluster name label of %s; label its VM, or set spec.infraNamespace",
-			node.Name, p.infra.Namespace(), name, p.cluster.Name)
+			node.Name, p.infra.Namespace(), name, p.Cluster.Name)
 	}
 	placement, err := vms.Locate(ctx, p.infra, vm, p.Keys)
 	if err != nil {
@@ -109,11 +114,12 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	if err := t.Patch(ctx, recorded, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("patching Node %s: %w", node.Name, err)
 	}
+	ctrl.LoggerFrom(ctx).Info("Told a Node which VM it is", "node", node.Name, "vm", r.VM)
 	return r, nil
 }
 
-// reportUsable takes the zones of the workers, where "" stands for those that have none. With no workers, nothing is amiss.
-func (p *pass) reportUsable(zones sets.Set[string]) {
+// checkUsable takes the zones of the workers, where "" stands for those that have none. With no workers, nothing is amiss.
+func (p *pass) checkUsable(zones sets.Set[string]) error {
 	var unusable []string
 	for _, class := range p.bridge.Status.Classes {
 		if class.Reach == infrav1.ReachZonal && !class.Alias && zones.Len() > 0 && !zones.HasAny(class.Zones...) {
@@ -121,10 +127,9 @@ func (p *pass) reportUsable(zones sets.Set[string]) {
 		}
 	}
 	if len(unusable) == 0 {
-		p.report.True(infrav1.ClassesUsableCondition, infrav1.ReasonUsable, "")
-		return
+		return nil
 	}
-	_ = p.report.Fail(infrav1.ClassesUsableCondition, problem.Stalled(infrav1.ReasonNoWorkerInZone,
+	return problem.Stalled(infrav1.ReasonNoWorkerInZone,
 		"no worker is certain to be in a zone of the class %s, so claims of it cannot be used; give a MachineDeployment such a zone as its failureDomain or a disk in one, or add the class to spec.exclude",
-		strings.Join(unusable, " or ")))
+		strings.Join(unusable, " or "))
 }

@@ -61,15 +61,14 @@ func (p *pass) retire(ctx context.Context, t *tenant, class *storagev1.StorageCl
 	r := classes.Record(class)
 	if r.Retired.IsZero() {
 		marked := class.DeepCopy()
-		r.Retired = metav1.Now().Rfc3339Copy()
+		r.Retired = metav1.NewTime(p.Clock.Now()).Rfc3339Copy()
 		r.Write(marked)
 		if err := p.writeClass(ctx, t, class, marked); err != nil {
 			return "its grace period has not begun", err
 		}
 	}
 	grace := time.Duration(ptr.Deref(p.bridge.Spec.RemovalGracePeriodSeconds, defaultGraceSeconds)) * time.Second
-	if end := r.Retired.Add(grace); !deliberate && time.Now().Before(end) {
-		p.wakeAt(end)
+	if end := r.Retired.Add(grace); !deliberate && p.report.Before(end) {
 		return "its grace period lasts until " + end.UTC().Format(time.RFC3339), nil
 	}
 

@@ -20,6 +20,7 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 const name = "storagebridge"
@@ -41,11 +42,11 @@ func (o *Options) Setup(_ context.Context, mgr ctrl.Manager, shared controllers.
 	}
 	r := &reconciler{
 		Shared: shared, image: o.Image, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), owned: owned,
-		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr),
+		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr, shared.Clock),
 	}
 	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: r.onTenantChange}
 	ofCluster := r.wake(func(obj client.Object) string { return obj.GetName() })
-	ofOwner := r.wake(func(obj client.Object) string { return controllers.ClusterName(obj) })
+	ofOwner := r.wake(func(obj client.Object) string { return site.ClusterName(obj) })
 	// A change to one bridge can decide which of a cluster's bridges acts.
 	ofBridge := r.wake(func(obj client.Object) string { return obj.(*infrav1.StorageBridge).Spec.ClusterName })
 	b := ctrl.NewControllerManagedBy(mgr).
@@ -60,7 +61,7 @@ func (o *Options) Setup(_ context.Context, mgr ctrl.Manager, shared controllers.
 	for _, kind := range []client.Object{&appsv1.Deployment{}, &corev1.Secret{}, &corev1.ConfigMap{}} {
 		b = b.WatchesRawSource(source.Kind(owned, kind, ofLabel))
 	}
-	r.tenants.Controller, err = shared.Build(b, r, controllers.OwnLane)
+	r.tenants.Controller, err = shared.Build(b, r)
 	return err
 }
 

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/csi-bridge/controller"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
@@ -31,46 +32,41 @@ type snapshotPolicy struct {
 	classes []controller.SnapshotClass
 }
 
-func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup) (snapshotPolicy, error) {
-	const condition = infrav1.SnapshotClassesPropagatedCondition
+func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup) (policy snapshotPolicy, _ report.Outcome) {
 	if found.err != nil {
-		return snapshotPolicy{}, p.report.Fail(condition, found.err)
+		return policy, report.Outcome{Err: found.err}
+	}
+	none := func(why string) report.Outcome {
+		return report.Outcome{Reason: infrav1.ReasonNoSnapshots, Message: why}
 	}
 	available, err := p.infra.SnapshotClasses().List(ctx, labels.Everything())
 	if infracluster.IsUnreadable(err) {
-		p.report.True(condition, infrav1.ReasonNoSnapshots, err.Error())
-		return snapshotPolicy{}, nil
+		return policy, none(err.Error())
 	} else if err != nil {
-		return snapshotPolicy{}, p.report.Fail(condition, err)
+		return policy, report.Outcome{Err: err}
 	}
 	matched := found.Snapshots(available, p.bridge.Status.Classes)
 	if len(matched) == 0 {
-		// An empty answer removes nothing.
-		p.report.True(condition, infrav1.ReasonNoSnapshots, "no infra VolumeSnapshotClass serves a propagated class")
-		return snapshotPolicy{}, nil
+		return policy, none("no infra VolumeSnapshotClass serves a propagated class") // An empty answer removes nothing.
 	}
-	policy := snapshotPolicy{known: true}
+	policy.known = true
 	for _, class := range matched {
 		policy.classes = append(policy.classes, controller.SnapshotClass{InfraClass: class.Name, StorageClasses: class.StorageClasses})
 	}
 
 	switch served, err := t.servesSnapshots(ctx); {
 	case err != nil:
-		return policy, p.report.Fail(condition, err)
+		return policy, report.Outcome{Err: err}
 	case !served:
-		p.report.True(condition, infrav1.ReasonNoSnapshots, "the tenant has no snapshot CRDs; install them and snapshot-controller to get snapshot classes")
-		return policy, nil
+		return policy, none("the tenant has no snapshot CRDs; install them and snapshot-controller to get snapshot classes")
 	}
 	taken, err := t.writeSnapshotClasses(ctx, matched)
-	switch {
-	case err != nil:
-		return policy, p.report.Fail(condition, err)
-	case len(taken) > 0:
-		p.report.True(condition, infrav1.ReasonPartlyPropagated, "the tenant has its own VolumeSnapshotClass "+strings.Join(taken, ", ")+", which is left alone")
-	default:
-		p.report.True(condition, infrav1.ReasonPropagated, "")
+	if len(taken) > 0 {
+		return policy, report.Outcome{
+			Reason: infrav1.ReasonPartlyPropagated, Message: "the tenant has its own VolumeSnapshotClass " + strings.Join(taken, ", ") + ", which is left alone",
+		}
 	}
-	return policy, nil
+	return policy, report.Outcome{Err: err, Reason: infrav1.ReasonPropagated}
 }
 
 func (t *tenant) servesSnapshots(ctx context.Context) (bool, error) {

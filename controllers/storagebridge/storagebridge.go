@@ -4,14 +4,9 @@ package storagebridge
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/client-go/tools/events"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/util"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,6 +17,7 @@ import (
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/apply"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // Berth deletes no bridge, but strict clusters let only those who could do so give it an owner.
@@ -60,16 +56,17 @@ type pass struct {
 	report  *report.Report
 	session *infracluster.Session
 	memory  *memory
-	// cluster is nil when it does not exist, which a deletion must bear.
-	cluster *clusterv1.Cluster
-	driver  deploy.Driver
+	// Parents are nil when they do not exist, which a deletion must bear.
+	site.Parents
+	driver deploy.Driver
 	// machines are shared with the cache.
 	machines []infrav1.KubevirtMachine
 
 	// infra is nil if infraErr says why. The work on the tenant goes on without it.
 	infra    *infracluster.Access
 	infraErr error
-	target   infracluster.Target
+	site     site.Site
+	found    findings
 	// selected says that the classes in the status come from this pass's look-up.
 	selected bool
 }
@@ -84,61 +81,53 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if r.reports.Outdated(bridge) {
 		return ctrl.Result{}, nil
 	}
-	cluster, err := util.GetClusterByName(ctx, r.client, bridge.Namespace, bridge.Spec.ClusterName)
-	if client.IgnoreNotFound(err) != nil {
+	parents, err := site.FindParents(ctx, r.client, bridge.Namespace, bridge.Spec.ClusterName)
+	if err != nil {
 		return ctrl.Result{}, err
 	}
 	remembered, _ := r.memories.LoadOrStore(req.NamespacedName, &memory{altered: map[string]alteration{}})
 	p := &pass{
-		reconciler: r, bridge: bridge, cluster: cluster, memory: remembered.(*memory), report: r.reports.Begin(bridge),
+		reconciler: r, bridge: bridge, Parents: parents, memory: remembered.(*memory), report: r.reports.Begin(bridge),
 		driver: deploy.Driver{Bridge: bridge, DefaultImage: r.image},
 	}
-	if p.report.Paused(cluster) {
-		return p.report.Finish(ctx, nil)
+	if p.report.Paused(p.Cluster) {
+		return p.report.Finish(ctx)
 	}
 
 	p.session = r.connector.Begin(req.NamespacedName)
 	defer p.session.End()
 	if bridge.DeletionTimestamp != nil {
-		return p.report.Finish(ctx, p.delete(ctx))
+		// This touches no data. The controller goes with its owner, and the tenant keeps its classes and the node plugin,
+		// which running pods need in order to unmount.
+		p.found.stopped = p.removeAccount(ctx)
+	} else {
+		p.sync(ctx)
 	}
-	return p.report.Finish(ctx, p.sync(ctx))
+	p.setStatus()
+	return p.report.Finish(ctx, p.found.others...)
 }
 
 // sync goes on while the Cluster is being deleted, as its workers cannot be drained without the driver.
-func (p *pass) sync(ctx context.Context) error {
-	if err := p.claimCluster(ctx); err != nil {
-		return p.report.Fail(clusterv1.ReadyCondition, err)
+func (p *pass) sync(ctx context.Context) {
+	found := &p.found
+	if found.stopped = p.claimCluster(ctx); found.stopped != nil {
+		return
 	}
 	p.infra, p.infraErr = p.connectInfra(ctx)
-	found := p.lookUp(ctx)
-	p.reportGuard(ctx)
-	needed := []string{infrav1.ClassesPropagatedCondition, infrav1.CredentialsReadyCondition, infrav1.ControllerReadyCondition,
-		infrav1.NodePluginReadyCondition, infrav1.SnapshotClassesPropagatedCondition}
-	if p.reportRules(found) {
-		needed = slices.Insert(needed, 0, infrav1.ClassRulesMatchedCondition)
-	}
-	connected, err := p.tenants.Connect(ctx, p.cluster)
-	if err != nil {
+	storage := p.lookUp(ctx)
+	found.infra = report.Outcome{Err: storage.err, Reason: infrav1.ReasonConnected}
+	found.guard = p.checkGuard(ctx)
+	found.rules, found.rulesEndangerData = p.checkRules(storage)
+
+	connected, err := p.tenants.Connect(ctx, p.Cluster)
+	if found.stopped = err; err != nil {
 		// A tenant that shuts the manager out must not escape enforcement.
-		return errors.Join(found.err, p.syncPolicy(ctx, snapshotPolicy{}), p.report.Fail(clusterv1.ReadyCondition, err))
+		found.others = append(found.others, p.syncPolicy(ctx, snapshotPolicy{}))
+		return
 	}
 	t := &tenant{connected}
-	classesErr := p.syncClasses(ctx, t, found)
-	snapshots, snapshotsErr := p.syncSnapshotClasses(ctx, t, found)
-	driverErr := p.syncDriver(ctx, t, snapshots)
-	p.report.Summarize(needed...)
-	return errors.Join(found.err, classesErr, snapshotsErr, driverErr)
+	found.classes = p.syncClasses(ctx, t, storage)
+	var snapshots snapshotPolicy
+	snapshots, found.snapshots = p.syncSnapshotClasses(ctx, t, storage)
+	p.syncDriver(ctx, t, snapshots)
 }
-
-// delete touches no data. The controller goes with its owner, and the tenant keeps its classes and the node plugin, which
-// running pods need in order to unmount.
-func (p *pass) delete(ctx context.Context) error {
-	if err := p.removeAccount(ctx); err != nil {
-		return p.report.Fail(clusterv1.ReadyCondition, err)
-	}
-	return nil
-}
-
-// wakeAt asks for another pass.
-func (p *pass) wakeAt(t time.Time) { p.report.RevisitIn(max(time.Until(t), time.Millisecond)) }

@@ -38,7 +38,9 @@ var (
 	turn sync.Mutex
 )
 
-func TestMain(m *testing.M) { env.Run(m, (&storagebridge.Options{Image: image}).Setup) }
+func TestMain(m *testing.M) {
+	env.Run(m, controllertest.Clusters{Tenant: true}, (&storagebridge.Options{Image: image}).Setup)
+}
 
 // fixture is a cluster with a bridge, which a test may change before it calls create. The management cluster is also the
 // infra cluster, with or without a credential.
@@ -51,7 +53,7 @@ type fixture struct {
 }
 
 func setup(t *testing.T) *fixture {
-	f := &fixture{Fixture: env.Fixture(t), infra: env.Management, tenant: env.Remote}
+	f := &fixture{Fixture: env.Fixture(t), infra: env.Management, tenant: env.Tenant}
 	turn.Lock()
 	t.Cleanup(turn.Unlock)
 	t.Cleanup(f.clear)

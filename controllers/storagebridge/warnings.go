@@ -10,39 +10,36 @@ import (
 	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/quantity"
 	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
-// reportRules tells of the names in the spec that fit no class, and returns whether data depends on one of them.
-func (p *pass) reportRules(found lookup) (endangersData bool) {
+// checkRules finds the names in the spec that fit no class, and whether data depends on one of them.
+func (p *pass) checkRules(found lookup) (_ report.Outcome, endangersData bool) {
 	if found.err != nil || len(found.Classes) == 0 {
-		return false
+		return report.Outcome{}, false
 	}
 	var texts []string
 	for _, entry := range classes.FindUnmatched(p.bridge.Spec, found.Classes) {
 		texts, endangersData = append(texts, entry.String()), endangersData || entry.Retains
 	}
 	if len(texts) == 0 {
-		p.report.True(infrav1.ClassRulesMatchedCondition, infrav1.ReasonMatched, "")
-	} else {
-		_ = p.report.Fail(infrav1.ClassRulesMatchedCondition, problem.Stalled(infrav1.ReasonNoSuchClass, "%s; correct or remove that", strings.Join(texts, "; ")))
+		return report.Outcome{Reason: infrav1.ReasonMatched}, false
 	}
-	return endangersData
+	return report.Outcome{Err: problem.Stalled(infrav1.ReasonNoSuchClass, "%s; correct or remove that", strings.Join(texts, "; "))}, endangersData
 }
 
-// reportGuard keeps its last finding while the infra cluster cannot be reached.
-func (p *pass) reportGuard(ctx context.Context) {
-	if p.infraErr != nil {
-		return
+// checkGuard finds nothing while the infra cluster cannot be reached.
+func (p *pass) checkGuard(ctx context.Context) report.Outcome {
+	if p.infraErr == nil {
+		if err := p.infra.CheckNamespaceGuard(ctx); err == nil || infracluster.IsVerdict(err) {
+			return report.Outcome{Err: err, Reason: infrav1.ReasonGuarded}
+		}
 	}
-	if err := p.infra.CheckNamespaceGuard(ctx); err == nil {
-		p.report.True(infrav1.NamespaceGuardedCondition, infrav1.ReasonGuarded, "")
-	} else if infracluster.IsVerdict(err) {
-		_ = p.report.Fail(infrav1.NamespaceGuardedCondition, err)
-	}
+	return report.Outcome{}
 }
 
 // checkQuantities refuses a negative quantity, which is also what decoding makes of one that is out of bounds.

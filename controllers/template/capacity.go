@@ -13,12 +13,12 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/capacity"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 type capacityReconciler struct {
@@ -32,28 +32,24 @@ func (r capacityReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ct
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	cluster, err := r.clusterOf(ctx, template)
+	parents, err := r.parentsOf(ctx, template)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
 	status := r.reports.Begin(template)
-	if status.Paused(cluster) {
-		return status.Finish(ctx, nil)
+	if !status.Paused(parents.Cluster) {
+		status.Set(clusterv1.ReadyCondition, report.Outcome{Err: r.describe(ctx, template, parents), Reason: clusterv1.ReadyReason})
 	}
-	if err := r.describe(ctx, template, cluster); err != nil {
-		return status.Finish(ctx, status.Fail(clusterv1.ReadyCondition, err))
-	}
-	status.True(clusterv1.ReadyCondition, clusterv1.ReadyReason, "")
-	return status.Finish(ctx, nil)
+	return status.Finish(ctx)
 }
 
-// clusterOf returns a cluster that uses the template, or nil. A template in a ClusterClass has none.
-func (r capacityReconciler) clusterOf(ctx context.Context, template *infrav1.KubevirtMachineTemplate) (*clusterv1.Cluster, error) {
-	name := controllers.ClusterName(template)
+// parentsOf finds a cluster that uses the template. A template in a ClusterClass has none.
+func (r capacityReconciler) parentsOf(ctx context.Context, template *infrav1.KubevirtMachineTemplate) (site.Parents, error) {
+	name := site.ClusterName(template)
 	if name == "" {
 		var deployments clusterv1.MachineDeploymentList
 		if err := r.client.List(ctx, &deployments, client.InNamespace(template.Namespace)); err != nil {
-			return nil, err
+			return site.Parents{}, err
 		}
 		for _, deployment := range deployments.Items {
 			// The least name, so that the choice does not follow the cache's order.
@@ -62,16 +58,16 @@ func (r capacityReconciler) clusterOf(ctx context.Context, template *infrav1.Kub
 			}
 		}
 	}
-	return controllers.FindCluster(ctx, r.client, template.Namespace, name)
+	return site.FindParents(ctx, r.client, template.Namespace, name)
 }
 
 // describe keeps the last known capacity when it fails.
-func (r capacityReconciler) describe(ctx context.Context, template *infrav1.KubevirtMachineTemplate, cluster *clusterv1.Cluster) error {
+func (r capacityReconciler) describe(ctx context.Context, template *infrav1.KubevirtMachineTemplate, parents site.Parents) error {
 	vm, err := template.Spec.Template.Spec.VirtualMachineTemplate.Decode()
 	if err != nil {
 		return problem.Stalled(topology.ReasonInvalidTemplate, "%v", err)
 	}
-	infra, connectErr := r.connect(ctx, template, template, cluster)
+	infra, connectErr := r.connect(ctx, template, template, parents)
 
 	var instancetype *instancetypev1.VirtualMachineInstancetypeSpec
 	if vm.Instancetype != nil {

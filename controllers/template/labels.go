@@ -18,11 +18,11 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // labelsAnnotation holds key=value entries, separated by commas.
@@ -39,11 +39,11 @@ func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.
 		r.connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	cluster, err := controllers.FindCluster(ctx, r.client, deployment.Namespace, deployment.Spec.ClusterName)
-	if err != nil || cluster == nil || annotations.IsPaused(cluster, deployment) {
+	parents, err := site.FindParents(ctx, r.client, deployment.Namespace, deployment.Spec.ClusterName)
+	if err != nil || parents.Cluster == nil || annotations.IsPaused(parents.Cluster, deployment) {
 		return ctrl.Result{}, err
 	}
-	derived, err := r.derive(ctx, deployment, cluster)
+	derived, err := r.derive(ctx, deployment, parents)
 	if err != nil {
 		// The template and the machines report what is wrong.
 		return ctrl.Result{}, problem.Transient(client.IgnoreNotFound(err))
@@ -58,19 +58,21 @@ func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.
 		return ctrl.Result{}, nil
 	}
 	err = r.client.Patch(ctx, deployment, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-	if apierrors.IsConflict(err) {
+	if err == nil {
+		ctrl.LoggerFrom(ctx).Info("Told the autoscaler the labels of the next Node", "labels", deployment.Annotations[labelsAnnotation])
+	} else if apierrors.IsConflict(err) {
 		return ctrl.Result{}, nil // The write that won queues the deployment again.
 	}
 	return ctrl.Result{}, client.IgnoreNotFound(err)
 }
 
 // derive returns the labels that the deployment's next machine would get. It fails when that cannot be seen.
-func (r labelReconciler) derive(ctx context.Context, deployment *clusterv1.MachineDeployment, cluster *clusterv1.Cluster) (map[string]string, error) {
+func (r labelReconciler) derive(ctx context.Context, deployment *clusterv1.MachineDeployment, parents site.Parents) (map[string]string, error) {
 	template := &infrav1.KubevirtMachineTemplate{}
 	if err := r.client.Get(ctx, client.ObjectKey{Namespace: deployment.Namespace, Name: templateOf(deployment)}, template); err != nil {
 		return nil, err
 	}
-	infra, err := r.connect(ctx, deployment, template, cluster)
+	infra, err := r.connect(ctx, deployment, template, parents)
 	if err != nil {
 		return nil, err
 	}

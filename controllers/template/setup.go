@@ -16,6 +16,7 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates;kubevirtclusters,verbs=get;list;watch
@@ -39,28 +40,27 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 			Named(name).
 			For(kind).
 			Watches(other, neighbours, specChanged).
-			Watches(&clusterv1.Cluster{}, neighbours, specChanged).
+			// Its annotations hold the pin.
+			Watches(&clusterv1.Cluster{}, neighbours, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
 			Watches(&infrav1.KubevirtCluster{}, neighbours, specChanged).
 			WatchesRawSource(b.connector)
 	}
 	b, templates := begin("template", &infrav1.KubevirtMachineTemplate{}, &infrav1.KubevirtMachineTemplateList{}, &clusterv1.MachineDeployment{})
-	if _, err := shared.Build(templates, capacityReconciler{b, report.New(mgr)}, controllers.OwnLane); err != nil {
+	if _, err := shared.Build(templates, capacityReconciler{b, report.New(mgr, shared.Clock)}); err != nil {
 		return err
 	}
 	b, deployments := begin("deployment", &clusterv1.MachineDeployment{}, &clusterv1.MachineDeploymentList{}, &infrav1.KubevirtMachineTemplate{})
-	_, err := shared.Build(deployments, labelReconciler{b, mgr.GetEventRecorder("berth")}, controllers.OwnLane)
+	_, err := shared.Build(deployments, labelReconciler{b, mgr.GetEventRecorder("berth")})
 	return err
 }
 
 // connect opens the infra namespace that the template's machines would use in the cluster.
-func (b base) connect(ctx context.Context, user client.Object, template *infrav1.KubevirtMachineTemplate, cluster *clusterv1.Cluster) (*infracluster.Access, error) {
-	spec := &template.Spec.Template.Spec
-	secretRef, err := controllers.Credential(ctx, b.client, spec.InfraClusterSecretRef, cluster)
+func (b base) connect(ctx context.Context, user client.Object, template *infrav1.KubevirtMachineTemplate, parents site.Parents) (*infracluster.Access, error) {
+	at, err := parents.OfTemplate(template)
 	if err != nil {
 		return nil, err
 	}
-	return b.connector.Connect(ctx, client.ObjectKeyFromObject(user),
-		infracluster.Target{SecretRef: secretRef, Namespace: spec.VirtualMachineTemplate.ObjectMeta.Namespace})
+	return at.ConnectFor(ctx, b.connector, client.ObjectKeyFromObject(user))
 }
 
 // templateOf returns the name of the deployment's KubevirtMachineTemplate, or "".

@@ -20,7 +20,7 @@ const labelsAnnotation = "capacity.cluster-autoscaler.kubernetes.io/labels"
 
 var env controllertest.Env
 
-func TestMain(m *testing.M) { env.Run(m, template.Setup) }
+func TestMain(m *testing.M) { env.Run(m, controllertest.Clusters{Infra: true}, template.Setup) }
 
 // fixture is a cluster on external infra, and a deployment that a test creates.
 type fixture struct {
@@ -30,10 +30,10 @@ type fixture struct {
 }
 
 func setup(t *testing.T) *fixture {
-	f := &fixture{Fixture: env.Fixture(t), infraNamespace: env.Remote.Namespace(t)}
+	f := &fixture{Fixture: env.Fixture(t), infraNamespace: env.Infra.Namespace(t)}
 	cluster, infraCluster := &clusterv1.Cluster{ObjectMeta: f.Meta("c")}, &infrav1.KubevirtCluster{ObjectMeta: f.Meta("c")}
 	cluster.Spec.InfrastructureRef = controllertest.Ref(infrav1.ClusterKind, "c")
-	infraCluster.Spec.InfraClusterSecretRef = f.Credential("infra", f.Remote.Kubeconfig, f.infraNamespace)
+	infraCluster.Spec.InfraClusterSecretRef = f.Credential("infra", f.Infra.Kubeconfig, f.infraNamespace)
 	f.Management.Create(t, cluster, infraCluster)
 	f.deployment = f.Deployment("c", "t")
 	return f
@@ -75,7 +75,7 @@ func TestAnInstancetypeIsReadInTheInfraClusterOfTheTemplatesDeployment(t *testin
 	instancetype := &instancetypev1.VirtualMachineInstancetype{ObjectMeta: metav1.ObjectMeta{Namespace: f.infraNamespace, Name: "gpu"}}
 	instancetype.Spec.CPU.Guest, instancetype.Spec.Memory.Guest = 8, resource.MustParse("32Gi")
 	instancetype.Spec.GPUs = []kubevirtv1.GPU{{Name: "a", DeviceName: "nvidia.com/A10"}}
-	f.Remote.Create(t, instancetype)
+	f.Infra.Create(t, instancetype)
 	f.Await(template, clusterv1.ReadyCondition, clusterv1.ReadyReason)
 	want := corev1.ResourceList{"cpu": resource.MustParse("8"), "memory": resource.MustParse("32Gi"), "nvidia.com/gpu": resource.MustParse("1")}
 	f.Expect(template.Status.Capacity).To(Equal(want))
@@ -88,8 +88,8 @@ func TestAnInstancetypeIsReadInTheInfraClusterOfTheTemplatesDeployment(t *testin
 func TestDerivedLabelsFollowTheTemplateBesideTheUsersOwn(t *testing.T) {
 	f := setup(t)
 	const mine, region, zone = "team=data", ",topology.kubernetes.io/region=r1", ",topology.kubernetes.io/zone="
-	f.template("t", controllertest.MachineSpec(f.Class(f.Remote, "one", "a")))
-	f.template("wide", controllertest.MachineSpec(f.Class(f.Remote, "wide", "a", "b")))
+	f.template("t", controllertest.MachineSpec(f.Class(f.Infra, "one", "a")))
+	f.template("wide", controllertest.MachineSpec(f.Class(f.Infra, "wide", "a", "b")))
 	f.template("free", controllertest.MachineSpec())
 	machine := &f.deployment.Spec.Template.Spec
 	f.deployment.Annotations = map[string]string{labelsAnnotation: mine}
@@ -110,7 +110,7 @@ func TestDerivedLabelsFollowTheTemplateBesideTheUsersOwn(t *testing.T) {
 
 func TestLabelsThatATopologyOwnsAreNotFoughtOver(t *testing.T) {
 	f := setup(t)
-	f.template("t", controllertest.MachineSpec(f.Class(f.Remote, "one", "a")))
+	f.template("t", controllertest.MachineSpec(f.Class(f.Infra, "one", "a")))
 	f.deployment.Labels = map[string]string{clusterv1.ClusterTopologyOwnedLabel: ""}
 	f.deployment.Annotations = map[string]string{labelsAnnotation: "team=data"}
 	f.Management.Create(t, f.deployment)

@@ -20,6 +20,9 @@ import (
 	"github.com/capi-berth/berth/controllers/storagebridge"
 )
 
+// infraGracePeriod covers a restart of an API server, and client-go's first three attempts to renew a watch.
+const infraGracePeriod = 12 * time.Second
+
 // managerFlags are CAPK's flags, so that its Deployment's arguments keep working, and Berth's own.
 type managerFlags struct {
 	config      controllers.Config
@@ -78,6 +81,7 @@ func (f *managerFlags) hasCertificate() bool {
 // complete returns the configuration that the parsed flags describe.
 func (f *managerFlags) complete() (controllers.Config, error) {
 	config := f.config
+	config.InfraGracePeriod = infraGracePeriod
 	if config.Concurrency < 1 {
 		return config, errors.New("--concurrency must be at least 1")
 	}

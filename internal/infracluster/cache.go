@@ -37,12 +37,15 @@ type kindCache struct {
 	mu      sync.Mutex
 	synced  bool
 	failure *problem.Problem
+	// graceEnds is pending while a failure to reach the cluster is not reported yet.
+	graceEnds *time.Timer
+	grace     time.Duration
 	// stream is the open watch, if any.
 	stream io.Closer
 }
 
-func newKindCache(k *kind, where string, transport http.RoundTripper) *kindCache {
-	c := &kindCache{kind: k, where: where, transport: transport, started: time.Now(), settled: make(chan struct{})}
+func newKindCache(k *kind, where string, transport http.RoundTripper, grace time.Duration) *kindCache {
+	c := &kindCache{kind: k, where: where, transport: transport, grace: grace, started: time.Now(), settled: make(chan struct{})}
 	c.settle = sync.OnceFunc(func() { close(c.settled) })
 	return c
 }
@@ -167,18 +170,36 @@ func (c *kindCache) explain(err error) *problem.Problem {
 		Message: fmt.Sprintf("cannot watch %s in %s: %v", resource, c.where, err)}
 }
 
+// setFailure holds back a failure to reach a cluster that has answered before, as one dropped connection would otherwise
+// rewrite the status of every machine twice.
 func (c *kindCache) setFailure(failure *problem.Problem) {
 	c.mu.Lock()
-	before := c.failure
-	unchanged := before == failure || before != nil && failure != nil && before.Reason == failure.Reason
-	if !unchanged {
-		c.failure = failure
-	}
-	c.mu.Unlock()
-	if unchanged {
+	defer c.mu.Unlock()
+	if failure == nil || failure.Reason != infrav1.ReasonUnreachable || !c.synced || c.failure != nil || c.grace == 0 {
+		c.report(failure)
 		return
 	}
-	if failure != nil {
+	if c.graceEnds != nil {
+		return
+	}
+	var timer *time.Timer
+	timer = time.AfterFunc(c.grace, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.graceEnds == timer {
+			c.report(failure)
+		}
+	})
+	c.graceEnds = timer
+}
+
+// report needs the lock.
+func (c *kindCache) report(failure *problem.Problem) {
+	before := c.failure
+	if c.graceEnds = nil; before == failure || before != nil && failure != nil && before.Reason == failure.Reason {
+		return
+	}
+	if c.failure = failure; failure != nil {
 		c.settle()
 	}
 	c.subscribers.wakeAll()

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/logged"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/scheme"
@@ -41,6 +42,7 @@ type Connection struct {
 	// narrow limits which objects are cached, and slim how much of each.
 	narrow func(*kind, *metav1.ListOptions)
 	slim   func(client.Object)
+	grace  time.Duration
 
 	// clusterWide, if set, caches the kinds without a namespace for all namespaces of the credential.
 	clusterWide *Connection
@@ -68,10 +70,11 @@ func Open(ctx context.Context, config *rest.Config, namespace string) (*Connecti
 		caches:    map[*kind]*kindCache{},
 	}
 	c.requests = &http.Client{Transport: revocationNoticer{c}, Timeout: requestTimeout}
-	c.client, err = client.New(config, client.Options{HTTPClient: c.requests, Scheme: scheme.Scheme, Mapper: mapper})
+	direct, err := client.New(config, client.Options{HTTPClient: c.requests, Scheme: scheme.Scheme, Mapper: mapper})
 	if err != nil {
 		return nil, err
 	}
+	c.client = logged.Client{Client: direct, In: "infra"}
 	return c, nil
 }
 
@@ -127,7 +130,7 @@ func (c *Connection) cacheOf(k *kind) *kindCache {
 	if k.namespaced {
 		where = fmt.Sprintf("namespace %s of %s", c.namespace, where)
 	}
-	cached := newKindCache(k, where, c.transport)
+	cached := newKindCache(k, where, c.transport, c.grace)
 	// A client of its own, because a watch outlasts the request timeout.
 	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), &http.Client{Transport: cached})
 	utilruntime.Must(err) // Open made a client from the same configuration.

@@ -29,7 +29,7 @@ type Target struct {
 }
 
 // Connector connects the objects of one controller. Give it to the controller as a raw source, and it queues an object
-// whenever its credential, or anything that it read since its last Connect, changes.
+// whenever its credential, or anything that it read in its last session, changes.
 type Connector struct {
 	pool  *Pool
 	queue workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -59,14 +59,7 @@ func (c *Connector) Start(_ context.Context, queue workqueue.TypedRateLimitingIn
 
 func (c *Connector) String() string { return "infra clusters" }
 
-// Connect returns the object's access for one reconcile. Call Release when the object is gone.
-func (c *Connector) Connect(ctx context.Context, object types.NamespacedName, target Target) (*Access, error) {
-	s := c.Begin(object)
-	defer s.End()
-	return s.Connect(ctx, target)
-}
-
-// Begin starts a reconcile that connects to several targets.
+// Begin starts one reconcile of an object. Call Release when the object is gone.
 func (c *Connector) Begin(object types.NamespacedName) *Session {
 	wake := func() { c.queue.Add(reconcile.Request{NamespacedName: object}) }
 	return &Session{connector: c, object: object, subscriber: &subscriber{wake: wake}}

@@ -125,7 +125,7 @@ func TestAwaitEndsWithTheChangeOrWithItsContext(t *testing.T) {
 
 func TestRemoteOnlyNeverFallsBackToTheManagementCluster(t *testing.T) {
 	f := setup(t)
-	f.connector = infracluster.NewPool(t.Context(), server.Config, infracluster.Policy{RemoteOnly: true}).Connector()
+	f.connector = infracluster.NewPool(t.Context(), server.Config, infracluster.Policy{RemoteOnly: true}, 0).Connector()
 	f.Expect(f.connector.Start(t.Context(), f.queue)).To(Succeed())
 	f.Expect(f.reconcile("user", "s", infracluster.Target{})).To(haveReason(infrav1.ReasonCredentialMissing, "--remote-only"))
 	f.until(f.credential(server.Kubeconfig), beAbsent)
@@ -144,7 +144,7 @@ func TestNamespacesShareTheWatchOfAClusterWideKindUntilTheLastIsGone(t *testing.
 	users := []client.ObjectKey{f.key("user"), {Namespace: server.Namespace(t), Name: "neighbour"}}
 	for _, user := range users {
 		f.Eventually(func() error {
-			infra, err := f.connector.Connect(t.Context(), user, infracluster.Target{})
+			infra, err := connect(t.Context(), f.connector, user, infracluster.Target{})
 			if err == nil {
 				_, err = infra.Hosts().Get(t.Context(), f.namespace)
 			}

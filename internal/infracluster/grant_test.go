@@ -65,7 +65,7 @@ func TestARevokedCredentialShowsInEveryReadOnceARequestIsRefused(t *testing.T) {
 	})
 	target := f.credential(proxy.Kubeconfig)
 	f.until(target, beAbsent)
-	infra, err := f.connector.Connect(t.Context(), f.key("writer"), target)
+	infra, err := connect(t.Context(), f.connector, f.key("writer"), target)
 	f.Expect(err).NotTo(HaveOccurred())
 
 	revoked.Store(true)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/rest"
 )
@@ -13,6 +14,7 @@ type Pool struct {
 	lifetime context.Context
 	local    *rest.Config
 	policy   Policy
+	grace    time.Duration
 
 	mu     sync.Mutex
 	shared map[poolKey]*sharedConnection
@@ -35,9 +37,9 @@ type sharedConnection struct {
 }
 
 // NewPool returns a pool that lasts until ctx ends. The management cluster's configuration serves to read credentials,
-// and as the infra cluster of objects that name none.
-func NewPool(ctx context.Context, management *rest.Config, policy Policy) *Pool {
-	return &Pool{lifetime: ctx, local: management, policy: policy, shared: map[poolKey]*sharedConnection{}}
+// and as the infra cluster of objects that name none. A cache that cannot renew its watch is believed for the grace period.
+func NewPool(ctx context.Context, management *rest.Config, policy Policy, grace time.Duration) *Pool {
+	return &Pool{lifetime: ctx, local: management, policy: policy, grace: grace, shared: map[poolKey]*sharedConnection{}}
 }
 
 // Policy returns the limits that the pool enforces.
@@ -70,7 +72,7 @@ func (p *Pool) open(key poolKey, config *rest.Config) (*sharedConnection, error)
 		stop()
 		return nil, err
 	}
-	conn.narrow, conn.slim = onlyMachines, slim
+	conn.narrow, conn.slim, conn.grace = onlyMachines, slim, p.grace
 	switch {
 	case key.secret != "":
 		conn.narrow = onlyNamed(key.secret)

@@ -63,7 +63,7 @@ func setup(t *testing.T) *fixture {
 	f := &fixture{WithT: NewWithT(t), t: t, namespace: server.Namespace(t)}
 	config := rest.CopyConfig(server.Config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return watchCounter{next, &f.watches} })
-	f.connector = infracluster.NewPool(t.Context(), config, infracluster.Policy{}).Connector()
+	f.connector = infracluster.NewPool(t.Context(), config, infracluster.Policy{}, 0).Connector()
 	f.queue = workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
 	t.Cleanup(f.queue.ShutDown)
 	f.Expect(f.connector.Start(t.Context(), f.queue)).To(Succeed())
@@ -90,7 +90,7 @@ func (f *fixture) key(name string) client.ObjectKey {
 
 // reconcile is one pass of a user that reads one Service.
 func (f *fixture) reconcile(user, service string, target infracluster.Target) error {
-	infra, err := f.connector.Connect(f.t.Context(), f.key(user), target)
+	infra, err := connect(f.t.Context(), f.connector, f.key(user), target)
 	if err == nil {
 		_, err = infra.Services().Get(f.t.Context(), service)
 	}
@@ -140,3 +140,9 @@ func (f *fixture) credential(kubeconfig []byte) infracluster.Target {
 }
 
 var beAbsent = MatchError(apierrors.IsNotFound, "NotFound")
+
+func connect(ctx context.Context, connector *infracluster.Connector, user client.ObjectKey, target infracluster.Target) (*infracluster.Access, error) {
+	session := connector.Begin(user)
+	defer session.End()
+	return session.Connect(ctx, target)
+}

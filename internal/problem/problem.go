@@ -15,7 +15,7 @@ type Problem struct {
 	Reason  string
 	Message string
 	Stalled bool
-	// Unwatched marks a stall whose end no watch would report, so that it is retried like a transient error.
+	// Unwatched marks a problem whose end no watch would report, so that it is retried like a transient error.
 	Unwatched bool
 	// Cause is the error behind the problem, if any.
 	Cause error
@@ -38,6 +38,11 @@ func Stalled(reason, format string, args ...any) error {
 // Unwatched returns a stall about an object that nobody watches.
 func Unwatched(reason, format string, args ...any) error {
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Stalled: true, Unwatched: true}
+}
+
+// Polled returns a wait whose end no watch would report.
+func Polled(reason, format string, args ...any) error {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Unwatched: true}
 }
 
 // As returns the problem that err wraps, or nil if err is nil or transient.

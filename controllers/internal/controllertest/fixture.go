@@ -23,12 +23,15 @@ type Fixture struct {
 	*Env
 	T         *testing.T
 	Namespace string
+	parallel  bool
 }
 
 // Fixture makes the test parallel and gives it a namespace.
 func (e *Env) Fixture(t *testing.T) *Fixture {
 	t.Parallel()
-	return e.SerialFixture(t)
+	f := e.SerialFixture(t)
+	f.parallel = true
+	return f
 }
 
 // SerialFixture is for a test that must run before the parallel ones.

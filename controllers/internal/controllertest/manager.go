@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/onsi/gomega"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -21,37 +22,59 @@ import (
 // Concurrency is the manager's --concurrency.
 const Concurrency = 10
 
-// Env is the clusters that a package's tests share.
+// Env is the clusters that a package's tests share. Each is an API server of its own, so that a request to the wrong one fails.
 type Env struct {
 	// Management is also the local infra cluster.
 	Management *testenv.Server
-	// Remote serves as every tenant, and as the external infra cluster.
-	Remote *testenv.Server
+	// Infra is an external infra cluster. Tenants have no KubeVirt.
+	Infra, Tenant, SecondTenant *testenv.Server
+
+	clock aheadClock
 }
 
+// Clusters says which a package needs besides the management cluster.
+type Clusters struct{ Infra, Tenant, SecondTenant bool }
+
 // Run is a package's TestMain. It runs the tests beside a manager that has the shipped RBAC and the given reconcilers.
-func (e *Env) Run(m *testing.M, setups ...controllers.Setup) {
+func (e *Env) Run(m *testing.M, needs Clusters, setups ...controllers.Setup) {
 	// Only a failure takes this long.
 	gomega.SetDefaultEventuallyTimeout(time.Minute)
 	gomega.SetDefaultEventuallyPollingInterval(20 * time.Millisecond)
 	gomega.SetDefaultConsistentlyDuration(time.Second)
 	gomega.SetDefaultConsistentlyPollingInterval(50 * time.Millisecond)
 	ctrl.SetLogger(klog.Background())
-	if err := e.run(m, setups); err != nil {
+	if err := e.run(m, needs, setups); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func (e *Env) run(m *testing.M, setups []controllers.Setup) (err error) {
-	if e.Management, err = testenv.Start(testenv.Berth, testenv.ClusterAPI, testenv.KubeVirt); err != nil {
+func (e *Env) run(m *testing.M, needs Clusters, setups []controllers.Setup) (err error) {
+	var starts errgroup.Group
+	start := func(needed bool, server **testenv.Server, crds ...testenv.CRDs) {
+		if needed {
+			starts.Go(func() (err error) {
+				*server, err = testenv.Start(crds...)
+				return err
+			})
+		}
+	}
+	start(true, &e.Management, testenv.Berth, testenv.ClusterAPI, testenv.KubeVirt)
+	start(needs.Infra, &e.Infra, testenv.KubeVirt, testenv.Snapshots)
+	start(needs.Tenant, &e.Tenant, testenv.Snapshots)
+	start(needs.SecondTenant, &e.SecondTenant)
+	defer func() {
+		var stops errgroup.Group
+		for _, server := range []*testenv.Server{e.Management, e.Infra, e.Tenant, e.SecondTenant} {
+			if server != nil {
+				stops.Go(server.Stop)
+			}
+		}
+		err = errors.Join(err, stops.Wait())
+	}()
+	if err := starts.Wait(); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, e.Management.Stop()) }()
-	if e.Remote, err = testenv.Start(testenv.KubeVirt, testenv.Snapshots); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, e.Remote.Stop()) }()
 
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -60,7 +83,7 @@ func (e *Env) run(m *testing.M, setups []controllers.Setup) (err error) {
 	}
 	management := rest.CopyConfig(e.Management.Config)
 	management.Impersonate.UserName = "system:serviceaccount:berth-system:berth-manager"
-	config := controllers.Config{Concurrency: Concurrency}
+	config := controllers.Config{Concurrency: Concurrency, Clock: &e.clock}
 	config.Manager.Metrics.BindAddress = "0"
 	mgr, err := controllers.NewManager(ctx, management, config, setups...)
 	if err != nil {

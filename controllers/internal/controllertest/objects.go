@@ -49,7 +49,7 @@ func (f *Fixture) Hosts(s *testenv.Server, zones ...string) {
 	}
 }
 
-// Credential stores a kubeconfig for a namespace of the remote cluster.
+// Credential stores a kubeconfig for an infra namespace.
 func (f *Fixture) Credential(name string, kubeconfig []byte, namespace string) *corev1.ObjectReference {
 	f.Management.Create(f.T, &corev1.Secret{
 		ObjectMeta: f.Meta(name),

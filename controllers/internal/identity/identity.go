@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -56,6 +57,7 @@ func Ensure(ctx context.Context, c client.Client, cluster *clusterv1.Cluster) (i
 	if err := c.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
 		return "", fmt.Errorf("giving Cluster %s an ID: %w", cluster.Name, err)
 	}
+	ctrl.LoggerFrom(ctx).Info("Gave the Cluster its ID", "cluster", cluster.Name, "id", id)
 	return id, nil
 }
 

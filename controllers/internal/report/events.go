@@ -23,7 +23,7 @@ func (r *Report) announce(before, after []metav1.Condition) {
 		}
 		announced.Insert(c.Reason)
 		eventType := corev1.EventTypeNormal
-		if r.warnings.Has(c.Type) {
+		if r.warns[c.Type] {
 			eventType = corev1.EventTypeWarning
 		}
 		note := c.Message

@@ -6,21 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/internal/problem"
 )
-
-// conflictDelay lets the cache catch up with the write that won.
-const conflictDelay = 100 * time.Millisecond
 
 // Object is one of Berth's kinds, which all have a Spec and a Status.
 type Object interface {
@@ -34,11 +33,14 @@ type Reporter struct {
 	*Writes
 	client   client.Client
 	recorder events.EventRecorder
+	clock    clock.PassiveClock
+	// races counts, by UID, the reconciles in a row that ended in a conflict.
+	races *lru.Cache
 }
 
 // New returns a reporter for one reconciler of a manager.
-func New(mgr ctrl.Manager) *Reporter {
-	return &Reporter{Writes: newWrites(), client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth")}
+func New(mgr ctrl.Manager, clock clock.PassiveClock) *Reporter {
+	return &Reporter{Writes: newWrites(), client: mgr.GetClient(), recorder: mgr.GetEventRecorder("berth"), clock: clock, races: lru.New(rememberedWrites)}
 }
 
 // Report tracks the changes to one object during one reconcile.
@@ -47,21 +49,27 @@ type Report struct {
 	object   Object
 	// read is the object as the reconcile found it. saved has the metadata and spec that the API server now has.
 	read, saved Object
-	// touched are the condition types that this reconcile set, and warnings those that report more than a wait.
-	touched, warnings sets.Set[string]
+	// warns holds the condition types that this reconcile set, and whether each reports more than a wait.
+	warns map[string]bool
+	errs  []error
+	races int
 	// afterSave runs once the status is stored.
 	afterSave []func()
 	// revisit is when the object must be reconciled again though nothing changes, or zero.
 	revisit time.Duration
-	// held keeps the status from being stored.
-	held bool
+	// delayed keeps the status from being stored.
+	delayed bool
 }
 
 // Begin starts a report. The caller then changes the object in place.
 func (r *Reporter) Begin(object Object) *Report {
 	r.forget(object)
 	read := object.DeepCopyObject().(Object)
-	return &Report{reporter: r, object: object, read: read, saved: read, touched: sets.New[string](), warnings: sets.New[string]()}
+	report := &Report{reporter: r, object: object, read: read, saved: read, warns: map[string]bool{}}
+	if races, ok := r.races.Get(object.GetUID()); ok {
+		report.races = races.(int)
+	}
+	return report
 }
 
 // AfterSave runs f once the changed status is stored. A pass that saw a stale object stores nothing, so what f counts is
@@ -90,26 +98,34 @@ func (r *Report) RevisitIn(delay time.Duration) {
 	}
 }
 
-// DelayFirstStatus leaves an object without a status for some more time, unless a condition warns.
-func (r *Report) DelayFirstStatus(left time.Duration) {
-	if r.held = left > 0 && len(r.read.GetConditions()) == 0 && r.warnings.Len() == 0; r.held {
-		r.RevisitIn(left)
-	}
+// Before reports whether a deadline is still ahead, and if so asks for a reconcile when it falls.
+func (r *Report) Before(deadline time.Time) bool {
+	left := deadline.Sub(r.reporter.clock.Now())
+	r.RevisitIn(left)
+	return left > 0
 }
 
-// Finish saves everything and turns the reconcile's error into its result. A wait or stall is no error: its condition
-// explains it, and a watch ends it.
-func (r *Report) Finish(ctx context.Context, reconcileErr error) (ctrl.Result, error) {
+// DelayFirstStatus leaves an object without a status until a deadline, unless a condition warns.
+func (r *Report) DelayFirstStatus(deadline time.Time) {
+	r.delayed = len(r.read.GetConditions()) == 0 && !slices.Contains(slices.Collect(maps.Values(r.warns)), true) && r.Before(deadline)
+}
+
+// Finish saves everything and returns the reconcile's result. It takes the errors that no condition may have told of. A wait
+// or stall is no error: its condition explains it, and a watch ends it.
+func (r *Report) Finish(ctx context.Context, errs ...error) (ctrl.Result, error) {
 	err := r.Save(ctx)
 	released := r.object.GetDeletionTimestamp() != nil && len(r.object.GetFinalizers()) == 0
-	if err == nil && !released && !r.held {
+	if err == nil && !released && !r.delayed {
 		err = r.saveStatus(ctx)
 	}
-	err = errors.Join(problem.Transient(reconcileErr), client.IgnoreNotFound(err))
-	if apierrors.IsConflict(err) {
-		return ctrl.Result{RequeueAfter: conflictDelay}, nil
+	for _, err := range append(errs, client.IgnoreNotFound(err)) {
+		r.note(err)
 	}
-	if err != nil {
+	err = problem.Transient(errors.Join(r.errs...))
+	switch r.countRace(err); {
+	case r.lostRace(err):
+		return ctrl.Result{RequeueAfter: conflictDelay}, nil
+	case err != nil:
 		return ctrl.Result{}, err
 	}
 	return ctrl.Result{RequeueAfter: r.revisit}, nil
@@ -117,7 +133,7 @@ func (r *Report) Finish(ctx context.Context, reconcileErr error) (ctrl.Result, e
 
 func (r *Report) saveStatus(ctx context.Context) error {
 	conditions := r.object.GetConditions()
-	for _, conditionType := range r.touched.UnsortedList() {
+	for conditionType := range r.warns {
 		if c := meta.FindStatusCondition(conditions, conditionType); c != nil {
 			c.ObservedGeneration = r.object.GetGeneration()
 		}

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/capi-berth/berth/internal/logged"
 	"github.com/capi-berth/berth/internal/scheme"
 )
 
@@ -126,7 +127,7 @@ func clientsFor(config *rest.Config) (client.Client, *http.Client, error) {
 	}
 	bounded := boundedAnswers{transport}
 	live, err := client.New(config, client.Options{Scheme: scheme.Scheme, HTTPClient: &http.Client{Transport: bounded, Timeout: requestTimeout}})
-	return live, &http.Client{Transport: bounded}, err
+	return logged.Client{Client: live, In: "tenant"}, &http.Client{Transport: bounded}, err
 }
 
 type boundedAnswers struct{ next http.RoundTripper }

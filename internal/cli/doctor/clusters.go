@@ -12,14 +12,14 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // checkClusters repeats what the controllers have found, whose messages name their own remedies.
 func (e *examination) checkClusters(ctx context.Context, o *objects) {
 	for i := range o.clusters.Items {
 		cluster := &o.clusters.Items[i]
-		name := cmp.Or(controllers.ClusterName(cluster), cluster.Name)
+		name := cmp.Or(site.ClusterName(cluster), cluster.Name)
 		e.subject = fmt.Sprintf("Cluster %s/%s", cluster.Namespace, name)
 		e.checkTenantVersions(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name})
 		before, bridged := len(e.findings), false

@@ -11,6 +11,7 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // Severity is how bad a finding is.
@@ -44,7 +45,7 @@ type examination struct {
 	Options
 	config   *rest.Config
 	client   client.Client
-	reader   *infracluster.Reader
+	reader   *site.Reader
 	subject  string
 	findings []Finding
 }
@@ -52,12 +53,12 @@ type examination struct {
 // Examine changes nothing. It fails only if the management cluster cannot be read.
 func Examine(ctx context.Context, config *rest.Config, options Options) ([]Finding, error) {
 	bounded := rest.CopyConfig(config)
-	bounded.Timeout = infracluster.ReadTimeout
+	bounded.Timeout = site.ReadTimeout
 	c, err := client.New(bounded, client.Options{Scheme: scheme.Scheme})
 	if err != nil {
 		return nil, err
 	}
-	e := &examination{Options: options, config: config, client: c, reader: infracluster.NewReader(ctx, config, options.Policy)}
+	e := &examination{Options: options, config: config, client: c, reader: site.NewReader(ctx, config, options.Policy)}
 	if err := e.checkCRDs(ctx); err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
 	}
@@ -67,9 +68,13 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]Findi
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
 	}
-	e.checkGrants(ctx, objects)
-	for _, s := range objects.sites(options) {
-		e.checkInfra(ctx, s)
+	sites, checked := objects.sites(options), map[string]bool{}
+	e.checkGrants(ctx, sites)
+	for _, s := range sites {
+		if !checked[s.Credential()] {
+			checked[s.Credential()] = true
+			e.checkInfra(ctx, s)
+		}
 	}
 	e.checkClusters(ctx, objects)
 	return e.findings, nil

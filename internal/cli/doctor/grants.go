@@ -14,25 +14,17 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // checkGrants names the credentials that other namespaces use without a grant. It needs no manager, so it serves before an upgrade.
-func (e *examination) checkGrants(ctx context.Context, o *objects) {
+func (e *examination) checkGrants(ctx context.Context, sites []site.Site) {
 	users := map[client.ObjectKey]sets.Set[string]{}
-	note := func(namespace string, ref *corev1.ObjectReference) {
-		if ref != nil && ref.Namespace != "" && ref.Namespace != namespace {
-			name := infracluster.SecretName(namespace, ref)
-			users[name] = users[name].Union(sets.New(namespace))
+	for _, s := range sites {
+		if s.Borrowed() {
+			name := infracluster.SecretName(s.Object.GetNamespace(), s.SecretRef)
+			users[name] = users[name].Union(sets.New(s.Object.GetNamespace()))
 		}
-	}
-	for _, cluster := range o.clusters.Items {
-		note(cluster.Namespace, cluster.Spec.InfraClusterSecretRef)
-	}
-	for _, machine := range o.machines.Items {
-		note(machine.Namespace, machine.Spec.InfraClusterSecretRef)
-	}
-	for _, template := range o.templates.Items {
-		note(template.Namespace, template.Spec.Template.Spec.InfraClusterSecretRef)
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(users), func(a, b client.ObjectKey) int { return cmp.Compare(a.String(), b.String()) }) {
 		secret := &corev1.Secret{}

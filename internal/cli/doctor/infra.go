@@ -1,14 +1,12 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
@@ -20,51 +18,31 @@ import (
 	"github.com/capi-berth/berth/internal/cli/credentials"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/site"
 )
 
-// site is an infra cluster, as the objects of one namespace reach it.
-type site struct {
-	namespace string
-	target    infracluster.Target
-}
-
-// sites returns one site for each credential. Before the first cluster, that is the management cluster itself.
-func (o *objects) sites(options Options) []site {
-	var sites []site
-	var seen []string
-	for _, cluster := range o.clusters.Items {
-		ref, key := cluster.Spec.InfraClusterSecretRef, ""
-		if ref != nil {
-			key = cmp.Or(ref.Namespace, cluster.Namespace) + "/" + ref.Name
-		}
-		if !slices.Contains(seen, key) {
-			seen, sites = append(seen, key), append(sites, site{cluster.Namespace, infracluster.Target{SecretRef: ref}})
-		}
+func (e *examination) checkInfra(ctx context.Context, s site.Site) {
+	e.subject = "Infra: " + e.reader.Describe(s)
+	want, forBridge := credentials.ForManager(), ""
+	if _, ofBridge := s.Object.(*infrav1.StorageBridge); ofBridge {
+		want, forBridge = credentials.ForBridge(), " --for bridge"
 	}
-	if len(sites) == 0 && !options.Policy.RemoteOnly {
-		return []site{{namespace: cmp.Or(options.Namespace, metav1.NamespaceDefault)}}
-	}
-	return sites
-}
-
-func (e *examination) checkInfra(ctx context.Context, s site) {
-	e.subject = "Infra: " + e.reader.Describe(s.namespace, s.target)
 	// A check reports only once it has read everything, as it is repeated until then.
 	run := func(what, remedy string, severity Severity, check func(context.Context, *infracluster.Access) error) bool {
-		err := e.reader.Read(ctx, s.namespace, s.target, func(infra *infracluster.Access) error { return check(ctx, infra) })
+		err := e.reader.Read(ctx, s, func(infra *infracluster.Access) error { return check(ctx, infra) })
 		if err != nil {
 			e.found(severity, fmt.Sprintf("%s: %v", what, err), remedy)
 		}
 		return err == nil
 	}
-	const grant = "apply the output of `berth credentials rbac`, and use the Secret from `berth credentials secret`"
+	grant := fmt.Sprintf("apply the output of `berth credentials rbac%s`, and use the Secret from `berth credentials secret%[1]s`", forBridge)
 	if !run("cannot use KubeVirt", "install KubeVirt, or correct infraClusterSecretRef and its Secret", Broken, e.checkKubeVirt) {
 		return
 	}
 	run("cannot use CDI", "install the Containerized Data Importer", Broken, e.checkCDI)
 	run("cannot check the permissions", "run this as a user who may impersonate "+e.Manager, Warning,
 		func(ctx context.Context, infra *infracluster.Access) error {
-			return e.checkPermissions(ctx, infra, s, grant)
+			return e.checkPermissions(ctx, infra, s, want, grant)
 		})
 	run("cannot tell the version of Kubernetes", grant, Warning, e.checkInfraKubernetes)
 	run("cannot tell the version of CDI", grant, Warning, e.checkCDIVersion)
@@ -90,9 +68,9 @@ func (e *examination) checkCDI(ctx context.Context, infra *infracluster.Access) 
 	return err
 }
 
-func (e *examination) checkPermissions(ctx context.Context, infra *infracluster.Access, s site, remedy string) error {
+func (e *examination) checkPermissions(ctx context.Context, infra *infracluster.Access, s site.Site, want credentials.Permissions, remedy string) error {
 	connection, holder := infra.Connection, "the credential"
-	if s.target.SecretRef == nil {
+	if s.SecretRef == nil {
 		config := rest.CopyConfig(e.config)
 		config.Impersonate.UserName = e.Manager
 		var err error
@@ -101,7 +79,6 @@ func (e *examination) checkPermissions(ctx context.Context, infra *infracluster.
 		}
 		holder, remedy = e.Manager, "bind it to the ClusterRole berth-local-infra, which a remote-only install leaves out"
 	}
-	want := credentials.ForManager()
 	inNamespace, err := accounts.Missing(ctx, connection, infra.Namespace(), want.Namespaced)
 	if err != nil {
 		return err

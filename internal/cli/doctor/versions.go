@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // support is the range of a component's versions, from its oldest release to the newest series that Berth is tested
@@ -56,7 +57,7 @@ func (e *examination) checkKubernetes(s support, config *rest.Config) {
 
 func serverVersion(config *rest.Config) (string, error) {
 	bounded := rest.CopyConfig(config)
-	bounded.Timeout = infracluster.ReadTimeout
+	bounded.Timeout = site.ReadTimeout
 	server, err := discovery.NewDiscoveryClientForConfig(bounded)
 	if err != nil {
 		return "", err

@@ -105,6 +105,8 @@ func likelyCause(text []byte) string {
 	for line := range bytes.Lines(text) {
 		number++
 		switch {
+		case bytes.ContainsRune(line, 0):
+			return fmt.Sprintf("; line %d has NUL bytes, so save the file as UTF-8, or as UTF-16 with a byte order mark", number)
 		case bytes.HasPrefix(line, []byte("```")):
 			return fmt.Sprintf("; line %d is a Markdown fence", number)
 		case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):

@@ -12,6 +12,9 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -102,10 +105,12 @@ func (r *Reader) Read(name string, stream io.Reader) error {
 	if r.size += int64(len(data)); r.size > MaxSize {
 		return fmt.Errorf("%s: the input is larger than %d MiB", name, MaxSize>>20)
 	}
-	text, err := toUTF8(data)
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return fmt.Errorf("%s: line %d is not valid UTF-8; save the file as UTF-8", name, 1+bytes.Count(text, []byte("\n")))
 	}
+	// YAML allows a byte order mark before each document, as files that were joined have, but its parser does not.
+	text = bytes.ReplaceAll(text, []byte("\n\uFEFF"), []byte("\n"))
 	if len(bytes.TrimSpace(text)) == 0 {
 		r.warn(name, "it is empty")
 	}

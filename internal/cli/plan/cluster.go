@@ -19,11 +19,12 @@ import (
 	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 type cluster struct {
 	objects []client.Object
-	reader  *infracluster.Reader
+	reader  *site.Reader
 }
 
 // Cluster returns a source that reads a management cluster, in one namespace or all, and the infra clusters that its
@@ -33,12 +34,12 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, policy 
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
 	}
-	return &cluster{objects: objects, reader: infracluster.NewReader(ctx, config, policy)}, nil
+	return &cluster{objects: objects, reader: site.NewReader(ctx, config, policy)}, nil
 }
 
 func list(ctx context.Context, config *rest.Config, namespace string) ([]client.Object, error) {
 	config = rest.CopyConfig(config)
-	config.Timeout = infracluster.ReadTimeout
+	config.Timeout = site.ReadTimeout
 	reader, err := client.New(config, client.Options{Scheme: scheme.Scheme})
 	if err != nil {
 		return nil, err
@@ -65,31 +66,23 @@ func list(ctx context.Context, config *rest.Config, namespace string) ([]client.
 
 func (c *cluster) Objects() []client.Object { return c.objects }
 
-func (c *cluster) Describe(site Site) string { return c.reader.Describe(site.Namespace, site.target()) }
+func (c *cluster) Describe(at site.Site) string { return c.reader.Describe(at) }
 
-func (c *cluster) read(ctx context.Context, site Site, use func(*infracluster.Access) error) error {
-	return c.reader.Read(ctx, site.Namespace, site.target(), use)
-}
-
-func (s Site) target() infracluster.Target {
-	return infracluster.Target{SecretRef: s.SecretRef, Namespace: s.InfraNamespace}
-}
-
-func (c *cluster) Decide(ctx context.Context, site Site, request topology.Request) (decision topology.Decision, notes []string, err error) {
-	err = c.read(ctx, site, func(infra *infracluster.Access) (err error) {
+func (c *cluster) Decide(ctx context.Context, at site.Site, request topology.Request) (decision topology.Decision, notes []string, err error) {
+	err = c.reader.Read(ctx, at, func(infra *infracluster.Access) (err error) {
 		decision, err = topology.Decide(ctx, vms.Inventory(infra), request)
 		return err
 	})
 	if len(decision.Denied) > 0 {
 		notes = append(notes, fmt.Sprintf("some disks were left out, as the credential for %s may not %s",
-			c.Describe(site), strings.Join(decision.Denied, " or ")))
+			c.Describe(at), strings.Join(decision.Denied, " or ")))
 	}
 	return decision, notes, err
 }
 
-func (c *cluster) Classes(ctx context.Context, site Site) (_ classes.Infra, notes []string, err error) {
+func (c *cluster) Classes(ctx context.Context, at site.Site) (_ classes.Infra, notes []string, err error) {
 	var found volumes.Catalog
-	err = c.read(ctx, site, func(infra *infracluster.Access) (err error) {
+	err = c.reader.Read(ctx, at, func(infra *infracluster.Access) (err error) {
 		found, err = volumes.ReadCatalog(ctx, infra, topology.Keys{})
 		return err
 	})

@@ -19,6 +19,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // FileKinds are the kinds that a plan takes from files.
@@ -51,9 +52,9 @@ func Files(objects []client.Object) Source {
 
 func (f files) Objects() []client.Object { return f.objects }
 
-func (files) Describe(Site) string { return "" }
+func (files) Describe(site.Site) string { return "" }
 
-func (f files) Classes(context.Context, Site) (classes.Infra, []string, error) {
+func (f files) Classes(context.Context, site.Site) (classes.Infra, []string, error) {
 	return classes.Infra{Classes: values(f.classes), Profiles: values(all[*cdiv1.StorageProfile](f.index)), HostsUnread: true}, nil, nil
 }
 
@@ -65,10 +66,10 @@ func values[T any](pointers []*T) []T {
 	return items
 }
 
-func (f files) Decide(ctx context.Context, site Site, request topology.Request) (topology.Decision, []string, error) {
-	inventory := &fileInventory{files: f, namespace: site.InfraNamespace}
-	if inventory.namespace == "" && site.SecretRef == nil {
-		inventory.namespace = site.Namespace
+func (f files) Decide(ctx context.Context, at site.Site, request topology.Request) (topology.Decision, []string, error) {
+	inventory := &fileInventory{files: f, namespace: at.Namespace}
+	if inventory.namespace == "" && at.SecretRef == nil {
+		inventory.namespace = at.Object.GetNamespace()
 	}
 	decision, err := topology.Decide(ctx, inventory, request)
 	return decision, inventory.notes, err

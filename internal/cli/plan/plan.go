@@ -15,6 +15,7 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // Plan is the output of `berth plan`. Its JSON is a public contract: fields may be added, and no list is ever null.
@@ -80,24 +81,16 @@ type Unmatched struct {
 	Origin
 }
 
-// Site is the way from an object to its infra cluster.
-type Site struct {
-	// Namespace is the object's own, and InfraNamespace the one that its template asks for, if any.
-	Namespace, InfraNamespace string
-	// SecretRef is nil for the management cluster.
-	SecretRef *corev1.ObjectReference
-}
-
 // Source is where a plan comes from.
 type Source interface {
 	// Objects returns those of the management cluster.
 	Objects() []client.Object
 	// Decide places a machine, and returns notes on what could not be read.
-	Decide(context.Context, Site, topology.Request) (topology.Decision, []string, error)
+	Decide(context.Context, site.Site, topology.Request) (topology.Decision, []string, error)
 	// Classes returns an infra cluster's storage, and notes on what could not be read.
-	Classes(context.Context, Site) (classes.Infra, []string, error)
+	Classes(context.Context, site.Site) (classes.Infra, []string, error)
 	// Describe names an infra cluster for a person.
-	Describe(Site) string
+	Describe(site.Site) string
 }
 
 // Make returns the whole plan. What goes wrong for one object is part of it.
@@ -109,12 +102,11 @@ func Make(ctx context.Context, source Source, keys topology.Keys) Plan {
 	}
 	bridges := all[*infrav1.StorageBridge](objects)
 	if len(bridges) == 0 {
-		p.propagate(ctx, source, &infrav1.StorageBridge{}, Site{}, keys)
+		p.propagate(ctx, source, &infrav1.StorageBridge{}, site.Parents{}.Default(""), keys)
 	}
 	for _, bridge := range bridges {
-		site := objects.site(bridge.Namespace, bridge.Spec.ClusterName)
-		site.SecretRef = cmp.Or(bridge.Spec.InfraClusterSecretRef, site.SecretRef)
-		p.propagate(ctx, source, bridge, site, keys)
+		at, _ := objects.parents(bridge.Namespace, bridge.Spec.ClusterName).OfBridge(bridge, nil)
+		p.propagate(ctx, source, bridge, at, keys)
 	}
 	slices.SortFunc(p.Machines, func(a, b Machine) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
@@ -164,9 +156,9 @@ func unreadable(err error) bool {
 	return known == nil || known.Reason == infrav1.ReasonUnreachable
 }
 
-func (p *Plan) propagate(ctx context.Context, source Source, bridge *infrav1.StorageBridge, site Site, keys topology.Keys) {
-	origin := Origin{Bridge: qualified(bridge.Namespace, bridge.Name), Infra: source.Describe(site)}
-	infra, notes, err := source.Classes(ctx, site)
+func (p *Plan) propagate(ctx context.Context, source Source, bridge *infrav1.StorageBridge, at site.Site, keys topology.Keys) {
+	origin := Origin{Bridge: qualified(bridge.Namespace, bridge.Name), Infra: source.Describe(at)}
+	infra, notes, err := source.Classes(ctx, at)
 	p.Notes = append(p.Notes, notes...)
 	if err != nil {
 		p.Notes = append(p.Notes, fmt.Sprintf("the classes of %s are unknown: %v", origin.Infra, err))

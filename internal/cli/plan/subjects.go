@@ -5,12 +5,13 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 const (
@@ -27,7 +28,7 @@ type subject struct {
 	object        client.Object
 	spec          *infrav1.KubevirtMachineSpec
 	failureDomain string
-	site          Site
+	site          site.Site
 	err           error
 }
 
@@ -43,7 +44,7 @@ func (x index) subjects() []subject {
 		s := subject{kind: deploymentKind, object: deployment}
 		if template, ok := get[*infrav1.KubevirtMachineTemplate](x, deployment.Namespace, machine.InfrastructureRef.Name); ok {
 			users[template] = deployment.Spec.ClusterName
-			s = x.subject(deploymentKind, deployment, &template.Spec.Template.Spec, deployment.Spec.ClusterName)
+			s = x.subject(deploymentKind, deployment, template, deployment.Spec.ClusterName)
 		} else {
 			s.err = problem.Waiting(reasonTemplateNotFound, "its %s %s was not found",
 				templateKind, qualified(deployment.Namespace, machine.InfrastructureRef.Name))
@@ -52,7 +53,7 @@ func (x index) subjects() []subject {
 		subjects = append(subjects, s)
 	}
 	for _, template := range all[*infrav1.KubevirtMachineTemplate](x) {
-		subjects = append(subjects, x.subject(templateKind, template, &template.Spec.Template.Spec, cmp.Or(controllers.ClusterName(template), users[template])))
+		subjects = append(subjects, x.subject(templateKind, template, template, cmp.Or(site.ClusterName(template), users[template])))
 	}
 
 	owners := map[client.Object]clusterv1.MachineSpec{}
@@ -63,36 +64,34 @@ func (x index) subjects() []subject {
 		}
 	}
 	for _, machine := range all[*infrav1.KubevirtMachine](x) {
-		s := x.subject(machineKind, machine, &machine.Spec, cmp.Or(owners[machine].ClusterName, controllers.ClusterName(machine)))
-		s.failureDomain = owners[machine].FailureDomain
-		subjects = append(subjects, s)
+		sites, _ := x.parents(machine.Namespace, cmp.Or(owners[machine].ClusterName, site.ClusterName(machine))).OfMachine(machine)
+		subjects = append(subjects, subject{kind: machineKind, object: machine, spec: &machine.Spec, site: sites[0], failureDomain: owners[machine].FailureDomain})
 	}
 	return subjects
 }
 
-func (x index) subject(kind string, object client.Object, spec *infrav1.KubevirtMachineSpec, cluster string) subject {
-	site := x.site(object.GetNamespace(), cluster)
-	site.SecretRef = cmp.Or(spec.InfraClusterSecretRef, site.SecretRef)
-	site.InfraNamespace = spec.VirtualMachineTemplate.ObjectMeta.Namespace
-	return subject{kind: kind, object: object, spec: spec, site: site}
+func (x index) subject(kind string, object client.Object, template *infrav1.KubevirtMachineTemplate, cluster string) subject {
+	if template.Namespace == "" {
+		template = &infrav1.KubevirtMachineTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: object.GetNamespace()}, Spec: template.Spec}
+	}
+	at, _ := x.parents(object.GetNamespace(), cluster).OfTemplate(template)
+	return subject{kind: kind, object: object, spec: &template.Spec.Template.Spec, site: at}
 }
 
-// site returns the infra cluster of a tenant cluster. For an unknown one it takes the credential that the namespace's
-// KubevirtClusters agree on, if they do.
-func (x index) site(namespace, clusterName string) Site {
-	site := Site{Namespace: namespace}
+// parents finds a cluster's objects. For an unknown cluster it takes the credential that the namespace's KubevirtClusters
+// agree on, if they do. Where the controllers would wait to learn the infra cluster, a plan assumes the management cluster.
+func (x index) parents(namespace, clusterName string) site.Parents {
 	if cluster, ok := get[*clusterv1.Cluster](x, namespace, clusterName); ok {
 		if infra, ok := get[*infrav1.KubevirtCluster](x, namespace, cluster.Spec.InfrastructureRef.Name); ok {
-			site.SecretRef = infra.Spec.InfraClusterSecretRef
-			return site
+			return site.Parents{Cluster: cluster, InfraCluster: infra}
 		}
 	}
 	neighbours := slices.DeleteFunc(all[*infrav1.KubevirtCluster](x), func(c *infrav1.KubevirtCluster) bool { return c.Namespace != namespace })
 	differs := func(c *infrav1.KubevirtCluster) bool {
 		return !equality.Semantic.DeepEqual(c.Spec.InfraClusterSecretRef, neighbours[0].Spec.InfraClusterSecretRef)
 	}
-	if len(neighbours) > 0 && !slices.ContainsFunc(neighbours, differs) {
-		site.SecretRef = neighbours[0].Spec.InfraClusterSecretRef
+	if len(neighbours) == 0 || slices.ContainsFunc(neighbours, differs) {
+		return site.Parents{}
 	}
-	return site
+	return site.Parents{InfraCluster: neighbours[0]}
 }

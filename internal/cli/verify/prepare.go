@@ -21,6 +21,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // offer is what the infra cluster has to try.
@@ -32,7 +33,7 @@ type offer struct {
 // prepare finds out all that can be known without making anything.
 func (r *run) prepare(ctx context.Context, report *Report) ([]*trial, error) {
 	// A review of the permissions alone takes some fifty requests.
-	ctx, cancel := context.WithTimeout(ctx, 4*infracluster.ReadTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 4*site.ReadTimeout)
 	defer cancel()
 	lacks, err := r.checkPermissions(ctx)
 	if err != nil {

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -18,9 +18,9 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // Scope says where to look.
@@ -34,17 +34,11 @@ type Scope struct {
 	Policy      infracluster.Policy
 }
 
-// address is an infra namespace. No credential stands for the scope's own cluster, and no namespace for the default.
-type address struct {
-	credential client.ObjectKey
-	namespace  string
-}
-
 // Read returns what the scope's cluster has, and the infra clusters of its StorageBridges. One that cannot be read does not
 // hide the others.
 func Read(ctx context.Context, scope Scope) (*Inventory, error) {
 	config := rest.CopyConfig(scope.Config)
-	config.Timeout = infracluster.ReadTimeout
+	config.Timeout = site.ReadTimeout
 	management, err := client.New(config, client.Options{Scheme: scheme.Scheme})
 	if err != nil {
 		return nil, err
@@ -66,15 +60,15 @@ func Read(ctx context.Context, scope Scope) (*Inventory, error) {
 		ids.Insert(clusters.Items[i].Annotations[infrav1.ClusterID])
 	}
 
-	addresses := scope.addresses(bridges.Items)
-	places, errs := make([]*place, len(addresses)), make([]error, len(addresses))
+	sites := scope.sites(bridges.Items)
+	places, errs := make([]*place, len(sites)), make([]error, len(sites))
 	var reads sync.WaitGroup
-	for i, at := range addresses {
+	for i, at := range sites {
 		reads.Go(func() { places[i], errs[i] = scope.visit(ctx, management, at) })
 	}
 	reads.Wait()
-	for i, at := range addresses {
-		switch own := at.credential.Name == ""; {
+	for i, at := range sites {
+		switch own := at.SecretRef == nil; {
 		case errs[i] == nil:
 			l.add(places[i], ids)
 		case own && apierrors.IsNotFound(errs[i]):
@@ -82,36 +76,36 @@ func Read(ctx context.Context, scope Scope) (*Inventory, error) {
 		case own:
 			l.Unread = append(l.Unread, fmt.Sprintf("cluster %s: %v", config.Host, errs[i]))
 		default:
-			l.Unread = append(l.Unread, fmt.Sprintf("the infra cluster of Secret %s: %v", at.credential, errs[i]))
+			l.Unread = append(l.Unread, fmt.Sprintf("the infra cluster of Secret %s: %v", at.Credential(), errs[i]))
 		}
 	}
 	l.tidy()
 	return l, nil
 }
 
-func (s Scope) addresses(bridges []infrav1.StorageBridge) []address {
-	all := sets.New(address{namespace: s.Namespace})
-	for _, credential := range s.Credentials {
-		all.Insert(address{credential: credential})
+// sites returns each infra namespace once. Without a credential, no namespace stands for all.
+func (s Scope) sites(bridges []infrav1.StorageBridge) []site.Site {
+	all := []site.Site{{Object: &metav1.ObjectMeta{}, Target: infracluster.Target{Namespace: s.Namespace}}}
+	for _, secret := range s.Credentials {
+		all = append(all, site.Site{Object: &metav1.ObjectMeta{Namespace: secret.Namespace}, Target: infracluster.Target{SecretRef: &corev1.ObjectReference{Name: secret.Name}}})
 	}
 	for i := range bridges {
-		switch target, pinned := controllers.VolumesTarget(&bridges[i]); {
-		case pinned && target.SecretRef != nil:
-			all.Insert(address{client.ObjectKey{Namespace: bridges[i].Namespace, Name: target.SecretRef.Name}, target.Namespace})
-		case pinned && s.Namespace != "":
-			all.Insert(address{namespace: target.Namespace})
+		if at, pinned := site.OfVolumes(&bridges[i]); pinned && (at.SecretRef != nil || s.Namespace != "") {
+			all = append(all, at)
 		}
 	}
-	return slices.SortedFunc(maps.Keys(all), func(a, b address) int {
-		return cmp.Or(cmp.Compare(a.credential.String(), b.credential.String()), cmp.Compare(a.namespace, b.namespace))
-	})
+	compare := func(a, b site.Site) int {
+		return cmp.Or(cmp.Compare(a.Credential(), b.Credential()), cmp.Compare(a.Namespace, b.Namespace))
+	}
+	slices.SortStableFunc(all, compare)
+	return slices.CompactFunc(all, func(a, b site.Site) bool { return compare(a, b) == 0 })
 }
 
-func (s Scope) visit(ctx context.Context, management client.Reader, at address) (*place, error) {
-	config, namespace := s.Config, at.namespace
-	if at.credential.Name != "" {
+func (s Scope) visit(ctx context.Context, management client.Reader, at site.Site) (*place, error) {
+	config, namespace := s.Config, at.Namespace
+	if at.SecretRef != nil {
 		secret := &corev1.Secret{}
-		if err := management.Get(ctx, at.credential, secret); err != nil {
+		if err := management.Get(ctx, infracluster.SecretName(at.Object.GetNamespace(), at.SecretRef), secret); err != nil {
 			return nil, err
 		}
 		remote, home, err := s.Policy.Parse(secret)
@@ -122,6 +116,14 @@ func (s Scope) visit(ctx context.Context, management client.Reader, at address) 
 	}
 	conn, err := infracluster.Open(ctx, config, namespace)
 	if err != nil {
+		return nil, err
+	}
+	bounded, cancel := context.WithTimeout(ctx, site.ReadTimeout)
+	defer cancel()
+	if err := conn.Await(bounded, func(infra *infracluster.Access) (bool, error) {
+		err := at.Verify(bounded, infra)
+		return err == nil, err
+	}); err != nil {
 		return nil, err
 	}
 	listing, err := volumes.List(ctx, conn)

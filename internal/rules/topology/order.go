@@ -69,7 +69,8 @@ func (s *diskResolver) locate(ctx context.Context, o order) (disk, error) {
 		d.immediate = false
 		return d, err
 	case apierrors.IsNotFound(err):
-		return disk{}, problem.Waiting(ReasonVolumeNotFound, "PersistentVolume %s does not exist; create it or use another claim", o.volume)
+		// PersistentVolumes are not watched, as most are other people's.
+		return disk{}, problem.Polled(ReasonVolumeNotFound, "PersistentVolume %s does not exist; create it or use another claim", o.volume)
 	case err != nil:
 		return disk{}, fmt.Errorf("reading PersistentVolume %s: %w", o.volume, err)
 	}

@@ -1,0 +1,39 @@
+package disruption
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+// setEvacuated takes what the last step waits for, which is nil only once the evacuation has ended.
+func (p *pass) setEvacuated(err error) {
+	outcome := report.Outcome{Err: err}
+	switch {
+	case err != nil && p.record.Open():
+		outcome.Err = fmt.Errorf("leaving host %s%s: %w", p.record.Host, p.cause(), err)
+	case err != nil:
+	case p.record == nil:
+		// Somebody removed the annotation.
+		meta.RemoveStatusCondition(&p.machine.Status.Conditions, infrav1.EvacuatedCondition)
+	case p.record.Step == record.Migrated:
+		outcome.Reason, outcome.Message = infrav1.ReasonMigrated, "the VM migrated off host "+p.record.Host
+	case p.record.Step == record.Restarted:
+		outcome.Reason, outcome.Message = infrav1.ReasonRestarted, "the VM was restarted to leave host "+p.record.Host+p.cause()
+	default:
+		outcome.Reason, outcome.Message = infrav1.ReasonInterrupted, "the VM stopped, or is no longer asked to leave host "+p.record.Host
+	}
+	p.report.Set(infrav1.EvacuatedCondition, outcome)
+}
+
+// cause tells why the VM did not migrate.
+func (p *pass) cause() string {
+	if p.record.Cause == "" {
+		return ""
+	}
+	return " (" + p.record.Cause + ")"
+}
