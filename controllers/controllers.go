@@ -42,8 +42,7 @@ type Shared struct {
 	// Namespaces limits a cache of a reconciler's own as the manager's is limited. Nil means every namespace.
 	Namespaces map[string]cache.Config
 
-	watchFilter  string
-	indexBridges func() error
+	watchFilter string
 }
 
 // Skips is true of an object that this manager must not touch: one that --watch-filter leaves to another manager, or one

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -75,7 +74,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		return nil, fmt.Errorf("creating the manager: %w", err)
 	}
 
-	if err := errors.Join(mgr.AddReadyzCheck("caches", caches.check), identity.Index(ctx, mgr.GetFieldIndexer())); err != nil {
+	if err := errors.Join(mgr.AddReadyzCheck("caches", caches.check), identity.Index(ctx, mgr.GetFieldIndexer()), indexBridges(ctx, mgr)); err != nil {
 		return nil, err
 	}
 	probes, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
@@ -92,14 +91,13 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	}
 
 	shared := Shared{
-		Infra:        infracluster.NewPool(ctx, management, config.Policy, config.InfraGracePeriod),
-		Clock:        cmp.Or[clock.PassiveClock](config.Clock, clock.RealClock{}),
-		Tenants:      pool,
-		Keys:         config.Keys,
-		Concurrency:  config.Concurrency,
-		Namespaces:   config.Manager.Cache.DefaultNamespaces,
-		watchFilter:  config.WatchFilter,
-		indexBridges: sync.OnceValue(func() error { return indexBridges(ctx, mgr) }),
+		Infra:       infracluster.NewPool(ctx, management, config.Policy, config.InfraGracePeriod),
+		Clock:       cmp.Or[clock.PassiveClock](config.Clock, clock.RealClock{}),
+		Tenants:     pool,
+		Keys:        config.Keys,
+		Concurrency: config.Concurrency,
+		Namespaces:  config.Manager.Cache.DefaultNamespaces,
+		watchFilter: config.WatchFilter,
 	}
 	if err := Together(setups...)(ctx, mgr, shared); err != nil {
 		return nil, err

@@ -6,12 +6,15 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
 
 // Requests returns a request for each cached object of the list's kind that the options select.
@@ -28,6 +31,31 @@ func Requests(ctx context.Context, c client.Reader, list client.ObjectList, opti
 		ctrl.LoggerFrom(ctx).Error(err, "Listing the objects to wake", "kind", fmt.Sprintf("%T", list))
 	}
 	return requests
+}
+
+const bridgeIndex = "spec.clusterName"
+
+func indexBridges(ctx context.Context, mgr ctrl.Manager) error {
+	return mgr.GetFieldIndexer().IndexField(ctx, &infrav1.StorageBridge{}, bridgeIndex, func(obj client.Object) []string {
+		return []string{obj.(*infrav1.StorageBridge).Spec.ClusterName}
+	})
+}
+
+// OfCluster selects the cached StorageBridges that name a cluster.
+func OfCluster(cluster client.ObjectKey) client.ListOption {
+	return &client.ListOptions{Namespace: cluster.Namespace, FieldSelector: fields.OneTermEqualSelector(bridgeIndex, cluster.Name)}
+}
+
+// BridgesOf returns a request for each StorageBridge of a cluster.
+func (b *Base) BridgesOf(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
+	return Requests(ctx, b.Client, &infrav1.StorageBridgeList{}, OfCluster(cluster))
+}
+
+// ByKey is for requests that depend only on the name of what has changed.
+func ByKey(requests func(context.Context, client.ObjectKey) []ctrl.Request) handler.MapFunc {
+	return func(ctx context.Context, obj client.Object) []ctrl.Request {
+		return requests(ctx, client.ObjectKeyFromObject(obj))
+	}
 }
 
 // InNamespace wakes every object of the list's kind in the namespace of an event. It is for objects that do not say who

@@ -1,4 +1,4 @@
-# The specs on KubeVirt's and CDI's own programs. docs/real-lab.md has the details.
+# The specs on KubeVirt's and CDI's own programs. docs/development/real-lab.md has the details.
 
 KUBEVIRT_VERSION := v1.8.4
 CDI_VERSION := v1.66.0

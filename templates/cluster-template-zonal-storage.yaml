@@ -28,7 +28,7 @@ metadata:
 spec:
   controlPlaneServiceTemplate:
     spec:
-      type: ClusterIP
+      type: "${CONTROL_PLANE_SERVICE_TYPE:=ClusterIP}"
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: StorageBridge

@@ -51,23 +51,13 @@ func ClusterRules() []rbacv1.PolicyRule {
 
 // Keep makes and repairs the parts of an account, and returns the UID of its ServiceAccount.
 func Keep(ctx context.Context, infra *infracluster.Access, keeper *apply.Keeper, parts []client.Object) (types.UID, error) {
-	var uid types.UID
-	for _, part := range parts {
-		var live metav1.Object = &metav1.ObjectMeta{}
-		if found, err := infra.AccountPart(ctx, part); err == nil {
-			live = found
-		} else if !apierrors.IsNotFound(err) {
-			return "", err
+	return keeper.KeepAll(ctx, infra.Client(), parts, func(ctx context.Context, part client.Object) (metav1.Object, error) {
+		live, err := infra.AccountPart(ctx, part)
+		if apierrors.IsNotFound(err) {
+			return &metav1.ObjectMeta{}, nil
 		}
-		kept, err := keeper.Keep(ctx, infra.Client(), part, live)
-		if err != nil {
-			return "", fmt.Errorf("in the infra cluster: %w", err)
-		}
-		if _, isAccount := part.(*corev1.ServiceAccount); isAccount {
-			uid = kept.GetUID()
-		}
-	}
-	return uid, nil
+		return live, err
+	})
 }
 
 // Token fills in a request for a token of an account.

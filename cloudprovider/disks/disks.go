@@ -80,17 +80,10 @@ func (p *Plugger) drive(ctx context.Context, decide func(context.Context, *infra
 	pauses := wait.Backoff{Duration: 5 * time.Millisecond, Factor: 1.7, Jitter: 0.2, Steps: 14}
 	for {
 		var next step
-		err := p.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
-			decided, err := decide(ctx, infra)
-			if err != nil {
-				return false, err
-			}
-			next = decided
-			return next.waitingFor == "", nil
+		err := p.conn.Wait(ctx, func(infra *infracluster.Access) (_ string, err error) {
+			next, err = decide(ctx, infra)
+			return next.waitingFor, err
 		})
-		if err != nil && ctx.Err() != nil && next.waitingFor != "" {
-			return fmt.Errorf("still waiting for %s: %w", next.waitingFor, ctx.Err())
-		}
 		if err != nil || next.act == nil {
 			return err
 		}

@@ -20,13 +20,9 @@ type User struct {
 	Ready bool
 }
 
-// CachedUsers returns who holds each volume of the namespace, sorted by VM.
-func (p *Plugger) CachedUsers(ctx context.Context) (users map[string][]User, err error) {
-	err = p.conn.Await(ctx, func(infra *infracluster.Access) (done bool, err error) {
-		users, err = p.WatchUsers(ctx, infra)
-		return err == nil, err
-	})
-	return users, err
+// CachedUsers returns who uses each volume of the namespace, sorted by VM.
+func (p *Plugger) CachedUsers(ctx context.Context) (map[string][]User, error) {
+	return infracluster.Read(ctx, p.conn, func(infra *infracluster.Access) (map[string][]User, error) { return p.WatchUsers(ctx, infra) })
 }
 
 // WatchUsers is CachedUsers for a reconciler, which is woken when any VM changes.

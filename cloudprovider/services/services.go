@@ -43,7 +43,7 @@ func (c ControlPlane) owns(service *corev1.Service) bool {
 
 // Observe returns whatever Service has the name, or nil.
 func (c ControlPlane) Observe(ctx context.Context, infra *infracluster.Access) (*corev1.Service, error) {
-	return infracluster.OrNil(infra.Services().Confirm(ctx, c.name()))
+	return infracluster.OrNil(infracluster.Of[*corev1.Service](infra).Confirm(ctx, c.name()))
 }
 
 // Sync creates or repairs the Service that Observe returned, and returns the whole endpoint.

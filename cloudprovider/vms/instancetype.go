@@ -14,13 +14,13 @@ import (
 // Instancetype reads the instancetype that a VM names, which is cluster-wide unless its kind says otherwise.
 func Instancetype(ctx context.Context, infra *infracluster.Access, matcher kubevirtv1.InstancetypeMatcher) (*instancetypev1.VirtualMachineInstancetypeSpec, error) {
 	if kind := strings.ToLower(matcher.Kind); kind == instancetypeapi.SingularResourceName || kind == instancetypeapi.PluralResourceName {
-		instancetype, err := infra.Instancetypes().Get(ctx, matcher.Name)
+		instancetype, err := infracluster.Of[*instancetypev1.VirtualMachineInstancetype](infra).Get(ctx, matcher.Name)
 		if err != nil {
 			return nil, err
 		}
 		return &instancetype.Spec, nil
 	}
-	instancetype, err := infra.ClusterInstancetypes().Get(ctx, matcher.Name)
+	instancetype, err := infracluster.Of[*instancetypev1.VirtualMachineClusterInstancetype](infra).Get(ctx, matcher.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -44,13 +44,13 @@ func (i inventory) Volume(ctx context.Context, name string) (*corev1.PersistentV
 
 func (i inventory) Preference(ctx context.Context, matcher kubevirtv1.PreferenceMatcher) (*instancetypev1.VirtualMachinePreferenceSpec, error) {
 	if topology.NamespacedPreference(matcher) {
-		preference, err := i.infra.Preferences().Get(ctx, matcher.Name)
+		preference, err := infracluster.Of[*instancetypev1.VirtualMachinePreference](i.infra).Get(ctx, matcher.Name)
 		if err != nil {
 			return nil, err
 		}
 		return &preference.Spec, nil
 	}
-	preference, err := i.infra.ClusterPreferences().Get(ctx, matcher.Name)
+	preference, err := infracluster.Of[*instancetypev1.VirtualMachineClusterPreference](i.infra).Get(ctx, matcher.Name)
 	if err != nil {
 		return nil, err
 	}

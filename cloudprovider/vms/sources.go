@@ -41,13 +41,13 @@ func requireOwnSources(ctx context.Context, infra *infracluster.Access, owner Ow
 		case err == nil:
 		case apierrors.IsNotFound(err):
 			// Under a name that is free now, another cluster's next machine could be waited for.
-			if infra.Borrowed() {
+			if infra.Borrowed {
 				return problem.Unwatched(infrav1.ReasonForeignSource, "the VM template uses %s, which does not exist; with another namespace's credential it must", subject)
 			}
 		case !apierrors.IsForbidden(err):
 			return fmt.Errorf("reading %s: %w", subject, err)
 		// CDI allows a clone from another namespace only if an admin has, and a team can do by hand what its own credential can.
-		case infra.Borrowed() && ref.namespace == vm.Namespace:
+		case infra.Borrowed && ref.namespace == vm.Namespace:
 			return problem.Unwatched(infrav1.ReasonForeignSource, "the VM template uses %s, and the shared credential may not read whose that is; let it get that kind", subject)
 		}
 	}
@@ -59,7 +59,7 @@ func isForeign(ctx context.Context, infra *infracluster.Access, owner Owner, ref
 	var candidates []client.Object
 	switch ref.kind {
 	case accountKind:
-		return strings.HasPrefix(ref.name, "berth-") || infra.Borrowed() && ref.name != "default", nil
+		return strings.HasPrefix(ref.name, "berth-") || infra.Borrowed && ref.name != "default", nil
 	case claimKind, "DataVolume":
 		candidates = append(candidates, &cdiv1.DataVolume{}, &corev1.PersistentVolumeClaim{}) // The claim's labels go stale.
 	case snapshotKind:
@@ -72,12 +72,12 @@ func isForeign(ctx context.Context, infra *infracluster.Access, owner Owner, ref
 	var err error
 	for _, obj := range candidates {
 		if err = infra.Client().Get(ctx, client.ObjectKey{Namespace: ref.namespace, Name: ref.name}, obj); err != nil {
-			if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !infra.Borrowed() {
+			if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !infra.Borrowed {
 				continue
 			}
 			return false, err
 		}
-		foreign, known := owner.whose(obj, infra.Borrowed())
+		foreign, known := owner.whose(obj, infra.Borrowed)
 		if controller := metav1.GetControllerOf(obj); !known && controller != nil && depth > 0 {
 			foreign, err = isForeign(ctx, infra, owner, reference{controller.Kind, ref.namespace, controller.Name}, depth-1)
 		}

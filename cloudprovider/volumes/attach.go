@@ -83,7 +83,7 @@ func (s *Store) markUsed(ctx context.Context, dv *cdiv1.DataVolume) error {
 
 // watched is fetch without a request, for where a stale "ours" does no harm. The result may be shared with the cache.
 func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, error) {
-	dv, err := look(ctx, s, func(infra *infracluster.Access) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Peek(ctx, id) })
+	dv, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Peek(ctx, id) })
 	if apierrors.IsNotFound(err) || err == nil && !s.OwnsVolume(dv) {
 		return s.fetch(ctx, id)
 	}

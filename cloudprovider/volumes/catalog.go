@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"k8s.io/apimachinery/pkg/labels"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/classes"
@@ -24,7 +25,7 @@ func ReadCatalog(ctx context.Context, infra *infracluster.Access, keys topology.
 	if err != nil {
 		return found, err
 	}
-	profiles, profilesErr := infra.StorageProfiles().List(ctx, labels.Everything())
+	profiles, profilesErr := infracluster.Of[*cdiv1.StorageProfile](infra).List(ctx, labels.Everything())
 	hosts, hostsErr := infra.Hosts().List(ctx, labels.Everything())
 	for _, err := range []error{profilesErr, hostsErr} {
 		if infracluster.IsUnreadable(err) {

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
@@ -31,7 +32,7 @@ func (c Class) vague() bool {
 
 // DefaultClass returns the class that CDI would choose. It is empty if there is none, or if classes may not be read.
 func (s *Store) DefaultClass(ctx context.Context) (string, error) {
-	all, err := look(ctx, s, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
+	all, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
 		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
 	})
 	if class := topology.DefaultClass(all); class != nil {
@@ -49,9 +50,9 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 	if class == nil {
 		class = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	}
-	known, err := look(ctx, s, func(infra *infracluster.Access) (classes.Infra, error) {
+	known, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (classes.Infra, error) {
 		known := classes.Infra{Keys: keys}
-		if profile, err := infra.StorageProfiles().Get(ctx, name); err == nil {
+		if profile, err := infracluster.Of[*cdiv1.StorageProfile](infra).Get(ctx, name); err == nil {
 			known.Profiles = append(known.Profiles, *profile)
 		} else if !infracluster.IsUnreadable(err) && !apierrors.IsNotFound(err) {
 			return known, err
@@ -77,7 +78,7 @@ func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.Stora
 	if !possible(name) {
 		return nil, fmt.Errorf("%w: %q cannot be the name of a StorageClass", ErrInvalid, name)
 	}
-	class, err := look(ctx, s, func(infra *infracluster.Access) (*storagev1.StorageClass, error) {
+	class, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (*storagev1.StorageClass, error) {
 		return optional(infra.StorageClasses().Confirm(ctx, name))
 	})
 	if apierrors.IsNotFound(err) {

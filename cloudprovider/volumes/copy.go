@@ -29,7 +29,7 @@ func (s *Store) driverClones(ctx context.Context, source Volume, claim *corev1.P
 	case spec.Class.Name == class, spec.Class.Name == source.Class:
 		return true, nil
 	}
-	all, err := look(ctx, s, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
+	all, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
 		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
 	})
 	drivers := map[string]string{}

@@ -132,7 +132,7 @@ func (s *Store) grow(ctx context.Context, id string, size int64) error {
 	if err != nil {
 		return err
 	}
-	return s.await(ctx, func(infra *infracluster.Access) (string, error) {
+	return s.conn.Wait(ctx, func(infra *infracluster.Access) (string, error) {
 		claim, err := infra.Claims().Confirm(ctx, id)
 		if err != nil {
 			return "", err

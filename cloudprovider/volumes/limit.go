@@ -64,7 +64,7 @@ func (s *Store) leaveOpen(ctx context.Context, class Class, claim *corev1.Persis
 
 // seesVolumes reports whether PersistentVolumes and hosts may be read. The name need not be that of one.
 func (s *Store) seesVolumes(ctx context.Context, name string) (bool, error) {
-	return look(ctx, s, func(infra *infracluster.Access) (bool, error) {
+	return infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (bool, error) {
 		_, err := infra.Volumes().Fetch(ctx, name)
 		if client.IgnoreNotFound(err) == nil {
 			_, err = infra.Hosts().List(ctx, labels.Everything())

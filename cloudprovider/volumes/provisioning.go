@@ -23,7 +23,7 @@ var (
 
 // awaitClaim returns the claim of a DataVolume once KubeVirt can hot-plug it.
 func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provisional bool) (claim *corev1.PersistentVolumeClaim, err error) {
-	err = s.await(ctx, func(infra *infracluster.Access) (string, error) {
+	err = s.conn.Wait(ctx, func(infra *infracluster.Access) (string, error) {
 		dv, err := infra.DataVolumes().Get(ctx, created.Name)
 		if apierrors.IsNotFound(err) {
 			_, err = infra.DataVolumes().Fetch(ctx, created.Name)
@@ -59,7 +59,7 @@ func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provi
 
 // awaitNoClaim waits for the claim of a deleted volume to go.
 func (s *Store) awaitNoClaim(ctx context.Context, id string) error {
-	return s.await(ctx, func(infra *infracluster.Access) (string, error) {
+	return s.conn.Wait(ctx, func(infra *infracluster.Access) (string, error) {
 		if _, err := infra.Claims().Peek(ctx, id); err != nil {
 			return "", client.IgnoreNotFound(err)
 		}

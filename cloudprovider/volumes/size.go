@@ -79,8 +79,8 @@ func (s *Store) modeOf(ctx context.Context, spec Spec) (*corev1.PersistentVolume
 
 // modes returns the volume modes that the StorageProfile has for a new volume, best first. It may be unreadable.
 func (s *Store) modes(ctx context.Context, spec Spec) (modes []corev1.PersistentVolumeMode, _ error) {
-	profile, err := look(ctx, s, func(infra *infracluster.Access) (*cdiv1.StorageProfile, error) {
-		return optional(infra.StorageProfiles().Peek(ctx, spec.Class.Name))
+	profile, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (*cdiv1.StorageProfile, error) {
+		return optional(infracluster.Of[*cdiv1.StorageProfile](infra).Peek(ctx, spec.Class.Name))
 	})
 	if profile == nil {
 		return nil, client.IgnoreNotFound(err)
@@ -95,8 +95,8 @@ func (s *Store) modes(ctx context.Context, spec Spec) (modes []corev1.Persistent
 
 // overhead returns the share of a class's filesystems that CDI and KubeVirt keep free.
 func (s *Store) overhead(ctx context.Context, class string) (float64, error) {
-	config, err := look(ctx, s, func(infra *infracluster.Access) (*cdiv1.CDIConfig, error) {
-		return optional(infra.CDIConfigs().Fetch(ctx, cdiConfigName))
+	config, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (*cdiv1.CDIConfig, error) {
+		return optional(infracluster.Of[*cdiv1.CDIConfig](infra).Fetch(ctx, cdiConfigName))
 	})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return 0, err

@@ -108,7 +108,7 @@ func (s *Store) awaitSnapshot(ctx context.Context, read *snapshotv1.VolumeSnapsh
 	if err != nil || reached(snapshot) {
 		return snapshot, err
 	}
-	err = s.await(ctx, func(infra *infracluster.Access) (string, error) {
+	err = s.conn.Wait(ctx, func(infra *infracluster.Access) (string, error) {
 		waitingFor := fmt.Sprintf("snapshot %s to %s", read.Name, goal)
 		obj, err := infra.Snapshots().Confirm(ctx, read.Name)
 		if err != nil || obj.UID != read.UID {

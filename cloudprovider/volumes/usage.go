@@ -86,7 +86,7 @@ func (s *Store) allot(ctx context.Context, limits infrav1.StorageAmounts, a allo
 const watchTimeout = 30 * time.Second
 
 func (s *Store) awaitWatch(ctx context.Context, id string, shown func(*cdiv1.DataVolume) bool) error {
-	return s.await(ctx, func(infra *infracluster.Access) (string, error) {
+	return s.conn.Wait(ctx, func(infra *infracluster.Access) (string, error) {
 		if dv, err := infra.DataVolumes().Peek(ctx, id); err != nil || !shown(dv) {
 			return "the watch to show DataVolume " + id, client.IgnoreNotFound(err)
 		}

@@ -22,7 +22,7 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// The failures that callers tell apart, besides those of package hotplug.
+// The failures that callers tell apart, besides those of package disks.
 var (
 	ErrNotFound = errors.New("not found")
 	// ErrExists says that the name is taken by something that differs from the request.
@@ -118,7 +118,7 @@ func (s *Store) CachedUsers(ctx context.Context) (map[string][]disks.User, error
 }
 
 func (s *Store) dataVolumes(ctx context.Context) ([]*cdiv1.DataVolume, error) {
-	return look(ctx, s, func(infra *infracluster.Access) ([]*cdiv1.DataVolume, error) {
+	return infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) ([]*cdiv1.DataVolume, error) {
 		return infra.DataVolumes().List(ctx, labels.Everything())
 	})
 }
@@ -190,15 +190,6 @@ func sourceOf(dv *cdiv1.DataVolume) Source {
 	return Source{}
 }
 
-// look reads from the watches, once they are ready.
-func look[T any](ctx context.Context, s *Store, read func(*infracluster.Access) (T, error)) (value T, err error) {
-	err = s.conn.Await(ctx, func(infra *infracluster.Access) (done bool, err error) {
-		value, err = read(infra)
-		return err == nil, err
-	})
-	return value, err
-}
-
 // lookUp asks the API server for an object that a tenant named, whoever owns it. It returns nil if there is none.
 func lookUp[T client.Object](ctx context.Context, s *Store, id string, into T) (none T, err error) {
 	if !possible(id) {
@@ -208,21 +199,4 @@ func lookUp[T client.Object](ctx context.Context, s *Store, id string, into T) (
 		return none, client.IgnoreNotFound(err)
 	}
 	return into, nil
-}
-
-// await calls check until it names nothing to wait for. A wait that outlasts the context says what it was for.
-func (s *Store) await(ctx context.Context, check func(*infracluster.Access) (waitingFor string, err error)) error {
-	var last string
-	err := s.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
-		waitingFor, err := check(infra)
-		if err != nil {
-			return false, err
-		}
-		last = waitingFor
-		return last == "", nil
-	})
-	if err != nil && ctx.Err() != nil && last != "" {
-		return fmt.Errorf("still waiting for %s: %w", last, ctx.Err())
-	}
-	return err
 }

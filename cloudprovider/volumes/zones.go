@@ -66,7 +66,7 @@ func (s *Store) locate(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 	if claim.Status.Phase != corev1.ClaimBound {
 		return whereabouts{}, nil
 	}
-	return look(ctx, s, func(infra *infracluster.Access) (whereabouts, error) {
+	return infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (whereabouts, error) {
 		pv, err := optional(infra.Volumes().Fetch(ctx, claim.Spec.VolumeName))
 		if pv == nil || pv.Spec.NodeAffinity == nil {
 			return whereabouts{bound: true, known: pv != nil}, err

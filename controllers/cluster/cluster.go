@@ -7,7 +7,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/cluster-api/util"
-	"sigs.k8s.io/cluster-api/util/annotations"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -30,10 +29,7 @@ import (
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=get;list;watch
 
 type reconciler struct {
-	controllers.Shared
-	client    client.Client
-	reports   *report.Reporter
-	connector *infracluster.Connector
+	*controllers.Base
 	// controlPlanes watches each kind of control plane from when a cluster first uses it.
 	controlPlanes external.ObjectTracker
 	inNamespace   handler.EventHandler
@@ -52,23 +48,19 @@ type pass struct {
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	infraCluster := &infrav1.KubevirtCluster{}
-	if err := r.client.Get(ctx, req.NamespacedName, infraCluster); err != nil || r.Skips(infraCluster) || annotations.IsExternallyManaged(infraCluster) {
-		r.connector.Release(req.NamespacedName)
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if due, err := r.Get(ctx, req, infraCluster); !due {
+		return ctrl.Result{}, err
 	}
-	if r.reports.Outdated(infraCluster) {
-		return ctrl.Result{}, nil
-	}
-	cluster, err := util.GetOwnerCluster(ctx, r.client, infraCluster.ObjectMeta)
+	cluster, err := util.GetOwnerCluster(ctx, r.Client, infraCluster.ObjectMeta)
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	p := &pass{reconciler: r, Parents: site.Parents{Cluster: cluster, InfraCluster: infraCluster}, report: r.reports.Begin(infraCluster)}
+	p := &pass{reconciler: r, Parents: site.Parents{Cluster: cluster, InfraCluster: infraCluster}, report: r.Reports.Begin(infraCluster)}
 	if p.report.Paused(cluster) {
 		return p.report.Finish(ctx)
 	}
 
-	p.session = r.connector.Begin(req.NamespacedName)
+	p.session = r.Connector.Begin(req.NamespacedName)
 	defer p.session.End()
 	if !infraCluster.DeletionTimestamp.IsZero() {
 		p.report.Set(clusterv1.ReadyCondition, report.Outcome{Err: p.delete(ctx)})
@@ -83,13 +75,13 @@ func (p *pass) sync(ctx context.Context) findings {
 	if p.Cluster == nil || p.isCopy() {
 		return findings{ownerErr: problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef")}
 	}
-	id, err := identity.Ensure(ctx, p.client, p.Cluster)
+	id, err := identity.Ensure(ctx, p.Client, p.Cluster)
 	if err != nil {
 		return findings{ownerErr: err}
 	}
 	identity.Stamp(p.InfraCluster, p.Cluster, id)
 	if err = p.connect(ctx); err == nil {
-		err = p.OfService().Pin(ctx, p.client, p.infra)
+		err = p.OfService().Pin(ctx, p.Client, p.infra)
 	}
 	if err != nil {
 		return findings{infraErr: err}

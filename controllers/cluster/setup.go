@@ -13,23 +13,19 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/report"
 )
 
 // Setup adds the reconciler to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	r := &reconciler{Shared: shared, client: mgr.GetClient(), reports: report.New(mgr, shared.Clock), connector: shared.Infra.Connector()}
-	r.inNamespace = handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(r.client, &infrav1.KubevirtClusterList{}))
+	base, b := shared.NewBase(mgr, "cluster")
+	r := &reconciler{Base: base, inNamespace: handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(base.Client, &infrav1.KubevirtClusterList{}))}
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
-	b := ctrl.NewControllerManagedBy(mgr).
-		Named("cluster").
-		For(&infrav1.KubevirtCluster{}).
+	b.For(&infrav1.KubevirtCluster{}).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(infraClusterOf)).
 		Watches(&clusterv1.MachineDeployment{}, r.inNamespace, specChanged).
-		Watches(&infrav1.KubevirtMachineTemplate{}, r.inNamespace, specChanged).
-		WatchesRawSource(r.connector)
-	c, err := shared.Build(b, r)
-	r.controlPlanes = external.ObjectTracker{Controller: c, Cache: mgr.GetCache(), Scheme: mgr.GetScheme(), PredicateLogger: new(mgr.GetLogger())}
+		Watches(&infrav1.KubevirtMachineTemplate{}, r.inNamespace, specChanged)
+	err := r.Build(b, r)
+	r.controlPlanes = external.ObjectTracker{Controller: r.Tenants.Controller, Cache: mgr.GetCache(), Scheme: mgr.GetScheme(), PredicateLogger: new(mgr.GetLogger())}
 	return err
 }
 

@@ -30,7 +30,7 @@ func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
 	if !ref.IsDefined() {
 		return "", nil
 	}
-	controlPlane, err := external.GetObjectFromContractVersionedRef(ctx, p.client, ref, p.Cluster.Namespace)
+	controlPlane, err := external.GetObjectFromContractVersionedRef(ctx, p.Client, ref, p.Cluster.Namespace)
 	if apierrors.IsNotFound(err) {
 		// Its kind is watched only once an object has shown which version to use.
 		return "", problem.Polled(infrav1.ReasonWaitingForControlPlane, "waiting for %s %s to exist", ref.Kind, ref.Name)
@@ -53,7 +53,7 @@ func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
 // workerTemplates returns the names of the templates of the cluster's MachineDeployments.
 func (p *pass) workerTemplates(ctx context.Context) ([]string, error) {
 	var deployments clusterv1.MachineDeploymentList
-	if err := p.client.List(ctx, &deployments, client.InNamespace(p.Cluster.Namespace)); err != nil {
+	if err := p.Client.List(ctx, &deployments, client.InNamespace(p.Cluster.Namespace)); err != nil {
 		return nil, err
 	}
 	var names []string

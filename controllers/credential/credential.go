@@ -30,15 +30,10 @@ const ownMark = "berth"
 
 // reconciler goes by the Secrets and not by their users, because many share one, and a user can vanish unseen, as it does
 // in clusterctl move.
-type reconciler struct {
-	controllers.Shared
-	client    client.Client
-	uncached  client.Reader
-	connector *infracluster.Connector
-}
+type reconciler struct{ *controllers.Base }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	users, err := usersOf(ctx, r.client, req.NamespacedName, client.MatchingFields{index: req.String()}, client.UnsafeDisableDeepCopy)
+	users, err := usersOf(ctx, r.Client, req.NamespacedName, client.MatchingFields{index: req.String()}, client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -49,7 +44,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	wanted := r.marked(secret, users)
 	if releases(secret, wanted) {
 		// The cache may lag, and another manager may serve other namespaces.
-		if users, err = usersOf(ctx, r.uncached, req.NamespacedName, scopeOf(secret)); err != nil {
+		if users, err = usersOf(ctx, r.Live, req.NamespacedName, scopeOf(secret)); err != nil {
 			return ctrl.Result{}, err
 		}
 		wanted = r.marked(secret, users)
@@ -57,7 +52,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if equality.Semantic.DeepEqual(secret.ObjectMeta, wanted.ObjectMeta) {
 		return ctrl.Result{}, nil
 	}
-	err = r.client.Patch(ctx, wanted, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{}))
+	err = r.Client.Patch(ctx, wanted, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{}))
 	if err == nil {
 		ctrl.LoggerFrom(ctx).Info("Marked the credential", "held", wanted.Labels[infrav1.HeldLabel] != "", "moves", wanted.Labels[clusterctlv1.ClusterctlMoveLabel] != "")
 	} else if apierrors.IsConflict(err) {
@@ -69,14 +64,14 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 // read returns nil if there is no such Secret. It watches one only while that has users.
 func (r *reconciler) read(ctx context.Context, name client.ObjectKey, users []user) (*corev1.Secret, error) {
 	if len(users) == 0 {
-		r.connector.Release(name)
+		r.Connector.Release(name)
 		secret := &corev1.Secret{}
-		if err := r.uncached.Get(ctx, name, secret); err != nil {
+		if err := r.Live.Get(ctx, name, secret); err != nil {
 			return nil, client.IgnoreNotFound(err)
 		}
 		return secret, nil
 	}
-	session := r.connector.Begin(name)
+	session := r.Connector.Begin(name)
 	defer session.End()
 	return infracluster.OrNil(session.Secret(ctx, name))
 }

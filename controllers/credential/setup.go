@@ -25,19 +25,15 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	if err != nil {
 		return err
 	}
-	r := &reconciler{Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), connector: shared.Infra.Connector()}
-	b := ctrl.NewControllerManagedBy(mgr).
-		Named("credential").
-		WatchesRawSource(source.Kind[client.Object](held, &corev1.Secret{}, &handler.EnqueueRequestForObject{})).
-		WatchesRawSource(r.connector)
+	base, b := shared.NewBase(mgr, "credential")
+	b.WatchesRawSource(source.Kind[client.Object](held, &corev1.Secret{}, &handler.EnqueueRequestForObject{}))
 	for kind := range userKinds() {
 		if err := mgr.GetFieldIndexer().IndexField(ctx, kind, index, indexValues); err != nil {
 			return err
 		}
-		b = b.Watches(kind, handler.EnqueueRequestsFromMapFunc(requestsFor), builder.WithPredicates(useChanged))
+		b.Watches(kind, handler.EnqueueRequestsFromMapFunc(requestsFor), builder.WithPredicates(useChanged))
 	}
-	_, err = shared.Build(b, r)
-	return err
+	return base.Build(b, &reconciler{base})
 }
 
 func indexValues(obj client.Object) (values []string) {

@@ -9,11 +9,11 @@
 package disruption
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/keymutex"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
@@ -26,7 +26,6 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -41,15 +40,8 @@ import (
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedrainrules,verbs=list
 
 type reconciler struct {
-	controllers.Shared
-	client client.Client
-	// live reads past the cache.
-	live      client.Reader
-	recorder  events.EventRecorder
-	connector *infracluster.Connector
-	mobility  *migrations.MobilityReader
-	tenants   *tenants.Connector
-	reports   *report.Reporter
+	*controllers.Base
+	mobility *migrations.MobilityReader
 	// turns is held, for one cluster, from finding that it is a machine's turn until that is stored.
 	turns keymutex.KeyMutex
 }
@@ -70,12 +62,12 @@ type pass struct {
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	machine := &infrav1.KubevirtMachine{}
-	if err := r.client.Get(ctx, req.NamespacedName, machine, client.UnsafeDisableDeepCopy); err != nil || !r.serves(machine) {
-		r.connector.Release(req.NamespacedName)
+	if err := r.Client.Get(ctx, req.NamespacedName, machine, client.UnsafeDisableDeepCopy); err != nil || !r.serves(machine) {
+		r.Connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	at, _ := site.OfVM(machine)
-	infra, infraErr := at.ConnectFor(ctx, r.connector, req.NamespacedName)
+	infra, infraErr := at.ConnectFor(ctx, r.Connector, req.NamespacedName)
 	evicted := false
 	if infraErr == nil {
 		evicted, infraErr = isEvicted(ctx, infra, machine)
@@ -87,11 +79,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 
 	// Evacuations are rare, and a step that was taken from a stale record could not be taken back.
 	machine = &infrav1.KubevirtMachine{}
-	if err := r.live.Get(ctx, req.NamespacedName, machine); err != nil || !r.serves(machine) {
+	if err := r.Live.Get(ctx, req.NamespacedName, machine); err != nil || !r.serves(machine) {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	p := &pass{reconciler: r, machine: machine, report: r.reports.Begin(machine), infra: infra}
-	if err := p.findOwners(ctx); err != nil || p.owner == nil || annotations.IsPaused(p.cluster, machine) {
+	p := &pass{reconciler: r, machine: machine, report: r.Reports.Begin(machine), infra: infra}
+	if err := p.findOwners(ctx); err != nil || p.cluster == nil || annotations.IsPaused(p.cluster, machine) {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	err := infraErr
@@ -125,17 +117,14 @@ func atRest(machine *infrav1.KubevirtMachine) bool {
 }
 
 func (p *pass) findOwners(ctx context.Context) (err error) {
-	if p.owner, err = util.GetOwnerMachine(ctx, p.client, p.machine.ObjectMeta); p.owner == nil {
+	if p.owner, err = util.GetOwnerMachine(ctx, p.Client, p.machine.ObjectMeta); p.owner == nil {
 		return err
 	}
-	if p.cluster, err = util.GetClusterByName(ctx, p.client, p.machine.Namespace, p.owner.Spec.ClusterName); err != nil {
-		return err
+	parents, err := site.FindParents(ctx, p.Client, p.machine.Namespace, p.owner.Spec.ClusterName)
+	// Without its KubevirtCluster, a cluster's policy is not known.
+	if parents.InfraCluster != nil || parents.Cluster != nil && parents.Cluster.Spec.InfrastructureRef.Kind != infrav1.ClusterKind {
+		p.cluster, p.policy = parents.Cluster, p.machine.Spec.Evacuation.Or(cmp.Or(parents.InfraCluster, &infrav1.KubevirtCluster{}).Spec.Evacuation)
 	}
-	infraCluster := &infrav1.KubevirtCluster{}
-	if ref := p.cluster.Spec.InfrastructureRef; ref.Kind == infrav1.ClusterKind {
-		err = p.client.Get(ctx, client.ObjectKey{Namespace: p.cluster.Namespace, Name: ref.Name}, infraCluster)
-	}
-	p.policy = p.machine.Spec.Evacuation.Or(infraCluster.Spec.Evacuation)
 	return err
 }
 

@@ -50,7 +50,7 @@ func (p *pass) drain(ctx context.Context) error {
 			p.nextRound()
 			return problem.Waiting(infrav1.ReasonDraining, "draining Node %s: %v", p.machine.Name, err)
 		}
-		p.recorder.Eventf(p.machine, nil, corev1.EventTypeWarning, "DrainTimedOut", "Drain",
+		p.Recorder.Eventf(p.machine, nil, corev1.EventTypeWarning, "DrainTimedOut", "Drain",
 			"Giving up the drain of Node %s after %s: %.800v", p.machine.Name, p.policy.DrainTimeout(), err)
 	}
 	return p.enterInTurn(ctx, record.Restarting)
@@ -109,7 +109,7 @@ func (p *pass) evictPods(ctx context.Context, tenant client.Client, node *corev1
 func (p *pass) nextBatch(ctx context.Context, tenant client.Client, node *corev1.Node) (batch []drain.Pod, later int, err error) {
 	var all clusterv1.MachineDrainRuleList
 	// Drains are rare, and a rule that was made a moment ago may be the one that spares a Pod.
-	if err := p.live.List(ctx, &all, client.InNamespace(p.owner.Namespace)); err != nil {
+	if err := p.Live.List(ctx, &all, client.InNamespace(p.owner.Namespace)); err != nil {
 		return nil, 0, fmt.Errorf("listing MachineDrainRules: %w", err)
 	}
 	rules, err := drain.RulesFor(all.Items, p.owner, p.cluster)

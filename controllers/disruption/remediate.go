@@ -40,7 +40,7 @@ func (p *pass) remediate(ctx context.Context) error {
 	if !annotations.HasRemediateMachine(p.owner) {
 		patch := client.MergeFromWithOptions(p.owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
 		metav1.SetMetaDataAnnotation(&p.owner.ObjectMeta, clusterv1.RemediateMachineAnnotation, signature)
-		if err := p.client.Patch(ctx, p.owner, patch); err != nil {
+		if err := p.Client.Patch(ctx, p.owner, patch); err != nil {
 			return fmt.Errorf("marking Machine %s for remediation: %w", p.owner.Name, err)
 		}
 	}
@@ -71,7 +71,7 @@ func (p *pass) healthCheck(ctx context.Context, obstacle string) (*clusterv1.Mac
 		return nil, blocked("it has the annotation " + clusterv1.MachineSkipRemediationAnnotation + ": remove that")
 	}
 	var checks clusterv1.MachineHealthCheckList
-	if err := p.client.List(ctx, &checks, client.InNamespace(p.owner.Namespace)); err != nil {
+	if err := p.Client.List(ctx, &checks, client.InNamespace(p.owner.Namespace)); err != nil {
 		return nil, err
 	}
 	var found *clusterv1.MachineHealthCheck
@@ -96,11 +96,11 @@ func (p *pass) healthCheck(ctx context.Context, obstacle string) (*clusterv1.Mac
 // withdrawRemediation takes back only a request that Berth signed.
 func (p *pass) withdrawRemediation(ctx context.Context) error {
 	owner := &clusterv1.Machine{}
-	if err := p.live.Get(ctx, client.ObjectKeyFromObject(p.owner), owner); err != nil || owner.Annotations[clusterv1.RemediateMachineAnnotation] != signature {
+	if err := p.Live.Get(ctx, client.ObjectKeyFromObject(p.owner), owner); err != nil || owner.Annotations[clusterv1.RemediateMachineAnnotation] != signature {
 		return err
 	}
 	patch := client.MergeFromWithOptions(owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	delete(owner.Annotations, clusterv1.RemediateMachineAnnotation)
 	p.owner = owner
-	return p.client.Patch(ctx, owner, patch)
+	return p.Client.Patch(ctx, owner, patch)
 }

@@ -14,17 +14,13 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/site"
 )
 
-const (
-	name = "evacuation"
-	// leavingIndex holds only the machines that are being evacuated, so that events cost nothing while there are none.
-	leavingIndex = "evacuation.clusterName"
-)
+// leavingIndex holds only the machines that are being evacuated, so that events cost nothing while there are none.
+const leavingIndex = "evacuation.clusterName"
 
 // Setup adds the reconciler to a manager.
 func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
@@ -38,27 +34,19 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		return err
 	}
 	exposeOutcomes()
-	r := &reconciler{
-		Shared: shared, client: mgr.GetClient(), live: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
-		connector: shared.Infra.Connector(), mobility: migrations.NewMobilityReader(shared.Keys),
-		turns: keymutex.NewHashed(shared.Concurrency), reports: report.New(mgr, shared.Clock),
-	}
-	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.leaving)}
+	base, b := shared.NewBase(mgr, "evacuation")
+	r := &reconciler{Base: base, mobility: migrations.NewMobilityReader(shared.Keys), turns: keymutex.NewHashed(shared.Concurrency)}
+	r.WatchTenants(b, r.leavingNear, tenants.Wake(r.leaving))
 	leavingNear := handler.EnqueueRequestsFromMapFunc(r.leavingNear)
-	b := ctrl.NewControllerManagedBy(mgr).
-		Named(name).
-		For(&infrav1.KubevirtMachine{}).
+	b.For(&infrav1.KubevirtMachine{}).
 		Watches(&infrav1.KubevirtMachine{}, leavingNear, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(&infrav1.KubevirtCluster{}, leavingNear).
 		Watches(&clusterv1.Machine{}, leavingNear).
 		Watches(&clusterv1.MachineHealthCheck{}, leavingNear).
 		Watches(&clusterv1.Cluster{}, leavingNear).
 		// An eviction that came during a pause has no record yet.
-		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.allOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.leavingNear)).
-		WatchesRawSource(r.connector)
-	r.tenants.Controller, err = shared.BuildForMachines(b, r.client, r)
-	return err
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.allOf), builder.WithPredicates(predicate.GenerationChangedPredicate{}))
+	return r.BuildForMachines(b, r)
 }
 
 // leavingNear returns the machines that are being evacuated in an object's cluster.
@@ -74,10 +62,10 @@ func (r *reconciler) leavingNear(ctx context.Context, obj client.Object) []ctrl.
 }
 
 func (r *reconciler) leaving(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
-	return controllers.Requests(ctx, r.client, &infrav1.KubevirtMachineList{}, client.InNamespace(cluster.Namespace), client.MatchingFields{leavingIndex: cluster.Name})
+	return controllers.Requests(ctx, r.Client, &infrav1.KubevirtMachineList{}, client.InNamespace(cluster.Namespace), client.MatchingFields{leavingIndex: cluster.Name})
 }
 
 func (r *reconciler) allOf(ctx context.Context, cluster client.Object) []ctrl.Request {
-	return controllers.Requests(ctx, r.client, &infrav1.KubevirtMachineList{},
+	return controllers.Requests(ctx, r.Client, &infrav1.KubevirtMachineList{},
 		client.InNamespace(cluster.GetNamespace()), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.GetName()})
 }

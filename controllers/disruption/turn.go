@@ -44,7 +44,7 @@ func (p *pass) takeTurn(ctx context.Context, step record.Step, await func(contex
 
 func (p *pass) awaitControlPlane(ctx context.Context, step record.Step) error {
 	var peers clusterv1.MachineList
-	err := p.live.List(ctx, &peers, client.InNamespace(p.cluster.Namespace),
+	err := p.Live.List(ctx, &peers, client.InNamespace(p.cluster.Namespace),
 		client.MatchingLabels{clusterv1.ClusterNameLabel: p.cluster.Name}, client.HasLabels{clusterv1.MachineControlPlaneLabel})
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func (p *pass) awaitPeer(ctx context.Context, peer *clusterv1.Machine, outage bo
 	}
 	machine := &infrav1.KubevirtMachine{}
 	if ref := peer.Spec.InfrastructureRef; ref.Kind == infrav1.MachineKind {
-		if err := p.live.Get(ctx, client.ObjectKey{Namespace: peer.Namespace, Name: ref.Name}, machine); client.IgnoreNotFound(err) != nil {
+		if err := p.Live.Get(ctx, client.ObjectKey{Namespace: peer.Namespace, Name: ref.Name}, machine); client.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}

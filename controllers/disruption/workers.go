@@ -17,10 +17,10 @@ import (
 // awaitWorkers returns nil if one more of the cluster's workers may be out of service.
 func (p *pass) awaitWorkers(ctx context.Context) error {
 	// The cache goes first, as every waiting worker asks at each step of another. It is enough to say no.
-	if err := p.awaitRoom(ctx, p.client, client.MatchingFields{leavingIndex: p.cluster.Name}); err != nil {
+	if err := p.awaitRoom(ctx, p.Client, client.MatchingFields{leavingIndex: p.cluster.Name}); err != nil {
 		return err
 	}
-	return p.awaitRoom(ctx, p.live, client.MatchingLabels{clusterv1.ClusterNameLabel: p.cluster.Name})
+	return p.awaitRoom(ctx, p.Live, client.MatchingLabels{clusterv1.ClusterNameLabel: p.cluster.Name})
 }
 
 func (p *pass) awaitRoom(ctx context.Context, reader client.Reader, ofCluster client.ListOption) error {
@@ -34,7 +34,7 @@ func (p *pass) awaitRoom(ctx context.Context, reader client.Reader, ofCluster cl
 		if theirs, _ := record.ReadEvacuation(peer); peer.Name == p.machine.Name || !theirs.OutOfService() {
 			continue
 		}
-		owner, err := util.GetOwnerMachine(ctx, p.client, peer.ObjectMeta)
+		owner, err := util.GetOwnerMachine(ctx, p.Client, peer.ObjectMeta)
 		if client.IgnoreNotFound(err) != nil {
 			return err
 		}

@@ -81,7 +81,7 @@ func (p *pass) userdata(ctx context.Context) ([]byte, error) {
 		return nil, problem.Waiting(infrav1.ReasonWaitingForBootstrapData, "waiting for Machine %s to get its bootstrap data", p.owner.Name)
 	}
 	secret := &corev1.Secret{}
-	switch err := p.client.Get(ctx, client.ObjectKey{Namespace: p.owner.Namespace, Name: name}, secret); {
+	switch err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.owner.Namespace, Name: name}, secret); {
 	case apierrors.IsNotFound(err):
 		return nil, problem.Unwatched(infrav1.ReasonWaitingForBootstrapData, "the bootstrap Secret %s does not exist; create it", name)
 	case err != nil:

@@ -13,7 +13,7 @@ import (
 
 // connect calls use with the first of the sites that leads to the machine's infra cluster, and returns that one.
 func (p *pass) connect(ctx context.Context, sites []site.Site, use func(site.Site) error) (_ site.Site, first error) {
-	session := p.connector.Begin(client.ObjectKeyFromObject(p.machine))
+	session := p.Connector.Begin(client.ObjectKeyFromObject(p.machine))
 	defer session.End()
 	for _, at := range sites {
 		var err error

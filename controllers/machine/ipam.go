@@ -50,7 +50,7 @@ func (p *pass) claimAddress(ctx context.Context, name string, pool ipamv1.IPPool
 			"waiting for %s %s to answer IPAddressClaim %s: %s", pool.Kind, pool.Name, name, state)
 	}
 	allocated := &ipamv1.IPAddress{}
-	if err := p.live.Get(ctx, client.ObjectKey{Namespace: claim.Namespace, Name: claim.Status.AddressRef.Name}, allocated); err != nil {
+	if err := p.Live.Get(ctx, client.ObjectKey{Namespace: claim.Namespace, Name: claim.Status.AddressRef.Name}, allocated); err != nil {
 		return netconfig.Address{}, fmt.Errorf("reading the address of IPAddressClaim %s: %w", name, err)
 	}
 	address, err := netconfig.FromIPAM(allocated.Spec)
@@ -62,7 +62,7 @@ func (p *pass) claimAddress(ctx context.Context, name string, pool ipamv1.IPPool
 
 func (p *pass) ensureClaim(ctx context.Context, name string, pool ipamv1.IPPoolReference) (*ipamv1.IPAddressClaim, error) {
 	key, claim := client.ObjectKey{Namespace: p.machine.Namespace, Name: name}, &ipamv1.IPAddressClaim{}
-	switch err := p.live.Get(ctx, key, claim); {
+	switch err := p.Live.Get(ctx, key, claim); {
 	case apierrors.IsNotFound(err):
 	case err != nil:
 		return nil, err
@@ -82,18 +82,18 @@ func (p *pass) ensureClaim(ctx context.Context, name string, pool ipamv1.IPPoolR
 		claim.Labels[clusterv1.WatchLabel] = filter
 	}
 	claim.Spec = ipamv1.IPAddressClaimSpec{ClusterName: p.Cluster.Name, PoolRef: pool}
-	if err := controllerutil.SetControllerReference(p.machine, claim, p.client.Scheme()); err != nil {
+	if err := controllerutil.SetControllerReference(p.machine, claim, p.Client.Scheme()); err != nil {
 		return nil, err
 	}
-	return claim, p.client.Create(ctx, claim)
+	return claim, p.Client.Create(ctx, claim)
 }
 
 // releaseAddresses gives back the addresses of a machine whose VM is gone.
 func (p *pass) releaseAddresses(ctx context.Context) error {
 	// The cache could miss a claim just made. It serves where the spec has none, for those of an earlier spec.
-	var reader client.Reader = p.client
+	var reader client.Reader = p.Client
 	if len(p.machine.Spec.Network.Static) > 0 {
-		reader = p.live
+		reader = p.Live
 	}
 	var claims ipamv1.IPAddressClaimList
 	if err := reader.List(ctx, &claims, client.InNamespace(p.machine.Namespace), client.MatchingLabels{infrav1.MachineNameLabel: p.machine.Name}); err != nil {
@@ -104,10 +104,10 @@ func (p *pass) releaseAddresses(ctx context.Context) error {
 		patch := client.MergeFromWithOptions(claim.DeepCopy(), client.MergeFromWithOptimisticLock{})
 		var err error
 		if controllerutil.RemoveFinalizer(claim, infrav1.IPAddressClaimFinalizer) {
-			err = p.client.Patch(ctx, claim, patch)
+			err = p.Client.Patch(ctx, claim, patch)
 		}
 		if err == nil {
-			err = p.client.Delete(ctx, claim, client.Preconditions{UID: &claim.UID})
+			err = p.Client.Delete(ctx, claim, client.Preconditions{UID: &claim.UID})
 		}
 		if client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("releasing IPAddressClaim %s: %w", claim.Name, err)

@@ -5,11 +5,8 @@ package machine
 import (
 	"context"
 
-	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/util/annotations"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -18,7 +15,6 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/site"
@@ -30,14 +26,8 @@ import (
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machines,verbs=get;list;watch;delete
 
 type reconciler struct {
-	controllers.Shared
-	client    client.Client
-	live      client.Reader
-	recorder  events.EventRecorder
-	connector *infracluster.Connector
-	mobility  *migrations.MobilityReader
-	tenants   *tenants.Connector
-	reports   *report.Reporter
+	*controllers.Base
+	mobility *migrations.MobilityReader
 }
 
 // pass is one reconcile of one machine.
@@ -54,14 +44,10 @@ type pass struct {
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	machine := &infrav1.KubevirtMachine{}
-	if err := r.client.Get(ctx, req.NamespacedName, machine); err != nil || r.Skips(machine) || annotations.IsExternallyManaged(machine) {
-		r.connector.Release(req.NamespacedName)
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if due, err := r.Get(ctx, req, machine); !due {
+		return ctrl.Result{}, err
 	}
-	if r.reports.Outdated(machine) {
-		return ctrl.Result{}, nil
-	}
-	p := &pass{reconciler: r, machine: machine, report: r.reports.Begin(machine)}
+	p := &pass{reconciler: r, machine: machine, report: r.Reports.Begin(machine)}
 	if err := p.findOwners(ctx); err != nil {
 		return ctrl.Result{}, err
 	}
@@ -85,7 +71,7 @@ func (p *pass) sync(ctx context.Context) {
 		return
 	}
 	at, err := p.connect(ctx, sites, func(at site.Site) (err error) {
-		if err = at.Pin(ctx, p.client, p.infra); err == nil {
+		if err = at.Pin(ctx, p.Client, p.infra); err == nil {
 			found.State, err = p.observe(ctx, owner)
 		}
 		return err

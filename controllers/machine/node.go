@@ -20,7 +20,7 @@ import (
 
 // syncNode does a cloud controller's job for the machine's Node: it sets the provider ID and the topology labels.
 func (p *pass) syncNode(ctx context.Context, placement *record.Placement) error {
-	tenant, err := p.tenants.Connect(ctx, p.Cluster)
+	tenant, err := p.Tenants.Connect(ctx, p.Cluster)
 	if err == nil {
 		err = tenant.Watch(ctx, &corev1.Node{}, metadataChanged)
 	}
@@ -43,13 +43,13 @@ func (p *pass) syncNode(ctx context.Context, placement *record.Placement) error 
 	before := node.DeepCopy()
 	node.Spec.ProviderID = p.machine.Spec.ProviderID
 	describe(node, p.infra.Namespace()+"/"+p.machine.Name, placement)
-	if equality.Semantic.DeepEqual(before, node) || p.reports.Outdated(node) {
+	if equality.Semantic.DeepEqual(before, node) || p.Reports.Outdated(node) {
 		return nil
 	}
 	if err := tenant.Patch(ctx, node, client.MergeFrom(before)); err != nil {
 		return fmt.Errorf("patching Node %s: %w", node.Name, err)
 	}
-	p.reports.Note(before, node)
+	p.Reports.Note(before, node)
 	ctrl.LoggerFrom(ctx).Info("Gave the Node its provider ID and labels", "zone", node.Labels[corev1.LabelTopologyZone])
 	return nil
 }

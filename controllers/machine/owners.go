@@ -16,14 +16,14 @@ import (
 
 // findOwners reads the Machine and the Cluster, as far as they exist.
 func (p *pass) findOwners(ctx context.Context) (err error) {
-	if p.owner, err = util.GetOwnerMachine(ctx, p.client, p.machine.ObjectMeta); client.IgnoreNotFound(err) != nil {
+	if p.owner, err = util.GetOwnerMachine(ctx, p.Client, p.machine.ObjectMeta); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	name := p.machine.Labels[clusterv1.ClusterNameLabel]
 	if p.owner != nil {
 		name = p.owner.Spec.ClusterName
 	}
-	p.Parents, err = site.FindParents(ctx, p.client, p.machine.Namespace, name)
+	p.Parents, err = site.FindParents(ctx, p.Client, p.machine.Namespace, name)
 	return err
 }
 
@@ -38,7 +38,7 @@ func (p *pass) identify(ctx context.Context) (owner vms.Owner, sites []site.Site
 	if sites, err = p.OfMachine(p.machine); err != nil {
 		return owner, nil, err
 	}
-	id, err := identity.Ensure(ctx, p.client, p.Cluster)
+	id, err := identity.Ensure(ctx, p.Client, p.Cluster)
 	owner = vms.OwnerOf(p.machine)
 	// Only a VM that exists keeps the ID that it was made with. A new one gets none that a template could have brought.
 	if owner.ClusterName = p.Cluster.Name; owner.ClusterID == "" || p.machine.Spec.ProviderID == "" {

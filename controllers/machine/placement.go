@@ -57,9 +57,9 @@ func (p *pass) leaveWithdrawnZone(ctx context.Context, request topology.Request)
 	if state, err := vms.Observe(ctx, p.infra, vms.OwnerOf(p.machine)); err != nil || state.VM != nil {
 		return err
 	}
-	p.recorder.Eventf(p.owner, nil, corev1.EventTypeNormal, "ZoneWithdrawn", "Delete",
+	p.Recorder.Eventf(p.owner, nil, corev1.EventTypeNormal, "ZoneWithdrawn", "Delete",
 		"Deleting this Machine before it gets a VM: its template does not fit zone %s, which is no longer offered", zone)
-	return client.IgnoreNotFound(p.client.Delete(ctx, p.owner, client.Preconditions{UID: &p.owner.UID}))
+	return client.IgnoreNotFound(p.Client.Delete(ctx, p.owner, client.Preconditions{UID: &p.owner.UID}))
 }
 
 // readPlacement returns the decision that the VM carries, which is nil for an adopted VM that cannot be judged yet.

@@ -58,7 +58,7 @@ func TestAMachineGoesOnOnceThePersistentVolumeThatItNamesExists(t *testing.T) {
 	f.awaitVM()
 }
 
-func TestANewMachineCostsItsInfraClusterTwoWritesAndNoRead(t *testing.T) {
+func TestANewMachineCostsItsInfraClusterOneReadAndTwoWrites(t *testing.T) {
 	f := setupIn(env.SerialFixture(t))
 	var (
 		mu       sync.Mutex
@@ -78,5 +78,5 @@ func TestANewMachineCostsItsInfraClusterTwoWritesAndNoRead(t *testing.T) {
 	f.settle()
 	mu.Lock()
 	defer mu.Unlock()
-	f.Expect(requests).To(HaveExactElements("POST secrets", "POST virtualmachines"))
+	f.Expect(requests).To(HaveExactElements("GET virtualmachineinstances/"+f.vm.Name, "POST secrets", "POST virtualmachines"))
 }

@@ -18,15 +18,10 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/site"
 )
 
-const (
-	name         = "machine"
-	clusterIndex = "machine.clusterName"
-)
+const clusterIndex = "machine.clusterName"
 
 // Setup adds the reconciler to a manager.
 func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
@@ -36,27 +31,16 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	if err != nil {
 		return err
 	}
-	r := &reconciler{
-		Shared:    shared,
-		client:    mgr.GetClient(),
-		live:      mgr.GetAPIReader(),
-		mobility:  migrations.NewMobilityReader(shared.Keys),
-		reports:   report.New(mgr, shared.Clock),
-		tenants:   &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: machineOfNode},
-		recorder:  mgr.GetEventRecorder("berth"),
-		connector: shared.Infra.Connector(),
-	}
-	b := ctrl.NewControllerManagedBy(mgr).
-		Named(name).
-		For(&infrav1.KubevirtMachine{}).
+	base, b := shared.NewBase(mgr, "machine")
+	r := &reconciler{Base: base, mobility: migrations.NewMobilityReader(shared.Keys)}
+	ofCluster := controllers.ByKey(r.machinesOf)
+	r.WatchTenants(b, ofCluster, machineOfNode)
+	b.For(&infrav1.KubevirtMachine{}).
 		Owns(&ipamv1.IPAddressClaim{}).
 		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(machineOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfCluster), builder.WithPredicates(predicate.Funcs{UpdateFunc: clusterChanged})).
-		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfInfraCluster)).
-		WatchesRawSource(shared.Tenants.GetClusterSource(name, r.machinesOfCluster)).
-		WatchesRawSource(r.connector)
-	r.tenants.Controller, err = shared.BuildForMachines(b, r.client, r)
-	return err
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster), builder.WithPredicates(predicate.Funcs{UpdateFunc: clusterChanged})).
+		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(r.machinesOfInfraCluster))
+	return r.BuildForMachines(b, r)
 }
 
 var machineOf = util.MachineToInfrastructureMapFunc(infrav1.GroupVersion.WithKind(infrav1.MachineKind))
@@ -69,17 +53,13 @@ func clusterChanged(e event.UpdateEvent) bool {
 		!equality.Semantic.DeepEqual(before.Status.FailureDomains, after.Status.FailureDomains)
 }
 
-func (r *reconciler) machinesOfCluster(ctx context.Context, cluster client.Object) []ctrl.Request {
-	return r.machinesOf(ctx, cluster.GetNamespace(), cluster.GetName())
-}
-
 func (r *reconciler) machinesOfInfraCluster(ctx context.Context, infraCluster client.Object) []ctrl.Request {
-	return r.machinesOf(ctx, infraCluster.GetNamespace(), site.ClusterName(infraCluster))
+	return r.machinesOf(ctx, client.ObjectKey{Namespace: infraCluster.GetNamespace(), Name: site.ClusterName(infraCluster)})
 }
 
-func (r *reconciler) machinesOf(ctx context.Context, namespace, cluster string) []ctrl.Request {
+func (r *reconciler) machinesOf(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
 	var machines clusterv1.MachineList
-	err := r.client.List(ctx, &machines, client.InNamespace(namespace), client.MatchingFields{clusterIndex: cluster}, client.UnsafeDisableDeepCopy)
+	err := r.Client.List(ctx, &machines, client.InNamespace(cluster.Namespace), client.MatchingFields{clusterIndex: cluster.Name}, client.UnsafeDisableDeepCopy)
 	if err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Listing the Machines of a cluster", "cluster", cluster)
 	}

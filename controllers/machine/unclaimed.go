@@ -30,7 +30,7 @@ func (p *pass) removeUnclaimedNode(ctx context.Context) error {
 	// A manager that has only just started has not tried yet.
 	untried := tenants.Away(err) && p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.Cluster)).ConsecutiveFailures == 0
 	if !untried && p.Clock.Since(p.machine.DeletionTimestamp.Time) > tenantTimeout {
-		p.recorder.Eventf(p.owner, nil, corev1.EventTypeWarning, "NodeLeft", "Delete", "If the tenant has a Node %s, delete it by hand: %.600s", p.machine.Name, err.Error())
+		p.Recorder.Eventf(p.owner, nil, corev1.EventTypeWarning, "NodeLeft", "Delete", "If the tenant has a Node %s, delete it by hand: %.600s", p.machine.Name, err.Error())
 		return nil
 	}
 	p.report.RevisitIn(5 * time.Second)
@@ -38,7 +38,7 @@ func (p *pass) removeUnclaimedNode(ctx context.Context) error {
 }
 
 func (p *pass) removeNode(ctx context.Context) error {
-	tenant, err := p.tenants.Connect(ctx, p.Cluster)
+	tenant, err := p.Tenants.Connect(ctx, p.Cluster)
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,7 @@ func (p *pass) unreserve(ctx context.Context, m *move) error {
 func (p *pass) abandon(m *move, cause error) {
 	m.end(infrav1.ReasonAbandoned, "volume %s is kept, and belongs to %s; name it in spec.volumes of a new request: %v",
 		m.Volume, describeCluster(m.volume.Tenancy.Cluster), cause)
-	p.recorder.Eventf(p.request, nil, corev1.EventTypeWarning, infrav1.ReasonAbandoned, "Delete", "Claim %s: %s", m.Claim, m.Message)
+	p.Recorder.Eventf(p.request, nil, corev1.EventTypeWarning, infrav1.ReasonAbandoned, "Delete", "Claim %s: %s", m.Claim, m.Message)
 }
 
 // abandonIfDeleted keeps a request that only a person could help from blocking the deletion of its namespace. A reservation that it
@@ -71,7 +71,7 @@ func (p *pass) abandonIfDeleted(err error) error {
 	if !p.deleted() || !stalled(err) {
 		return err
 	}
-	p.recorder.Eventf(p.request, nil, corev1.EventTypeWarning, infrav1.ReasonAbandoned, "Delete",
+	p.Recorder.Eventf(p.request, nil, corev1.EventTypeWarning, infrav1.ReasonAbandoned, "Delete",
 		"The request's volumes are kept until another request moves them: %.600s", err.Error())
 	controllerutil.RemoveFinalizer(p.request, infrav1.RelocationFinalizer)
 	return nil

@@ -20,17 +20,14 @@ import (
 	"slices"
 	"sync"
 
-	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -41,15 +38,7 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=volumerelocations/status,verbs=patch
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges,verbs=get;list;watch
 
-type reconciler struct {
-	controllers.Shared
-	client    client.Client
-	uncached  client.Reader
-	recorder  events.EventRecorder
-	connector *infracluster.Connector
-	tenants   *tenants.Connector
-	reports   *report.Reporter
-}
+type reconciler struct{ *controllers.Base }
 
 // pass is one reconcile of one request.
 type pass struct {
@@ -73,14 +62,10 @@ type pass struct {
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	request := &infrav1.VolumeRelocation{}
-	if err := r.client.Get(ctx, req.NamespacedName, request); err != nil || r.Skips(request) {
-		r.connector.Release(req.NamespacedName)
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if due, err := r.Get(ctx, req, request); !due {
+		return ctrl.Result{}, err
 	}
-	if r.reports.Outdated(request) {
-		return ctrl.Result{}, nil
-	}
-	p := &pass{reconciler: r, request: request, report: r.reports.Begin(request), rules: rulesOf(request.Spec.ClaimMetadata)}
+	p := &pass{reconciler: r, request: request, report: r.Reports.Begin(request), rules: rulesOf(request.Spec.ClaimMetadata)}
 	if err := p.findSides(ctx); problem.As(err) != nil {
 		return p.report.Finish(ctx, p.setStatus(p.abandonIfDeleted(err)))
 	} else if err != nil {
@@ -96,7 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	err := p.setStatus(p.sync(ctx))
 	if p.selection != nil && !p.hasFinalizer() {
-		r.connector.Release(req.NamespacedName)
+		r.Connector.Release(req.NamespacedName)
 	}
 	return p.report.Finish(ctx, err)
 }

@@ -75,7 +75,7 @@ func (p *pass) refresh(ctx context.Context, m *move) error {
 // overtake it, and the first source's VMs must lose the disk before the record forgets them.
 func (p *pass) takeOver(ctx context.Context, m *move) error {
 	holder := m.volume.Tenancy.Move.Request
-	other, err := find[infrav1.VolumeRelocation](ctx, p.client, p.request.Namespace, holder)
+	other, err := find[infrav1.VolumeRelocation](ctx, p.Client, p.request.Namespace, holder)
 	if err != nil {
 		return err
 	}

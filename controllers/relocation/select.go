@@ -44,7 +44,7 @@ func (p *pass) selectVolumes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := (site.Site{Object: p.request}).Pin(ctx, p.client, p.infra); err != nil {
+	if err := (site.Site{Object: p.request}).Pin(ctx, p.Client, p.infra); err != nil {
 		return err
 	}
 	chosen, err := p.choose(c)
@@ -58,7 +58,7 @@ func (p *pass) selectVolumes(ctx context.Context) error {
 func (p *pass) readCatalogue(ctx context.Context) (*catalogue, error) {
 	c := &catalogue{volumes: map[string]*volumes.Movable{}, unreadable: map[string]error{}, living: sets.New[string]()}
 	var clusters clusterv1.ClusterList
-	if err := p.uncached.List(ctx, &clusters, client.InNamespace(p.request.Namespace)); err != nil {
+	if err := p.Live.List(ctx, &clusters, client.InNamespace(p.request.Namespace)); err != nil {
 		return nil, err
 	}
 	for _, cluster := range clusters.Items {

@@ -13,23 +13,15 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
 )
 
-const name = "relocation"
-
 // Setup adds the reconciler to a manager.
-func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err error) {
-	r := &reconciler{
-		Shared: shared, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("berth"),
-		connector: shared.Infra.Connector(), reports: report.New(mgr, shared.Clock),
-	}
-	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: tenants.Wake(r.openRequests)}
-	ofCluster := func(ctx context.Context, cluster client.Object) []ctrl.Request {
-		return r.openRequests(ctx, client.ObjectKeyFromObject(cluster))
-	}
+func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+	base, b := shared.NewBase(mgr, "relocation")
+	r := &reconciler{base}
+	r.WatchTenants(b, controllers.ByKey(r.openRequests), tenants.Wake(r.openRequests))
 	// A request that has ended reports a pause too, and so must hear of its end.
 	allOfCluster := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, cluster client.Object) []ctrl.Request {
 		return r.requests(ctx, cluster.GetNamespace(), func(request *infrav1.VolumeRelocation) bool { return names(request, cluster.GetName()) })
@@ -38,17 +30,12 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) (err 
 		return r.requests(ctx, obj.GetNamespace(), open)
 	})
 	changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
-	b := ctrl.NewControllerManagedBy(mgr).
-		Named(name).
-		For(&infrav1.VolumeRelocation{}).
+	b.For(&infrav1.VolumeRelocation{}).
 		// One request may wait for another to go away.
 		Watches(&infrav1.VolumeRelocation{}, ofNamespace, changed).
 		Watches(&infrav1.StorageBridge{}, ofNamespace, changed).
-		Watches(&clusterv1.Cluster{}, allOfCluster, changed).
-		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
-		WatchesRawSource(r.connector)
-	r.tenants.Controller, err = shared.Build(b, r)
-	return err
+		Watches(&clusterv1.Cluster{}, allOfCluster, changed)
+	return r.Build(b, r)
 }
 
 // openRequests returns the requests that still have business with a cluster.
@@ -58,7 +45,7 @@ func (r *reconciler) openRequests(ctx context.Context, cluster client.ObjectKey)
 
 func (r *reconciler) requests(ctx context.Context, namespace string, wanted func(*infrav1.VolumeRelocation) bool) (requests []ctrl.Request) {
 	var list infrav1.VolumeRelocationList
-	if err := r.client.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.Client.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Listing VolumeRelocations", "namespace", namespace)
 	}
 	for i := range list.Items {

@@ -45,19 +45,19 @@ func (p *pass) findSides(ctx context.Context) (err error) {
 
 func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, error) {
 	key := client.ObjectKey{Namespace: p.request.Namespace, Name: string(name)}
-	cluster, err := site.FindCluster(ctx, p.client, key.Namespace, key.Name)
+	cluster, err := site.FindCluster(ctx, p.Client, key.Namespace, key.Name)
 	if cluster == nil && err == nil {
 		// A source that is gone is not asked whether it uses the volume, so the cache's word is not enough.
-		cluster, err = site.FindCluster(ctx, p.uncached, key.Namespace, key.Name)
+		cluster, err = site.FindCluster(ctx, p.Live, key.Namespace, key.Name)
 	}
 	if cluster == nil || err != nil {
 		return nil, err
 	}
-	if err := identity.Verify(ctx, p.client, cluster); err != nil {
+	if err := identity.Verify(ctx, p.Client, cluster); err != nil {
 		return nil, err
 	}
 	var bridges infrav1.StorageBridgeList
-	if err := p.client.List(ctx, &bridges, client.InNamespace(key.Namespace)); err != nil {
+	if err := p.Client.List(ctx, &bridges, client.InNamespace(key.Namespace)); err != nil {
 		return nil, err
 	}
 	s := &side{cluster: cluster, Owner: volumes.Owner{
@@ -108,7 +108,7 @@ func (p *pass) connect(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if p.infra, err = through.site.ConnectFor(ctx, p.connector, client.ObjectKeyFromObject(p.request)); err != nil {
+	if p.infra, err = through.site.ConnectFor(ctx, p.Connector, client.ObjectKeyFromObject(p.request)); err != nil {
 		return err
 	}
 	if p.selection == nil {

@@ -29,7 +29,7 @@ const clusterGrace = 10 * time.Second
 // the volumes.
 func (p *pass) awaitCluster(ctx context.Context) error {
 	namespace := &corev1.Namespace{}
-	if err := p.uncached.Get(ctx, client.ObjectKey{Name: p.bridge.Namespace}, namespace); err != nil {
+	if err := p.Live.Get(ctx, client.ObjectKey{Name: p.bridge.Namespace}, namespace); err != nil {
 		return fmt.Errorf("looking whether namespace %s is being deleted: %w", p.bridge.Namespace, err)
 	}
 	if namespace.DeletionTimestamp != nil {
@@ -110,7 +110,7 @@ func (p *pass) release(ctx context.Context, message string) error {
 	if err := p.changeFinalizer(ctx, p.cluster, controllerutil.RemoveFinalizer); err != nil {
 		return err
 	}
-	p.recorder.Eventf(p.cluster, p.bridge, corev1.EventTypeNormal, infrav1.ReasonSettled, "Delete", "%.900s", message)
+	p.Recorder.Eventf(p.cluster, p.bridge, corev1.EventTypeNormal, infrav1.ReasonSettled, "Delete", "%.900s", message)
 	ctrl.LoggerFrom(ctx).Info("Settled the volumes of the deleted Cluster", "outcome", message)
 	p.settled.Reason, p.settled.Message = infrav1.ReasonSettled, message
 	return nil

@@ -7,7 +7,6 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/record"
@@ -140,7 +139,6 @@ func TestAPausedClusterIsSettledOnlyOnceItResumes(t *testing.T) {
 	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = new(true) })
 	f.Delete(f.Management, f.cluster)
 	f.dismantle()
-	f.Await(f.bridge, clusterv1.PausedCondition, clusterv1.PausedReason)
 	f.Consistently(f.tenancy(v.DataVolume)).Should(HaveField("ConfirmedFor", BeZero()))
 
 	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = new(false) })

@@ -36,7 +36,7 @@ func (r *reconciler) changeFinalizer(ctx context.Context, cluster *clusterv1.Clu
 	if !change(cluster, infrav1.VolumesFinalizer) {
 		return nil
 	}
-	if err := r.client.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+	if err := r.Client.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("changing the finalizers of Cluster %s: %w", cluster.Name, err)
 	}
 	return nil
@@ -66,13 +66,13 @@ func (r releaser) setup(mgr ctrl.Manager) error {
 
 func (r releaser) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	cluster := &clusterv1.Cluster{}
-	if err := r.client.Get(ctx, req.NamespacedName, cluster); err != nil || !controllerutil.ContainsFinalizer(cluster, infrav1.VolumesFinalizer) {
+	if err := r.Client.Get(ctx, req.NamespacedName, cluster); err != nil || !controllerutil.ContainsFinalizer(cluster, infrav1.VolumesFinalizer) {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	if ptr.Deref(cluster.Spec.Paused, false) {
 		return ctrl.Result{}, nil // Its bridge may be on the way here.
 	}
-	for _, from := range []client.Reader{r.client, r.uncached} {
+	for _, from := range []client.Reader{r.Client, r.Live} {
 		var bridges infrav1.StorageBridgeList
 		err := from.List(ctx, &bridges, client.InNamespace(req.Namespace), client.UnsafeDisableDeepCopy)
 		if err != nil || slices.ContainsFunc(bridges.Items, func(b infrav1.StorageBridge) bool { return holds(&b) && b.Spec.ClusterName == req.Name }) {

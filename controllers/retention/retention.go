@@ -8,7 +8,6 @@ package retention
 import (
 	"context"
 
-	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/cluster-api/util/annotations"
@@ -20,7 +19,6 @@ import (
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/site"
@@ -30,15 +28,7 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges/status,verbs=patch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
 
-type reconciler struct {
-	controllers.Shared
-	client    client.Client
-	uncached  client.Reader
-	recorder  events.EventRecorder
-	connector *infracluster.Connector
-	tenants   *tenants.Connector
-	reports   *report.Reporter
-}
+type reconciler struct{ *controllers.Base }
 
 // pass is one reconcile of one bridge.
 type pass struct {
@@ -57,13 +47,13 @@ type pass struct {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	p, err := r.begin(ctx, r.client, req.NamespacedName)
+	p, err := r.begin(ctx, r.Client, req.NamespacedName)
 	if p != nil && (p.cluster == nil || p.cluster.DeletionTimestamp != nil || p.bridge.DeletionTimestamp != nil) {
 		// What follows cannot be undone, so it must not miss a pause, a move or a setting of a moment ago.
-		p, err = r.begin(ctx, r.uncached, req.NamespacedName)
+		p, err = r.begin(ctx, r.Live, req.NamespacedName)
 	}
 	if p == nil || err != nil {
-		r.connector.Release(req.NamespacedName)
+		r.Connector.Release(req.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	if p.paused {
@@ -81,7 +71,7 @@ func (r *reconciler) begin(ctx context.Context, from client.Reader, key client.O
 	if err := from.Get(ctx, key, bridge); err != nil || r.Skips(bridge) {
 		return nil, err
 	}
-	p := &pass{reconciler: r, bridge: bridge, owner: volumes.OwnerOf(bridge), report: r.reports.Begin(bridge), paused: annotations.HasPaused(bridge)}
+	p := &pass{reconciler: r, bridge: bridge, owner: volumes.OwnerOf(bridge), report: r.Reports.Begin(bridge), paused: annotations.HasPaused(bridge)}
 	if _, pinned := site.OfVolumes(bridge); !pinned {
 		if holds(bridge) {
 			return p, nil // Somebody removed its annotations. It has no cluster until they are back, and can still be deleted.
@@ -94,7 +84,7 @@ func (r *reconciler) begin(ctx context.Context, from client.Reader, key client.O
 	}
 	if cluster != nil {
 		p.paused = annotations.IsPaused(cluster, bridge)
-		err := identity.Verify(ctx, r.client, cluster)
+		err := identity.Verify(ctx, r.Client, cluster)
 		if p.ofCopy = identity.IsDuplicate(err); err != nil {
 			return p, problem.Transient(err) // Package storagebridge reports it.
 		}
@@ -112,7 +102,7 @@ func (p *pass) sync(ctx context.Context) {
 	switch {
 	case p.cluster == nil:
 		// Nobody saw it being deleted, so it may live on elsewhere.
-		p.connector.Release(client.ObjectKeyFromObject(p.bridge))
+		p.Connector.Release(client.ObjectKeyFromObject(p.bridge))
 	case p.cluster.DeletionTimestamp != nil:
 		if p.settled.Err = p.addFinalizers(ctx); p.settled.Err == nil {
 			p.settled.Err = p.settle(ctx)
@@ -132,6 +122,6 @@ func (p *pass) sync(ctx context.Context) {
 
 func (p *pass) connect(ctx context.Context) (err error) {
 	at, _ := site.OfVolumes(p.bridge)
-	p.infra, err = at.ConnectFor(ctx, p.connector, client.ObjectKeyFromObject(p.bridge))
+	p.infra, err = at.ConnectFor(ctx, p.Connector, client.ObjectKeyFromObject(p.bridge))
 	return err
 }

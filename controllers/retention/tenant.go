@@ -119,7 +119,7 @@ func safer(soFar corev1.PersistentVolumeReclaimPolicy, deletes bool) corev1.Pers
 
 // lookCached returns the tenant as watched, and wakes the bridge when that changes.
 func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, error) {
-	tenant, err := p.tenants.Connect(ctx, p.cluster)
+	tenant, err := p.Tenants.Connect(ctx, p.cluster)
 	if tenants.Away(err) {
 		return nil, fmt.Errorf("%w; until it does, deleting the Cluster keeps every volume", err)
 	} else if err != nil {
@@ -142,7 +142,7 @@ func (p *pass) lookLive(ctx context.Context, items []*volumes.Item) (*view, erro
 }
 
 func (p *pass) dial(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
-	kubeconfig, err := secret.GetFromNamespacedName(ctx, p.uncached, cluster, secret.Kubeconfig)
+	kubeconfig, err := secret.GetFromNamespacedName(ctx, p.Live, cluster, secret.Kubeconfig)
 	if err != nil {
 		return nil, err
 	}

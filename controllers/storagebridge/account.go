@@ -189,14 +189,14 @@ func (p *pass) removeAccount(ctx context.Context) error {
 			err = accounts.Remove(ctx, infra, driver.InfraAccess(account.Namespace, true))
 		}
 		if cause := problem.As(err); cause != nil && cause.Stalled || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-			p.recorder.Eventf(p.bridge, nil, corev1.EventTypeWarning, "AccountLeft", "Delete",
+			p.Recorder.Eventf(p.bridge, nil, corev1.EventTypeWarning, "AccountLeft", "Delete",
 				"Delete ServiceAccount %s/%s, and the roles and bindings of that name, from the infra cluster by hand: %.600s", account.Namespace, driver.InfraAccountName(), err.Error())
 		} else if err != nil {
 			return err
 		}
 		secret := &corev1.Secret{}
 		if err := p.owned.Get(ctx, client.ObjectKeyFromObject(p.driver.Secret(deploy.Infra)), secret); err == nil {
-			if err := p.client.Delete(ctx, secret); client.IgnoreNotFound(err) != nil {
+			if err := p.Client.Delete(ctx, secret); client.IgnoreNotFound(err) != nil {
 				return err
 			}
 		}

@@ -24,14 +24,14 @@ func (p *pass) claimCluster(ctx context.Context) error {
 		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for Cluster %s to exist", p.bridge.Spec.ClusterName)
 	}
 	var bridges infrav1.StorageBridgeList
-	if err := p.client.List(ctx, &bridges, controllers.OfCluster(client.ObjectKeyFromObject(p.Cluster)), client.UnsafeDisableDeepCopy); err != nil {
+	if err := p.Client.List(ctx, &bridges, controllers.OfCluster(client.ObjectKeyFromObject(p.Cluster)), client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	if first := slices.MinFunc(append(bridges.Items, *p.bridge), incumbentFirst); first.Name != p.bridge.Name {
 		return problem.Stalled(infrav1.ReasonDuplicateBridge, "StorageBridge %s already serves Cluster %s; delete one of the two", first.Name, p.Cluster.Name)
 	}
 
-	id, err := identity.Ensure(ctx, p.client, p.Cluster)
+	id, err := identity.Ensure(ctx, p.Client, p.Cluster)
 	if identity.IsDuplicate(err) {
 		return errors.Join(err, p.stopController(ctx))
 	} else if err != nil {
@@ -40,7 +40,7 @@ func (p *pass) claimCluster(ctx context.Context) error {
 	p.driver.ClusterID = id
 	identity.Stamp(p.bridge, p.Cluster, id)
 	metav1.SetMetaDataLabel(&p.bridge.ObjectMeta, clusterv1.ClusterNameLabel, p.Cluster.Name)
-	if err := controllerutil.SetOwnerReference(p.Cluster, p.bridge, p.client.Scheme()); err != nil {
+	if err := controllerutil.SetOwnerReference(p.Cluster, p.bridge, p.Client.Scheme()); err != nil {
 		return err
 	}
 	return p.report.Save(ctx)
@@ -52,7 +52,7 @@ func (p *pass) stopController(ctx context.Context) error {
 	if err := p.readOwned(ctx, p.driver.Meta().Name, deployment); err != nil || deployment.UID == "" {
 		return err
 	}
-	return client.IgnoreNotFound(p.client.Delete(ctx, deployment))
+	return client.IgnoreNotFound(p.Client.Delete(ctx, deployment))
 }
 
 // incumbentFirst goes by the ID before the age, as a move or a restore changes creation times.

@@ -2,6 +2,7 @@ package storagebridge
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -9,16 +10,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 // connectInfra opens the namespace of the cluster's VMs. Once the driver has been deployed for one, no other will do: there
 // it would take existing volumes for deleted.
 func (p *pass) connectInfra(ctx context.Context) (*infracluster.Access, error) {
 	var machines infrav1.KubevirtMachineList
-	err := p.client.List(ctx, &machines, client.InNamespace(p.bridge.Namespace),
+	err := p.Client.List(ctx, &machines, client.InNamespace(p.bridge.Namespace),
 		client.MatchingLabels{clusterv1.ClusterNameLabel: p.Cluster.Name}, client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return nil, err
@@ -67,7 +70,7 @@ func (p *pass) locateWorkers(ctx context.Context) (here int, elsewhere error) {
 
 // pin ties the bridge to the place of its volumes, and notes the way there for when the cluster's objects are gone.
 func (p *pass) pin(ctx context.Context) error {
-	if err := p.site.Pin(ctx, p.client, p.infra); err != nil {
+	if err := p.site.Pin(ctx, p.Client, p.infra); err != nil {
 		return err
 	}
 	// A credential in another namespace is refused to the driver.
@@ -75,4 +78,21 @@ func (p *pass) pin(ctx context.Context) error {
 		p.bridge.Annotations[infrav1.CredentialAnnotation] = ptr.Deref(p.site.SecretRef, corev1.ObjectReference{}).Name
 	}
 	return nil
+}
+
+// lookup is what one pass learnt of the infra cluster's storage.
+type lookup struct {
+	classes.Infra
+	// err says why the rest cannot be believed.
+	err error
+	// gap says why StorageProfiles or hosts are missing. Most classes can be judged without.
+	gap error
+}
+
+func (p *pass) lookUp(ctx context.Context) lookup {
+	if p.infraErr != nil {
+		return lookup{Infra: classes.Infra{Keys: p.Keys}, err: p.infraErr}
+	}
+	read, err := volumes.ReadCatalog(ctx, p.infra, p.Keys)
+	return lookup{read.Infra, err, errors.Join(read.Gaps...)}
 }

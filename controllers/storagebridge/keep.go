@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,7 +22,7 @@ func (p *pass) readOwned(ctx context.Context, name string, live client.Object) e
 		return err
 	}
 	// The cache holds only labelled objects, so the name may yet be someone else's.
-	if err := p.uncached.Get(ctx, key, live); err != nil {
+	if err := p.Live.Get(ctx, key, live); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	ours := slices.ContainsFunc(live.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return ref.UID == p.bridge.UID })
@@ -36,26 +35,12 @@ func (p *pass) readOwned(ctx context.Context, name string, live client.Object) e
 
 // keepOwned makes or repairs an object in the management cluster. live is what readOwned gave.
 func (p *pass) keepOwned(ctx context.Context, wanted, live client.Object) (metav1.Object, error) {
-	return p.memory.management.Keep(ctx, p.client, wanted, live)
+	return p.memory.management.Keep(ctx, p.Client, wanted, live)
 }
 
 // keepInTenant makes and repairs objects, and returns the UID of the ServiceAccount among them.
 func (p *pass) keepInTenant(ctx context.Context, t *tenant, objects []client.Object) (types.UID, error) {
-	var account types.UID
-	for _, wanted := range objects {
-		live, err := t.read(ctx, wanted)
-		if err != nil {
-			return "", err
-		}
-		kept, err := p.memory.tenant.Keep(ctx, t, wanted, live)
-		if err != nil {
-			return "", fmt.Errorf("in the tenant: %w", err)
-		}
-		if _, isAccount := wanted.(*corev1.ServiceAccount); isAccount {
-			account = kept.GetUID()
-		}
-	}
-	return account, nil
+	return p.memory.tenant.KeepAll(ctx, t, objects, t.read)
 }
 
 // read returns the metadata of the object with the kind and name of like, which is empty if there is none, and watches it.

@@ -18,12 +18,8 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/site"
 )
-
-const name = "storagebridge"
 
 // Options are the operator's settings for all bridges.
 type Options struct {
@@ -33,36 +29,26 @@ type Options struct {
 
 // Setup adds the reconciler to a manager.
 func (o *Options) Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	if err := shared.IndexBridges(); err != nil {
-		return err
-	}
 	owned, err := shared.LabelledCache(mgr, infrav1.BridgeLabel)
 	if err != nil {
 		return err
 	}
-	r := &reconciler{
-		Shared: shared, image: o.Image, client: mgr.GetClient(), uncached: mgr.GetAPIReader(), owned: owned,
-		recorder: mgr.GetEventRecorder("berth"), connector: shared.Infra.Connector(), reports: report.New(mgr, shared.Clock),
-	}
-	r.tenants = &tenants.Connector{Pool: shared.Tenants, Name: name, OnChange: r.onTenantChange}
+	base, b := shared.NewBase(mgr, "storagebridge")
+	r := &reconciler{Base: base, image: o.Image, owned: owned}
 	ofCluster := r.wake(func(obj client.Object) string { return obj.GetName() })
 	ofOwner := r.wake(func(obj client.Object) string { return site.ClusterName(obj) })
 	// A change to one bridge can decide which of a cluster's bridges acts.
 	ofBridge := r.wake(func(obj client.Object) string { return obj.(*infrav1.StorageBridge).Spec.ClusterName })
-	b := ctrl.NewControllerManagedBy(mgr).
-		Named(name).
-		Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge), builder.WithPredicates(moreThanUsageChanged)).
+	r.WatchTenants(b, ofCluster, r.onTenantChange)
+	b.Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge), builder.WithPredicates(moreThanUsageChanged)).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster), builder.WithPredicates(specOrMetadataChanged)).
 		Watches(&infrav1.KubevirtCluster{}, handler.EnqueueRequestsFromMapFunc(ofOwner)).
-		Watches(&infrav1.KubevirtMachine{}, controllers.Batched(ofOwner), builder.WithPredicates(specOrMetadataChanged)).
-		WatchesRawSource(shared.Tenants.GetClusterSource(name, ofCluster)).
-		WatchesRawSource(r.connector)
+		Watches(&infrav1.KubevirtMachine{}, controllers.Batched(ofOwner), builder.WithPredicates(specOrMetadataChanged))
 	ofLabel := handler.EnqueueRequestsFromMapFunc(r.wake(func(obj client.Object) string { return obj.GetLabels()[infrav1.BridgeLabel] }))
 	for _, kind := range []client.Object{&appsv1.Deployment{}, &corev1.Secret{}, &corev1.ConfigMap{}} {
-		b = b.WatchesRawSource(source.Kind(owned, kind, ofLabel))
+		b.WatchesRawSource(source.Kind(owned, kind, ofLabel))
 	}
-	r.tenants.Controller, err = shared.Build(b, r)
-	return err
+	return r.Build(b, r)
 }
 
 var specOrMetadataChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
@@ -80,14 +66,10 @@ var moreThanUsageChanged = predicate.Or[client.Object](specOrMetadataChanged, pr
 // wake maps an object to the bridges of the cluster that it belongs to.
 func (r *reconciler) wake(clusterName func(client.Object) string) handler.MapFunc {
 	return func(ctx context.Context, obj client.Object) []ctrl.Request {
-		requests := r.requestsFor(ctx, client.ObjectKey{Namespace: obj.GetNamespace(), Name: clusterName(obj)})
+		requests := r.BridgesOf(ctx, client.ObjectKey{Namespace: obj.GetNamespace(), Name: clusterName(obj)})
 		if _, isBridge := obj.(*infrav1.StorageBridge); isBridge {
 			requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(obj)}) // It may be gone.
 		}
 		return requests
 	}
-}
-
-func (r *reconciler) requestsFor(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
-	return controllers.Requests(ctx, r.client, &infrav1.StorageBridgeList{}, controllers.OfCluster(cluster))
 }

@@ -6,14 +6,12 @@ import (
 	"context"
 	"sync"
 
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/apply"
 	"github.com/capi-berth/berth/internal/infracluster"
@@ -28,15 +26,10 @@ import (
 // +kubebuilder:rbac:groups="",resources=configmaps;secrets,verbs=get;list;watch;create;patch;delete
 
 type reconciler struct {
-	controllers.Shared
-	image  string
-	client client.Client
-	// owned reads what bridges made in the management cluster, and uncached everything.
-	owned, uncached client.Reader
-	recorder        events.EventRecorder
-	connector       *infracluster.Connector
-	tenants         *tenants.Connector
-	reports         *report.Reporter
+	*controllers.Base
+	image string
+	// owned reads what bridges made in the management cluster.
+	owned client.Reader
 	// memories holds a *memory for each bridge's key.
 	memories sync.Map
 }
@@ -73,28 +66,26 @@ type pass struct {
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	bridge := &infrav1.StorageBridge{}
-	if err := r.client.Get(ctx, req.NamespacedName, bridge); err != nil || r.Skips(bridge) {
-		r.connector.Release(req.NamespacedName)
-		r.memories.Delete(req.NamespacedName)
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if due, err := r.Get(ctx, req, bridge); !due {
+		if bridge.UID == "" {
+			r.memories.Delete(req.NamespacedName)
+		}
+		return ctrl.Result{}, err
 	}
-	if r.reports.Outdated(bridge) {
-		return ctrl.Result{}, nil
-	}
-	parents, err := site.FindParents(ctx, r.client, bridge.Namespace, bridge.Spec.ClusterName)
+	parents, err := site.FindParents(ctx, r.Client, bridge.Namespace, bridge.Spec.ClusterName)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
 	remembered, _ := r.memories.LoadOrStore(req.NamespacedName, &memory{altered: map[string]alteration{}})
 	p := &pass{
-		reconciler: r, bridge: bridge, Parents: parents, memory: remembered.(*memory), report: r.reports.Begin(bridge),
+		reconciler: r, bridge: bridge, Parents: parents, memory: remembered.(*memory), report: r.Reports.Begin(bridge),
 		driver: deploy.Driver{Bridge: bridge, DefaultImage: r.image},
 	}
 	if p.report.Paused(p.Cluster) {
 		return p.report.Finish(ctx)
 	}
 
-	p.session = r.connector.Begin(req.NamespacedName)
+	p.session = r.Connector.Begin(req.NamespacedName)
 	defer p.session.End()
 	if bridge.DeletionTimestamp != nil {
 		// This touches no data. The controller goes with its owner, and the tenant keeps its classes and the node plugin,
@@ -119,7 +110,7 @@ func (p *pass) sync(ctx context.Context) {
 	found.guard = p.checkGuard(ctx)
 	found.rules, found.rulesEndangerData = p.checkRules(storage)
 
-	connected, err := p.tenants.Connect(ctx, p.Cluster)
+	connected, err := p.Tenants.Connect(ctx, p.Cluster)
 	if found.stopped = err; err != nil {
 		// A tenant that shuts the manager out must not escape enforcement.
 		found.others = append(found.others, p.syncPolicy(ctx, snapshotPolicy{}))

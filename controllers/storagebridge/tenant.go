@@ -16,7 +16,7 @@ import (
 type tenant struct{ *tenants.Tenant }
 
 func (r *reconciler) onTenantChange(cluster client.ObjectKey, kind client.Object) handler.EventHandler {
-	wake := func(ctx context.Context, _ client.Object) []ctrl.Request { return r.requestsFor(ctx, cluster) }
+	wake := func(ctx context.Context, _ client.Object) []ctrl.Request { return r.BridgesOf(ctx, cluster) }
 	if _, many := kind.(*corev1.Node); many {
 		return controllers.Batched(wake)
 	}

@@ -13,6 +13,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
@@ -21,22 +22,18 @@ import (
 	"github.com/capi-berth/berth/internal/site"
 )
 
-type capacityReconciler struct {
-	base
-	reports *report.Reporter
-}
+type capacityReconciler struct{ *controllers.Base }
 
 func (r capacityReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	template := &infrav1.KubevirtMachineTemplate{}
-	if err := r.client.Get(ctx, req.NamespacedName, template); err != nil || r.Skips(template) {
-		r.connector.Release(req.NamespacedName)
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if due, err := r.Get(ctx, req, template); !due {
+		return ctrl.Result{}, err
 	}
 	parents, err := r.parentsOf(ctx, template)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	status := r.reports.Begin(template)
+	status := r.Reports.Begin(template)
 	if !status.Paused(parents.Cluster) {
 		status.Set(clusterv1.ReadyCondition, report.Outcome{Err: r.describe(ctx, template, parents), Reason: clusterv1.ReadyReason})
 	}
@@ -48,7 +45,7 @@ func (r capacityReconciler) parentsOf(ctx context.Context, template *infrav1.Kub
 	name := site.ClusterName(template)
 	if name == "" {
 		var deployments clusterv1.MachineDeploymentList
-		if err := r.client.List(ctx, &deployments, client.InNamespace(template.Namespace)); err != nil {
+		if err := r.Client.List(ctx, &deployments, client.InNamespace(template.Namespace)); err != nil {
 			return site.Parents{}, err
 		}
 		for _, deployment := range deployments.Items {
@@ -58,7 +55,7 @@ func (r capacityReconciler) parentsOf(ctx context.Context, template *infrav1.Kub
 			}
 		}
 	}
-	return site.FindParents(ctx, r.client, template.Namespace, name)
+	return site.FindParents(ctx, r.Client, template.Namespace, name)
 }
 
 // describe keeps the last known capacity when it fails.
@@ -67,7 +64,7 @@ func (r capacityReconciler) describe(ctx context.Context, template *infrav1.Kube
 	if err != nil {
 		return problem.Stalled(topology.ReasonInvalidTemplate, "%v", err)
 	}
-	infra, connectErr := r.connect(ctx, template, template, parents)
+	infra, connectErr := connect(ctx, r.Base, template, template, parents)
 
 	var instancetype *instancetypev1.VirtualMachineInstancetypeSpec
 	if vm.Instancetype != nil {

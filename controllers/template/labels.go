@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	capilabels "sigs.k8s.io/cluster-api/util/labels"
@@ -18,6 +17,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -28,18 +28,14 @@ import (
 // labelsAnnotation holds key=value entries, separated by commas.
 const labelsAnnotation = "capacity.cluster-autoscaler.kubernetes.io/labels"
 
-type labelReconciler struct {
-	base
-	recorder events.EventRecorder
-}
+type labelReconciler struct{ *controllers.Base }
 
 func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	deployment := &clusterv1.MachineDeployment{}
-	if err := r.client.Get(ctx, req.NamespacedName, deployment); err != nil || r.Skips(deployment) || templateOf(deployment) == "" {
-		r.connector.Release(req.NamespacedName)
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if due, err := r.Get(ctx, req, deployment); !due || templateOf(deployment) == "" {
+		return ctrl.Result{}, err
 	}
-	parents, err := site.FindParents(ctx, r.client, deployment.Namespace, deployment.Spec.ClusterName)
+	parents, err := site.FindParents(ctx, r.Client, deployment.Namespace, deployment.Spec.ClusterName)
 	if err != nil || parents.Cluster == nil || annotations.IsPaused(parents.Cluster, deployment) {
 		return ctrl.Result{}, err
 	}
@@ -51,13 +47,13 @@ func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.
 
 	before := deployment.DeepCopy()
 	if err := merge(deployment, derived); err != nil {
-		r.recorder.Eventf(deployment, nil, corev1.EventTypeWarning, "AutoscalerLabelsNotSet", "Annotate", "%v", err)
+		r.Recorder.Eventf(deployment, nil, corev1.EventTypeWarning, "AutoscalerLabelsNotSet", "Annotate", "%v", err)
 		return ctrl.Result{}, nil
 	}
 	if maps.Equal(before.Annotations, deployment.Annotations) {
 		return ctrl.Result{}, nil
 	}
-	err = r.client.Patch(ctx, deployment, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	err = r.Client.Patch(ctx, deployment, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 	if err == nil {
 		ctrl.LoggerFrom(ctx).Info("Told the autoscaler the labels of the next Node", "labels", deployment.Annotations[labelsAnnotation])
 	} else if apierrors.IsConflict(err) {
@@ -69,10 +65,10 @@ func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.
 // derive returns the labels that the deployment's next machine would get. It fails when that cannot be seen.
 func (r labelReconciler) derive(ctx context.Context, deployment *clusterv1.MachineDeployment, parents site.Parents) (map[string]string, error) {
 	template := &infrav1.KubevirtMachineTemplate{}
-	if err := r.client.Get(ctx, client.ObjectKey{Namespace: deployment.Namespace, Name: templateOf(deployment)}, template); err != nil {
+	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: deployment.Namespace, Name: templateOf(deployment)}, template); err != nil {
 		return nil, err
 	}
-	infra, err := r.connect(ctx, deployment, template, parents)
+	infra, err := connect(ctx, r.Base, deployment, template, parents)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ package template
 
 import (
 	"context"
+	"errors"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -14,7 +15,6 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/site"
 )
@@ -23,44 +23,27 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates/status,verbs=patch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedeployments,verbs=get;list;watch;patch
 
-// base is what the two reconcilers have in common.
-type base struct {
-	controllers.Shared
-	client    client.Client
-	connector *infracluster.Connector
-}
-
 // Setup adds the reconcilers to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	begin := func(name string, kind client.Object, list client.ObjectList, other client.Object) (base, *builder.Builder) {
-		b := base{Shared: shared, client: mgr.GetClient(), connector: shared.Infra.Connector()}
-		neighbours := handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(b.client, list))
-		specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
-		return b, ctrl.NewControllerManagedBy(mgr).
-			Named(name).
-			For(kind).
-			Watches(other, neighbours, specChanged).
-			// Its annotations hold the pin.
-			Watches(&clusterv1.Cluster{}, neighbours, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
-			Watches(&infrav1.KubevirtCluster{}, neighbours, specChanged).
-			WatchesRawSource(b.connector)
+	begin := func(name string, kind client.Object, list client.ObjectList, other client.Object) (*controllers.Base, *builder.Builder) {
+		base, b := shared.NewBase(mgr, name)
+		neighbours := handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(base.Client, list))
+		// A Cluster's annotations hold its pin.
+		changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+		return base, b.For(kind).Watches(other, neighbours, changed).Watches(&clusterv1.Cluster{}, neighbours, changed).Watches(&infrav1.KubevirtCluster{}, neighbours, changed)
 	}
-	b, templates := begin("template", &infrav1.KubevirtMachineTemplate{}, &infrav1.KubevirtMachineTemplateList{}, &clusterv1.MachineDeployment{})
-	if _, err := shared.Build(templates, capacityReconciler{b, report.New(mgr, shared.Clock)}); err != nil {
-		return err
-	}
-	b, deployments := begin("deployment", &clusterv1.MachineDeployment{}, &clusterv1.MachineDeploymentList{}, &infrav1.KubevirtMachineTemplate{})
-	_, err := shared.Build(deployments, labelReconciler{b, mgr.GetEventRecorder("berth")})
-	return err
+	capacity, templates := begin("template", &infrav1.KubevirtMachineTemplate{}, &infrav1.KubevirtMachineTemplateList{}, &clusterv1.MachineDeployment{})
+	labels, deployments := begin("deployment", &clusterv1.MachineDeployment{}, &clusterv1.MachineDeploymentList{}, &infrav1.KubevirtMachineTemplate{})
+	return errors.Join(capacity.Build(templates, capacityReconciler{capacity}), labels.Build(deployments, labelReconciler{labels}))
 }
 
 // connect opens the infra namespace that the template's machines would use in the cluster.
-func (b base) connect(ctx context.Context, user client.Object, template *infrav1.KubevirtMachineTemplate, parents site.Parents) (*infracluster.Access, error) {
+func connect(ctx context.Context, b *controllers.Base, user client.Object, template *infrav1.KubevirtMachineTemplate, parents site.Parents) (*infracluster.Access, error) {
 	at, err := parents.OfTemplate(template)
 	if err != nil {
 		return nil, err
 	}
-	return at.ConnectFor(ctx, b.connector, client.ObjectKeyFromObject(user))
+	return at.ConnectFor(ctx, b.Connector, client.ObjectKeyFromObject(user))
 }
 
 // templateOf returns the name of the deployment's KubevirtMachineTemplate, or "".

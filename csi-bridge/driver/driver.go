@@ -15,7 +15,7 @@ const (
 	NFSKey = "nfsVolume"
 )
 
-// SizeKey, in a volume's context, holds the bytes that its disk has at least. A volume need not have it.
+// SizeKey holds, in a volume's context, the bytes that its disk has at least. A volume need not have it.
 const SizeKey = "size"
 
 // FreshKey is "true" in the publish context of a new volume's first attachment. Whatever the disk holds, nobody wrote.

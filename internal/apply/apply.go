@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -40,6 +41,23 @@ func version(obj metav1.Object) string {
 		return string(obj.GetUID()) + "/" + strconv.FormatInt(obj.GetGeneration(), 10)
 	}
 	return string(obj.GetUID()) + "/" + obj.GetResourceVersion()
+}
+
+// KeepAll keeps each object, as read finds it, and returns the UID of the ServiceAccount among them.
+func (k *Keeper) KeepAll(ctx context.Context, c client.Client, objects []client.Object, read func(context.Context, client.Object) (metav1.Object, error)) (account types.UID, _ error) {
+	for _, wanted := range objects {
+		live, err := read(ctx, wanted)
+		if err == nil {
+			live, err = k.Keep(ctx, c, wanted, live)
+		}
+		if err != nil {
+			return "", err
+		}
+		if _, isAccount := wanted.(*corev1.ServiceAccount); isAccount {
+			account = live.GetUID()
+		}
+	}
+	return account, nil
 }
 
 // Keep applies wanted, unless live is what applying it gave, or replaced, last time. live is empty if there is no such object. Keep

@@ -6,6 +6,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/capi-berth/berth/csi-bridge/controller"
 )
 
 // CSI returns `berth csi`, the parent of the bridge's services. They log through klog.FromContext.
@@ -23,5 +25,23 @@ func CSI(services ...*cobra.Command) *cobra.Command {
 	klog.InitFlags(logFlags)
 	cmd.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
 	cmd.AddCommand(services...)
+	return cmd
+}
+
+// CSIController returns `berth csi controller`.
+func CSIController() *cobra.Command {
+	var options controller.Options
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Make and attach one tenant cluster's volumes in the infra cluster",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := options.Validate(); err != nil {
+				return exitError{2, err}
+			}
+			return controller.Run(cmd.Context(), options)
+		},
+	}
+	options.AddFlags(cmd.Flags())
 	return cmd
 }

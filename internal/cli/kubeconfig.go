@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"sync"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
@@ -27,7 +28,12 @@ func (f *clusterFlags) register(fs *pflag.FlagSet, cluster string) {
 
 var errNoKubeconfig = errors.New("there is no kubeconfig; name one with --kubeconfig")
 
-// config also silences the libraries: whatever they would log is in the command's output.
+// silenceLibraries loses nothing: whatever they would log is in the command's output.
+var silenceLibraries = sync.OnceFunc(func() {
+	klog.SetLogger(logr.Discard())
+	ctrl.SetLogger(logr.Discard())
+})
+
 func (f *clusterFlags) config() (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
@@ -38,8 +44,7 @@ func (f *clusterFlags) config() (*rest.Config, error) {
 		return nil, err
 	}
 	config.QPS = -1
-	klog.SetLogger(logr.Discard())
-	ctrl.SetLogger(logr.Discard())
+	silenceLibraries()
 	return config, nil
 }
 

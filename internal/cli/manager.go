@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -24,12 +26,11 @@ import (
 	"github.com/capi-berth/berth/controllers/retention"
 	"github.com/capi-berth/berth/controllers/template"
 	"github.com/capi-berth/berth/controllers/webhooks"
-	"github.com/capi-berth/berth/internal/heap"
 	"github.com/capi-berth/berth/internal/version"
 )
 
-// managerPace has about the heap of a thousand machines as its floor.
-var managerPace = heap.Pace{Percent: 25, Floor: 34 << 20}
+// gcPercent keeps the heap near what the caches hold. The manager mostly waits, so it can spare the time.
+const gcPercent = 25
 
 // reconcilers are the choices of --controllers.
 func (f *managerFlags) reconcilers() map[string]controllers.Setup {
@@ -62,7 +63,9 @@ func runManager(ctx context.Context, flags *managerFlags) error {
 		return exitError{2, err}
 	}
 	ctrl.SetLogger(klog.Background())
-	managerPace.Keep()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	setups, err := flags.chosenReconcilers()
 	if err != nil {
 		return exitError{2, err}

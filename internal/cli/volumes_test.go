@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,7 +42,9 @@ func TestVolumes(t *testing.T) {
 
 	bridge := &infrav1.StorageBridge{ObjectMeta: metav1.ObjectMeta{Namespace: team, Name: "live"}, Spec: infrav1.StorageBridgeSpec{ClusterName: "live"}}
 	bridge.Annotations = map[string]string{infrav1.ClusterID: "live", infrav1.InfraNamespaceAnnotation: home, infrav1.CredentialAnnotation: "infra"}
-	record.Infra{}.Write(bridge)
+	system := &corev1.Namespace{}
+	NewWithT(t).Expect(server.Client.Get(t.Context(), client.ObjectKey{Name: metav1.NamespaceSystem}, system)).To(Succeed())
+	record.Infra{UID: string(system.UID)}.Write(bridge)
 	vm := &kubevirtv1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: home, Name: "worker"}}
 	vm.Spec.Template = &kubevirtv1.VirtualMachineInstanceTemplateSpec{Spec: kubevirtv1.VirtualMachineInstanceSpec{Volumes: []kubevirtv1.Volume{
 		{Name: "disk", VolumeSource: kubevirtv1.VolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: "attached"}}},
@@ -100,6 +103,15 @@ func TestVolumes(t *testing.T) {
 	t.Run("lists the rest when one infra cluster cannot be read", func(t *testing.T) {
 		NewWithT(t).Expect(run("--credential", team+"/absent")).To(And(
 			HaveField("Status", 2), HaveField("Error", ContainSubstring(team+"/absent")), HaveField("Output", ContainSubstring("attached"))))
+	})
+
+	t.Run("does not list another infra cluster for a bridge's own", func(t *testing.T) {
+		strayed := &infrav1.StorageBridge{ObjectMeta: metav1.ObjectMeta{Namespace: server.Namespace(t), Name: "live", Annotations: maps.Clone(bridge.Annotations)}, Spec: bridge.Spec}
+		record.Infra{UID: "another"}.Write(strayed)
+		server.Create(t, strayed, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: strayed.Namespace, Name: "infra"}, Data: map[string][]byte{"kubeconfig": server.Kubeconfig}})
+		NewWithT(t).Expect(run("-n", strayed.Namespace)).To(And(
+			HaveField("Status", 2), HaveField("Error", ContainSubstring("now reaches another")), HaveField("Output", Not(ContainSubstring("attached")))))
+		NewWithT(t).Expect(server.Client.Delete(t.Context(), strayed)).To(Succeed())
 	})
 
 	t.Run("deletes nothing if one name is refused", func(t *testing.T) {

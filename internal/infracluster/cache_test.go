@@ -3,18 +3,20 @@ package infracluster
 import (
 	"errors"
 	"net/http"
+	"reflect"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 func TestAWatchThatIsRenewedWithinTheGracePeriodWakesNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, woken := NewWithT(t), 0
-		c := newKindCache(vmKind, "the cluster", http.DefaultTransport, time.Minute)
+		c := newKindCache(kinds[reflect.TypeFor[*corev1.Service]()], "the cluster", http.DefaultTransport, time.Minute)
 		c.synced = true
 		c.settle()
 		c.subscribers.addName(&subscriber{wake: func() { woken++ }}, "vm")

@@ -17,9 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/logged"
-	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/scheme"
 )
@@ -89,33 +87,6 @@ func (c *Connection) Config() (*rest.Config, *http.Client) {
 	return rest.CopyConfig(c.config), c.requests
 }
 
-// Await calls check, and again whenever something that it read changes, until it is done, it fails or ctx ends.
-func (c *Connection) Await(ctx context.Context, check func(*Access) (done bool, err error)) error {
-	changed := make(chan struct{}, 1)
-	r := &subscriber{wake: func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}}
-	defer r.forget()
-	for {
-		done, err := check(&Access{Connection: c, subscriber: r, home: c.namespace})
-		if p := problem.As(err); done || err != nil && (p == nil || p.Reason != infrav1.ReasonConnecting) {
-			return err
-		}
-		select {
-		case <-changed:
-			r.forget()
-		case <-ctx.Done():
-			if err != nil {
-				return fmt.Errorf("%s: %w", err.Error(), ctx.Err())
-			}
-			return ctx.Err()
-		}
-	}
-}
-
 // cacheOf starts a kind's cache on first use, so that a credential needs permissions only for what is read.
 func (c *Connection) cacheOf(k *kind) *kindCache {
 	if !k.namespaced && c.clusterWide != nil {
@@ -178,4 +149,13 @@ func onlyNamed(name string) func(*kind, *metav1.ListOptions) {
 	return func(_ *kind, options *metav1.ListOptions) {
 		options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
 	}
+}
+
+// Delete deletes the very object that was read, and never a later one of its name. One that is gone, or on its way, is
+// no error.
+func (c *Connection) Delete(ctx context.Context, obj client.Object) error {
+	if obj.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	return client.IgnoreNotFound(c.client.Delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID())}))
 }

@@ -85,7 +85,7 @@ func (s *Session) Connect(ctx context.Context, target Target) (*Access, error) {
 		return nil, problem.Stalled(infrav1.ReasonCredentialInvalid, "the infra credential cannot be used: %v", err)
 	}
 	infra.home = home
-	infra.borrowed = target.SecretRef != nil && SecretName(s.object.Namespace, target.SecretRef).Namespace != s.object.Namespace
+	infra.Borrowed = target.SecretRef != nil && SecretName(s.object.Namespace, target.SecretRef).Namespace != s.object.Namespace
 	return infra, nil
 }
 
@@ -156,7 +156,7 @@ func (s *Session) Secret(ctx context.Context, name types.NamespacedName) (*corev
 	if err != nil {
 		return nil, err
 	}
-	return View[*corev1.Secret]{management, secretKind}.Get(ctx, name.Name)
+	return Of[*corev1.Secret](management).Get(ctx, name.Name)
 }
 
 func (s *Session) open(key poolKey, config *rest.Config) (*Access, error) {

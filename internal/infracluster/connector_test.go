@@ -20,10 +20,10 @@ import (
 
 func TestOnlyThoseWhoReadAnObjectAreWokenByIt(t *testing.T) {
 	f := setup(t)
-	f.until(infracluster.Target{}, beAbsent)
-	f.Expect(f.reconcile("other", "later", infracluster.Target{})).To(beAbsent)
-	f.Expect(f.reconcile("fickle", "s", infracluster.Target{})).To(beAbsent)
-	f.Expect(f.reconcile("fickle", "never", infracluster.Target{})).To(beAbsent)
+	f.until(infracluster.Target{}, beAbsent())
+	f.Expect(f.reconcile("other", "later", infracluster.Target{})).To(beAbsent())
+	f.Expect(f.reconcile("fickle", "s", infracluster.Target{})).To(beAbsent())
+	f.Expect(f.reconcile("fickle", "never", infracluster.Target{})).To(beAbsent())
 
 	f.service("s")
 	f.service("later")
@@ -37,9 +37,9 @@ func TestOnlyThoseWhoReadAnObjectAreWokenByIt(t *testing.T) {
 
 func TestUsersShareAWatchThatEndsWithTheLastOfThem(t *testing.T) {
 	f := setup(t)
-	f.until(infracluster.Target{}, beAbsent)
+	f.until(infracluster.Target{}, beAbsent())
 	for range 3 {
-		f.Expect(f.reconcile("other", "s", infracluster.Target{})).To(beAbsent)
+		f.Expect(f.reconcile("other", "s", infracluster.Target{})).To(beAbsent())
 	}
 	f.Eventually(f.watches.Load).Should(BeEquivalentTo(1))
 
@@ -86,9 +86,9 @@ func TestAClusterThatHangsOrFailsIsNeverEmpty(t *testing.T) {
 	target := f.credential(kubeconfigFor(f, listener.Addr().String(), clientcmdapi.AuthInfo{Token: "t"}))
 
 	// The listener accepts nothing, so the handshake times out.
-	f.until(target, And(haveReason(infrav1.ReasonUnreachable, listener.Addr().String()), Not(beAbsent)))
+	f.until(target, And(haveReason(infrav1.ReasonUnreachable, listener.Addr().String()), Not(beAbsent())))
 	f.credential(server.Kubeconfig)
-	f.until(target, beAbsent)
+	f.until(target, beAbsent())
 }
 
 func TestAKindThatIsNotInstalledIsNotAnAbsentObject(t *testing.T) {
@@ -99,7 +99,7 @@ func TestAKindThatIsNotInstalledIsNotAnAbsentObject(t *testing.T) {
 		_, err := infra.VMs().Confirm(t.Context(), "vm")
 		return err == nil, err
 	})
-	f.Expect(err).To(And(haveReason(infrav1.ReasonKindNotInstalled, "virtualmachines.kubevirt.io"), Not(beAbsent)))
+	f.Expect(err).To(And(haveReason(infrav1.ReasonKindNotInstalled, "virtualmachines.kubevirt.io"), Not(beAbsent())))
 }
 
 func TestAwaitEndsWithTheChangeOrWithItsContext(t *testing.T) {
@@ -108,7 +108,7 @@ func TestAwaitEndsWithTheChangeOrWithItsContext(t *testing.T) {
 	f.Expect(err).NotTo(HaveOccurred())
 	created := false
 	f.Expect(conn.Await(t.Context(), func(infra *infracluster.Access) (bool, error) {
-		services, err := infra.Services().List(t.Context(), labels.Everything())
+		services, err := infracluster.Of[*corev1.Service](infra).List(t.Context(), labels.Everything())
 		if err == nil && !created {
 			f.service("s")
 			created = true
@@ -128,7 +128,7 @@ func TestRemoteOnlyNeverFallsBackToTheManagementCluster(t *testing.T) {
 	f.connector = infracluster.NewPool(t.Context(), server.Config, infracluster.Policy{RemoteOnly: true}, 0).Connector()
 	f.Expect(f.connector.Start(t.Context(), f.queue)).To(Succeed())
 	f.Expect(f.reconcile("user", "s", infracluster.Target{})).To(haveReason(infrav1.ReasonCredentialMissing, "--remote-only"))
-	f.until(f.credential(server.Kubeconfig), beAbsent)
+	f.until(f.credential(server.Kubeconfig), beAbsent())
 }
 
 func TestAnObjectCannotReachBeyondItsNamespace(t *testing.T) {
@@ -149,7 +149,7 @@ func TestNamespacesShareTheWatchOfAClusterWideKindUntilTheLastIsGone(t *testing.
 				_, err = infra.Hosts().Get(t.Context(), f.namespace)
 			}
 			return err
-		}).Should(beAbsent)
+		}).Should(beAbsent())
 	}
 	f.Expect(f.watches.Load()).To(BeEquivalentTo(1))
 

@@ -47,6 +47,3 @@ func notGranted(secret types.NamespacedName, namespace string) error {
 	return problem.Stalled(infrav1.ReasonCredentialRefused,
 		"Secret %s does not exist or is not shared with namespace %s; its owner must list %[2]s in its annotation %s", secret, namespace, infrav1.SharedWithAnnotation)
 }
-
-// Borrowed is true if the credential is another namespace's. Its user then has only what Berth does on its behalf.
-func (i *Access) Borrowed() bool { return i.borrowed }

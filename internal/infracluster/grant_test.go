@@ -44,10 +44,10 @@ func TestAnotherNamespacesCredentialNeedsAGrantExceptToLeave(t *testing.T) {
 	f.until(leaving, refused)
 
 	annotate(infrav1.SharedWithAnnotation)
-	f.until(staying, beAbsent)
+	f.until(staying, beAbsent())
 	annotate(infrav1.UsedByAnnotation)
 	f.until(staying, refused)
-	f.until(leaving, beAbsent)
+	f.until(leaving, beAbsent())
 
 	policy := infracluster.Policy{CredentialNamespaces: []string{"elsewhere"}}
 	f.Expect(policy.Admits(f.namespace, client.ObjectKeyFromObject(secret))).To(haveReason(infrav1.ReasonCredentialRefused, "--credential-namespaces"))
@@ -64,7 +64,7 @@ func TestARevokedCredentialShowsInEveryReadOnceARequestIsRefused(t *testing.T) {
 		}
 	})
 	target := f.credential(proxy.Kubeconfig)
-	f.until(target, beAbsent)
+	f.until(target, beAbsent())
 	infra, err := connect(t.Context(), f.connector, f.key("writer"), target)
 	f.Expect(err).NotTo(HaveOccurred())
 
@@ -72,5 +72,5 @@ func TestARevokedCredentialShowsInEveryReadOnceARequestIsRefused(t *testing.T) {
 	f.Expect(infra.Secrets().Fetch(t.Context(), "any")).Error().To(MatchError(apierrors.IsUnauthorized, "Unauthorized"))
 	f.until(target, haveReason(infrav1.ReasonCredentialInvalid, "does not accept the credential"))
 	revoked.Store(false)
-	f.until(target, beAbsent)
+	f.until(target, beAbsent())
 }

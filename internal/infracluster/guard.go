@@ -22,7 +22,7 @@ type guardPart struct {
 var guardParts = func() (parts []guardPart) {
 	for _, name := range []string{"berth-kept-volumes", "berth-kept-snapshots"} {
 		for _, object := range []client.Object{&admissionregistrationv1.ValidatingAdmissionPolicy{}, &admissionregistrationv1.ValidatingAdmissionPolicyBinding{}} {
-			parts = append(parts, guardPart{known(kind{object: object, fields: metav1.ObjectNameField + "=" + name}), name})
+			parts = append(parts, guardPart{newKind(kind{fields: metav1.ObjectNameField + "=" + name}, object), name})
 		}
 	}
 	return parts

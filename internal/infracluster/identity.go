@@ -15,12 +15,10 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 )
 
-var systemNamespaceKind = known(kind{object: &corev1.Namespace{}, fields: metav1.ObjectNameField + "=" + metav1.NamespaceSystem})
-
 // Identity tells which cluster answers. It fails while none does.
 func (i *Access) Identity(ctx context.Context) (record.Infra, error) {
 	identity := i.address
-	system, err := View[*corev1.Namespace]{i, systemNamespaceKind}.Peek(ctx, metav1.NamespaceSystem)
+	system, err := Of[*corev1.Namespace](i).Peek(ctx, metav1.NamespaceSystem)
 	if apierrors.IsForbidden(err) {
 		return identity, nil
 	}

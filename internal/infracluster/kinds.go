@@ -1,10 +1,13 @@
 package infracluster
 
 import (
+	"context"
 	"maps"
+	"reflect"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,42 +47,43 @@ func (k *kind) transform(item any) (any, error) {
 	return obj, nil
 }
 
-// mapper knows the kinds below, which spares every connection a discovery.
-var mapper = meta.NewDefaultRESTMapper(nil)
+var (
+	// mapper knows every kind that is used, which spares each connection a discovery.
+	mapper = meta.NewDefaultRESTMapper(nil)
+	kinds  = map[reflect.Type]*kind{}
+)
 
-func known(k kind) *kind {
-	gvk, err := apiutil.GVKForObject(k.object, scheme.Scheme)
+func newKind(k kind, object client.Object) *kind {
+	gvk, err := apiutil.GVKForObject(object, scheme.Scheme)
 	utilruntime.Must(err)
 	scope := meta.RESTScopeRoot
 	if k.namespaced {
 		scope = meta.RESTScopeNamespace
 	}
 	mapper.Add(gvk, scope)
-	k.gvk = gvk
+	k.object, k.gvk = object, gvk
 	k.resource, _ = meta.UnsafeGuessKindToResource(gvk)
 	return &k
 }
 
-var (
-	vmKind           = known(kind{object: &kubevirtv1.VirtualMachine{}, namespaced: true, ofTenants: true})
-	vmiKind          = known(kind{object: &kubevirtv1.VirtualMachineInstance{}, namespaced: true, ofTenants: true})
-	migrationKind    = known(kind{object: &kubevirtv1.VirtualMachineInstanceMigration{}, namespaced: true})
-	dataVolumeKind   = known(kind{object: &cdiv1.DataVolume{}, namespaced: true})
-	claimKind        = known(kind{object: &corev1.PersistentVolumeClaim{}, namespaced: true})
-	snapshotKind     = known(kind{object: &snapshotv1.VolumeSnapshot{}, namespaced: true})
-	serviceKind      = known(kind{object: &corev1.Service{}, namespaced: true})
-	secretKind       = known(kind{object: &corev1.Secret{}, namespaced: true})
-	preferenceKind   = known(kind{object: &instancetypev1.VirtualMachinePreference{}, namespaced: true})
-	clusterPrefKind  = known(kind{object: &instancetypev1.VirtualMachineClusterPreference{}})
-	instancetypeKind = known(kind{object: &instancetypev1.VirtualMachineInstancetype{}, namespaced: true})
-	clusterTypeKind  = known(kind{object: &instancetypev1.VirtualMachineClusterInstancetype{}})
-	volumeKind       = known(kind{object: &corev1.PersistentVolume{}})
-	storageClassKind = known(kind{object: &storagev1.StorageClass{}})
-	profileKind      = known(kind{object: &cdiv1.StorageProfile{}})
-	cdiConfigKind    = known(kind{object: &cdiv1.CDIConfig{}})
-	snapshotClsKind  = known(kind{object: &snapshotv1.VolumeSnapshotClass{}})
-	hostKind         = known(kind{
-		object: &corev1.Node{},
+func init() {
+	register := func(k kind, objects ...client.Object) {
+		for _, object := range objects {
+			kinds[reflect.TypeOf(object)] = newKind(k, object)
+		}
+	}
+	register(kind{namespaced: true, ofTenants: true},
+		&kubevirtv1.VirtualMachine{}, &kubevirtv1.VirtualMachineInstance{}, &corev1.ServiceAccount{}, &rbacv1.Role{}, &rbacv1.RoleBinding{})
+	register(kind{ofTenants: true}, &rbacv1.ClusterRole{}, &rbacv1.ClusterRoleBinding{})
+	register(kind{namespaced: true},
+		&kubevirtv1.VirtualMachineInstanceMigration{}, &cdiv1.DataVolume{}, &corev1.PersistentVolumeClaim{}, &snapshotv1.VolumeSnapshot{}, &corev1.Service{},
+		&corev1.Secret{}, &instancetypev1.VirtualMachinePreference{}, &instancetypev1.VirtualMachineInstancetype{}, &kubevirtv1.KubeVirt{})
+	register(kind{},
+		&instancetypev1.VirtualMachineClusterPreference{}, &instancetypev1.VirtualMachineClusterInstancetype{}, &corev1.PersistentVolume{}, &storagev1.StorageClass{},
+		&cdiv1.StorageProfile{}, &cdiv1.CDIConfig{}, &cdiv1.CDI{}, &snapshotv1.VolumeSnapshotClass{}, &snapshotv1.VolumeSnapshotContent{})
+	register(kind{namespaced: true, fields: "type=Warning,involvedObject.kind=PersistentVolumeClaim"}, &corev1.Event{})
+	register(kind{fields: metav1.ObjectNameField + "=" + metav1.NamespaceSystem}, &corev1.Namespace{})
+	register(kind{
 		trim: func(node client.Object) client.Object {
 			return &corev1.Node{
 				ObjectMeta: metav1.ObjectMeta{Name: node.GetName(), ResourceVersion: node.GetResourceVersion(), Labels: node.GetLabels()},
@@ -87,101 +91,62 @@ var (
 			}
 		},
 		same: func(a, b client.Object) bool { return maps.Equal(a.GetLabels(), b.GetLabels()) },
-	})
-	warningKind = known(kind{object: &corev1.Event{}, namespaced: true, fields: "type=Warning,involvedObject.kind=PersistentVolumeClaim"})
-)
+	}, &corev1.Node{})
+}
+
+// Of reads one of the kinds above. Those that are read in many places have a method.
+func Of[T client.Object](i *Access) View[T] { return View[T]{i, kinds[reflect.TypeFor[T]()]} }
+
+// AccountPart reads the ServiceAccount, role or binding that has the kind and name of like. Through a Connector, the
+// caches hold only those with a cluster name label.
+func (i *Access) AccountPart(ctx context.Context, like client.Object) (client.Object, error) {
+	return View[client.Object]{i, kinds[reflect.TypeOf(like)]}.Get(ctx, like.GetName())
+}
 
 // VMs reads VirtualMachines. Through a Connector, the cache holds only those with a cluster name label, and what slim leaves of them.
-func (i *Access) VMs() View[*kubevirtv1.VirtualMachine] {
-	return View[*kubevirtv1.VirtualMachine]{i, vmKind}
-}
+func (i *Access) VMs() View[*kubevirtv1.VirtualMachine] { return Of[*kubevirtv1.VirtualMachine](i) }
 
 // VMIs reads VirtualMachineInstances, whose cache is limited as that of VMs is.
 func (i *Access) VMIs() View[*kubevirtv1.VirtualMachineInstance] {
-	return View[*kubevirtv1.VirtualMachineInstance]{i, vmiKind}
+	return Of[*kubevirtv1.VirtualMachineInstance](i)
 }
 
 // Migrations reads VirtualMachineInstanceMigrations.
 func (i *Access) Migrations() View[*kubevirtv1.VirtualMachineInstanceMigration] {
-	return View[*kubevirtv1.VirtualMachineInstanceMigration]{i, migrationKind}
+	return Of[*kubevirtv1.VirtualMachineInstanceMigration](i)
 }
 
 // DataVolumes reads DataVolumes.
-func (i *Access) DataVolumes() View[*cdiv1.DataVolume] {
-	return View[*cdiv1.DataVolume]{i, dataVolumeKind}
-}
+func (i *Access) DataVolumes() View[*cdiv1.DataVolume] { return Of[*cdiv1.DataVolume](i) }
 
 // Claims reads PersistentVolumeClaims.
 func (i *Access) Claims() View[*corev1.PersistentVolumeClaim] {
-	return View[*corev1.PersistentVolumeClaim]{i, claimKind}
+	return Of[*corev1.PersistentVolumeClaim](i)
 }
 
 // ClaimWarnings reads the warning Events of PersistentVolumeClaims.
-func (i *Access) ClaimWarnings() View[*corev1.Event] {
-	return View[*corev1.Event]{i, warningKind}
-}
+func (i *Access) ClaimWarnings() View[*corev1.Event] { return Of[*corev1.Event](i) }
 
 // Snapshots reads VolumeSnapshots.
 func (i *Access) Snapshots() View[*snapshotv1.VolumeSnapshot] {
-	return View[*snapshotv1.VolumeSnapshot]{i, snapshotKind}
-}
-
-// Services reads Services.
-func (i *Access) Services() View[*corev1.Service] {
-	return View[*corev1.Service]{i, serviceKind}
+	return Of[*snapshotv1.VolumeSnapshot](i)
 }
 
 // Secrets reads Secrets, which are never cached.
-func (i *Access) Secrets() Live[*corev1.Secret] {
-	return View[*corev1.Secret]{i, secretKind}
-}
-
-// Preferences reads VirtualMachinePreferences.
-func (i *Access) Preferences() View[*instancetypev1.VirtualMachinePreference] {
-	return View[*instancetypev1.VirtualMachinePreference]{i, preferenceKind}
-}
-
-// ClusterPreferences reads VirtualMachineClusterPreferences.
-func (i *Access) ClusterPreferences() View[*instancetypev1.VirtualMachineClusterPreference] {
-	return View[*instancetypev1.VirtualMachineClusterPreference]{i, clusterPrefKind}
-}
-
-// Instancetypes reads VirtualMachineInstancetypes.
-func (i *Access) Instancetypes() View[*instancetypev1.VirtualMachineInstancetype] {
-	return View[*instancetypev1.VirtualMachineInstancetype]{i, instancetypeKind}
-}
-
-// ClusterInstancetypes reads VirtualMachineClusterInstancetypes.
-func (i *Access) ClusterInstancetypes() View[*instancetypev1.VirtualMachineClusterInstancetype] {
-	return View[*instancetypev1.VirtualMachineClusterInstancetype]{i, clusterTypeKind}
-}
+func (i *Access) Secrets() Live[*corev1.Secret] { return Of[*corev1.Secret](i) }
 
 // Volumes reads PersistentVolumes. They are never cached, as most are other people's.
-func (i *Access) Volumes() Live[*corev1.PersistentVolume] {
-	return View[*corev1.PersistentVolume]{i, volumeKind}
-}
+func (i *Access) Volumes() Live[*corev1.PersistentVolume] { return Of[*corev1.PersistentVolume](i) }
 
 // StorageClasses reads StorageClasses.
 func (i *Access) StorageClasses() View[*storagev1.StorageClass] {
-	return View[*storagev1.StorageClass]{i, storageClassKind}
-}
-
-// StorageProfiles reads CDI's StorageProfiles.
-func (i *Access) StorageProfiles() View[*cdiv1.StorageProfile] {
-	return View[*cdiv1.StorageProfile]{i, profileKind}
-}
-
-// CDIConfigs reads CDI's configuration.
-func (i *Access) CDIConfigs() View[*cdiv1.CDIConfig] {
-	return View[*cdiv1.CDIConfig]{i, cdiConfigKind}
+	return Of[*storagev1.StorageClass](i)
 }
 
 // SnapshotClasses reads VolumeSnapshotClasses.
 func (i *Access) SnapshotClasses() View[*snapshotv1.VolumeSnapshotClass] {
-	return View[*snapshotv1.VolumeSnapshotClass]{i, snapshotClsKind}
+	return Of[*snapshotv1.VolumeSnapshotClass](i)
 }
 
 // Hosts reads the infra cluster's Nodes. The cache holds only their names, labels and cordons, and a cordon wakes nobody.
-func (i *Access) Hosts() View[*corev1.Node] {
-	return View[*corev1.Node]{i, hostKind}
-}
+func (i *Access) Hosts() View[*corev1.Node] { return Of[*corev1.Node](i) }

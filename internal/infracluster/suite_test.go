@@ -92,7 +92,7 @@ func (f *fixture) key(name string) client.ObjectKey {
 func (f *fixture) reconcile(user, service string, target infracluster.Target) error {
 	infra, err := connect(f.t.Context(), f.connector, f.key(user), target)
 	if err == nil {
-		_, err = infra.Services().Get(f.t.Context(), service)
+		_, err = infracluster.Of[*corev1.Service](infra).Get(f.t.Context(), service)
 	}
 	return err
 }
@@ -139,7 +139,7 @@ func (f *fixture) credential(kubeconfig []byte) infracluster.Target {
 	return infracluster.Target{SecretRef: &corev1.ObjectReference{Name: secret.Name}}
 }
 
-var beAbsent = MatchError(apierrors.IsNotFound, "NotFound")
+func beAbsent() types.GomegaMatcher { return MatchError(apierrors.IsNotFound, "NotFound") }
 
 func connect(ctx context.Context, connector *infracluster.Connector, user client.ObjectKey, target infracluster.Target) (*infracluster.Access, error) {
 	session := connector.Begin(user)

@@ -14,9 +14,10 @@ import (
 // Access is one user's access to a namespace of an infra cluster.
 type Access struct {
 	*Connection
+	// Borrowed is true if the credential is another namespace's. Its user then has only what Berth does on its behalf.
+	Borrowed   bool
 	subscriber *subscriber
 	home       string
-	borrowed   bool
 }
 
 // Live reads a kind from the API server.

@@ -99,8 +99,9 @@ func (p Parents) OfMachine(machine *infrav1.KubevirtMachine) ([]Site, error) {
 	own, namespace := machine.Spec.InfraClusterSecretRef, vmNamespace(machine)
 	last := p.site(machine, own, namespace)
 	clusters, err := p.inheriting(machine, nil, namespace)
+	follows := err == nil && machine.Annotations[infrav1.InheritedCredentialAnnotation] == last.Credential()
 	switch {
-	case own != nil && (err != nil || machine.Annotations[infrav1.InheritedCredentialAnnotation] != last.Credential()):
+	case own != nil && !follows:
 		return []Site{last}, nil
 	case err != nil, last.Cluster != nil, own == nil && !last.Leaving:
 		return []Site{clusters}, err
@@ -129,7 +130,7 @@ func (p Parents) OfBridge(bridge *infrav1.StorageBridge, machines []infrav1.Kube
 		}
 	}
 	if len(workers) == 0 {
-		workers = append(others, "")
+		workers = slices.Concat(others, []string{""})
 	}
 	return p.inheriting(bridge, bridge.Spec.InfraClusterSecretRef, cmp.Or(bridge.Spec.InfraNamespace, pinnedNamespace(bridge), slices.Max(workers)))
 }

@@ -48,6 +48,8 @@ type Server struct {
 	Kubeconfig []byte
 
 	env *envtest.Environment
+	// signing guards the serial number of envtest's CA.
+	signing sync.Mutex
 }
 
 // running counts the servers that an interrupt has yet to stop.

@@ -27,7 +27,9 @@ func (s *Server) User(t testing.TB, rules ...rbacv1.PolicyRule) User {
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: meta.Name},
 		Subjects:   []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: meta.Name}},
 	})
+	s.signing.Lock()
 	user, err := s.env.AddUser(envtest.User{Name: meta.Name}, s.Config)
+	s.signing.Unlock()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,5 +1,5 @@
 // Bench measures a provider's real binary against real API servers, while it plays Cluster API and KubeVirt itself.
-// docs/performance.md describes the method.
+// docs/development/performance.md describes the method.
 package main
 
 import (

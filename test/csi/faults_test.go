@@ -69,7 +69,9 @@ func TestAnAttachPollsNothing(t *testing.T) {
 	f.Expect(f.published()).To(HaveKeyWithValue(volume.VolumeId, HaveLen(1)))
 	// No manager runs here, so the attach also has to lift the volume's unused mark.
 	itsDataVolume := " .*/datavolumes/" + volume.VolumeId + "$"
-	f.Expect(w.drain()).To(HaveExactElements(MatchRegexp("^PATCH"+itsDataVolume), MatchRegexp("^GET"+itsDataVolume), HaveSuffix("/worker/addvolume")))
+	get, patch := MatchRegexp("^GET"+itsDataVolume), MatchRegexp("^PATCH"+itsDataVolume)
+	// The last two end the volume's being fresh, which only a first attachment does.
+	f.Expect(w.drain()).To(HaveExactElements(patch, get, HaveSuffix("/worker/addvolume"), get, patch))
 }
 
 func TestHotplugSurvivesAnswersThatAreLost(t *testing.T) {

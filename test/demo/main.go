@@ -91,6 +91,9 @@ func (d *demo) stay(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := d.lab.ServeUsers(ctx); err != nil {
+		return err
+	}
 	printTable([][]string{
 		{"Management and infra cluster", "export KUBECONFIG=" + d.lab.Management.Kubeconfig},
 		{"Tenant cluster", "export KUBECONFIG=" + tenant.Kubeconfig},

@@ -43,8 +43,8 @@ func (s *sandbox) pods(labels client.MatchingLabels) func(context.Context) ([]co
 
 var attachmentPods = client.MatchingLabels{kubevirtv1.AppLabel: "hotplug-disk"}
 
-func listVolume(field, name string) types.GomegaMatcher {
-	return HaveField(field, ContainElement(HaveField("Name", name)))
+func listData(field string) types.GomegaMatcher {
+	return HaveField(field, ContainElement(HaveField("Name", "data")))
 }
 
 func haveVolumeIn(name string, phase kubevirtv1.VolumePhase) types.GomegaMatcher {
@@ -73,7 +73,7 @@ var _ = DescribeTableSubtree("KubeVirt's hot-plug", Label("contract"), func(gate
 	It("adds a volume to the template and the guest, removes it, and repeats neither", func(ctx context.Context) {
 		host := s.boot(ctx, s.smallVM("vm")).Status.NodeName
 		awaitGate(ctx)
-		s.plug(ctx, "vm", "data")
+		s.plug(ctx, "data")
 		Expect(s.vm("vm")(ctx)).To(HaveField("Spec.Template.Spec.Volumes", ContainElement(Satisfy(hardware.Hotpluggable))))
 		Expect(s.vmi("vm")(ctx)).To(And(
 			HaveField("Spec.Domain.Devices.Disks", ContainElement(HaveField("Serial", "data"))),
@@ -86,9 +86,9 @@ var _ = DescribeTableSubtree("KubeVirt's hot-plug", Label("contract"), func(gate
 		Expect(s.vms.AddVolume(ctx, "vm", addition("data", kubevirtv1.DiskBusSCSI))).To(beRefused(http.StatusConflict, "already exists"))
 		Expect(s.vms.RemoveVolume(ctx, "vm", removal("root"))).To(beRefused(http.StatusConflict, "not hotpluggable"))
 
-		s.unplug(ctx, "vm", "data")
+		s.unplug(ctx, "data")
 		Expect(s.pods(attachmentPods)(ctx)).To(BeEmpty(), "a volume's status outlasts its Pod")
-		Expect(s.vm("vm")(ctx)).NotTo(listVolume("Spec.Template.Spec.Volumes", "data"))
+		Expect(s.vm("vm")(ctx)).NotTo(listData("Spec.Template.Spec.Volumes"))
 		Expect(s.vms.RemoveVolume(ctx, "vm", removal("data"))).To(beRefused(http.StatusConflict, "does not exist"))
 	})
 
@@ -102,11 +102,11 @@ var _ = DescribeTableSubtree("KubeVirt's hot-plug", Label("contract"), func(gate
 		stuck := must(s.vmi("vm")(ctx))
 
 		s.removeVolume(ctx, "vm", "data")
-		Consistently(ctx, s.vmi("vm")).WithTimeout(aWhile).Should(listVolume("Spec.Volumes", "data"))
+		Consistently(ctx, s.vmi("vm")).WithTimeout(aWhile).Should(listData("Spec.Volumes"))
 
 		Eventually(ctx, func() error { return s.vms.Restart(ctx, "vm", &kubevirtv1.RestartOptions{}) }).Should(Succeed())
-		Eventually(ctx, s.vmi("vm")).Should(And(HaveField("UID", Not(Equal(stuck.UID))), Not(listVolume("Spec.Volumes", "data"))))
-		Eventually(ctx, s.vm("vm")).Should(And(HaveField("Status.VolumeRequests", BeEmpty()), Not(listVolume("Spec.Template.Spec.Volumes", "data"))))
+		Eventually(ctx, s.vmi("vm")).Should(And(HaveField("UID", Not(Equal(stuck.UID))), Not(listData("Spec.Volumes"))))
+		Eventually(ctx, s.vm("vm")).Should(And(HaveField("Status.VolumeRequests", BeEmpty()), Not(listData("Spec.Template.Spec.Volumes"))))
 	})
 
 	It("reaches a VM whose updateVolumesStrategy is Migration only under the older gate", func(ctx context.Context) {
@@ -115,11 +115,11 @@ var _ = DescribeTableSubtree("KubeVirt's hot-plug", Label("contract"), func(gate
 		s.boot(ctx, vm)
 		awaitGate(ctx)
 		s.addVolume(ctx, "vm", addition("data", kubevirtv1.DiskBusSCSI))
-		Eventually(ctx, s.vm("vm")).Should(listVolume("Spec.Template.Spec.Volumes", "data"))
+		Eventually(ctx, s.vm("vm")).Should(listData("Spec.Template.Spec.Volumes"))
 		if gate == virt.HotplugVolumes {
 			Eventually(ctx, s.vmi("vm")).Should(haveReadyVolume("data"))
 		} else {
-			Consistently(ctx, s.vmi("vm")).WithTimeout(aWhile).ShouldNot(listVolume("Spec.Volumes", "data"))
+			Consistently(ctx, s.vmi("vm")).WithTimeout(aWhile).ShouldNot(listData("Spec.Volumes"))
 		}
 	})
 },
@@ -149,6 +149,6 @@ var _ = It("KubeVirt has the virtio ports that Berth counts, and one disk more h
 	Eventually(ctx, s.vmi("vm")).Should(haveVolumeIn("scsi", kubevirtv1.HotplugVolumeMounted))
 	Consistently(ctx, s.vmi("vm")).WithTimeout(aWhile).ShouldNot(haveReadyVolume("scsi"))
 
-	s.unplug(ctx, "vm", "excess")
+	s.unplug(ctx, "excess")
 	Eventually(ctx, s.vmi("vm")).Should(And(haveReadyVolume("scsi"), Not(overflow)))
 })

@@ -77,16 +77,16 @@ var _ = Describe("KubeVirt's migration", Label("contract"), func() {
 		const migratable = kubevirtv1.VirtualMachineInstanceIsMigratable
 		s.provision(ctx, s.blank("shared", storage.Replicated, "64Mi"), s.blank("single", storage.SingleWriter, "512Mi"))
 		s.boot(ctx, s.smallVM("vm"))
-		s.plug(ctx, "vm", "shared")
+		s.plug(ctx, "shared")
 		Eventually(ctx, s.vmi("vm")).Should(report(migratable, corev1.ConditionTrue))
 
-		s.plug(ctx, "vm", "single")
+		s.plug(ctx, "single")
 		Eventually(ctx, s.vmi("vm")).Should(And(report(migratable, corev1.ConditionFalse, "single", "ReadWriteMany"),
 			HaveField("Status.Conditions", ContainElement(HaveField("Reason", kubevirtv1.VirtualMachineInstanceReasonDisksNotMigratable)))))
 		refused := &vmiMigration{ObjectMeta: named(s.namespace, "vm"), Spec: kubevirtv1.VirtualMachineInstanceMigrationSpec{VMIName: "vm"}}
 		Expect(management.Create(ctx, refused)).To(MatchError(ContainSubstring(kubevirtv1.VirtualMachineInstanceReasonDisksNotMigratable)))
 
-		s.unplug(ctx, "vm", "single")
+		s.unplug(ctx, "single")
 		Eventually(ctx, s.vmi("vm")).Should(report(migratable, corev1.ConditionTrue))
 	})
 
@@ -94,7 +94,7 @@ var _ = Describe("KubeVirt's migration", Label("contract"), func() {
 		useGates(ctx, virt.HotplugVolumes)
 		s.provisionShared(ctx, "data")
 		before := s.boot(ctx, s.smallVM("vm"))
-		s.plug(ctx, "vm", "data")
+		s.plug(ctx, "data")
 		release := sync.OnceFunc(theLab.Management.Platform.HoldMigration(s.key("vm")))
 		migration := s.migrate(ctx, "vm", nil)
 		DeferCleanup(release)
@@ -112,7 +112,7 @@ var _ = Describe("KubeVirt's migration", Label("contract"), func() {
 		Expect(after.Status.MigrationState).To(And(HaveField("MigrationUID", migration.UID), HaveField("Completed", true), HaveField("Failed", false),
 			HaveField("SourceNode", before.Status.NodeName), HaveField("TargetNode", after.Status.NodeName)))
 		Eventually(ctx, s.pods(attachmentPods)).Should(ConsistOf(HaveField("Spec.NodeName", after.Status.NodeName)))
-		s.unplug(ctx, "vm", "data")
+		s.unplug(ctx, "data")
 	})
 
 	It("gives no target a volume that came later, and goes on once that is removed", func(ctx context.Context) {
@@ -121,10 +121,11 @@ var _ = Describe("KubeVirt's migration", Label("contract"), func() {
 		s.boot(ctx, s.smallVM("vm"))
 		migration := s.migrate(ctx, "vm", nil)
 		Eventually(ctx, s.migration("vm")).Should(beInPhase(kubevirtv1.MigrationScheduling))
-		s.plug(ctx, "vm", "late")
+		s.plug(ctx, "late")
 		uncordon(ctx)
 
-		onlyTheLauncher := ConsistOf(HaveField("Status.Conditions", ContainElement(And(HaveField("Type", corev1.PodReady), HaveField("Status", corev1.ConditionTrue)))))
+		// A readiness gate keeps the Pod itself from being Ready before it has the guest.
+		onlyTheLauncher := ConsistOf(report(corev1.ContainersReady, corev1.ConditionTrue))
 		Eventually(ctx, s.pods(podsOfMigration(migration))).Should(onlyTheLauncher)
 		Consistently(ctx, s.migration("vm")).WithTimeout(aWhile).Should(beInPhase(kubevirtv1.MigrationScheduling))
 		Expect(s.pods(podsOfMigration(migration))(ctx)).To(onlyTheLauncher)
@@ -137,7 +138,7 @@ var _ = Describe("KubeVirt's migration", Label("contract"), func() {
 	It("of a VM with hot-plugged volumes is still Pending when it has a target, which the VMI's active Pods show", func(ctx context.Context) {
 		s.provisionShared(ctx, "data")
 		s.boot(ctx, s.smallVM("vm"))
-		s.plug(ctx, "vm", "data")
+		s.plug(ctx, "data")
 		Expect(s.vmi("vm")(ctx)).To(HaveField("Status.ActivePods", HaveLen(1)))
 		s.migrate(ctx, "vm", toNowhere)
 		Eventually(ctx, s.vmi("vm")).Should(HaveField("Status.ActivePods", HaveLen(2)))
@@ -189,7 +190,7 @@ var _ = Describe("KubeVirt answers an eviction", Label("contract"), func() {
 	It("under the strategy External by marking the VMI until somebody migrates it, and keeps its attachment Pod", func(ctx context.Context) {
 		vmi := boot(ctx, kubevirtv1.EvictionStrategyExternal)
 		s.provisionShared(ctx, "data")
-		s.plug(ctx, "vm", "data")
+		s.plug(ctx, "data")
 		Expect(evictPod(ctx, &must(s.pods(attachmentPods)(ctx))[0])).To(beRefused(http.StatusTooManyRequests, "cannot evict hotplug pod"))
 		Expect(evictPod(ctx, s.launcher(ctx, vmi))).To(beRefused(http.StatusTooManyRequests, "triggered evacuation"))
 		Expect(s.vmi("vm")(ctx)).To(HaveField("Status.EvacuationNodeName", vmi.Status.NodeName))

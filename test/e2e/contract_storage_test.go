@@ -139,7 +139,7 @@ var _ = Describe("CDI", Label("contract"), func() {
 		s.boot(ctx, s.smallVM("vm"))
 		Expect(s.claim("late")(ctx)).To(HaveField("Status.Phase", corev1.ClaimPending))
 
-		s.plug(ctx, "vm", "late")
+		s.plug(ctx, "late")
 		Eventually(ctx, s.dataVolume("late")).Should(And(HaveField("Status.Phase", cdiv1.Succeeded), report(cdiv1.DataVolumeBound, corev1.ConditionTrue)))
 	})
 
@@ -168,7 +168,7 @@ var _ = Describe("CDI", Label("contract"), func() {
 		Expect(s.diskSize(ctx, "data")).To(And(BeNumerically("<", 500*mebibyte), BeNumerically(">=", least(500*mebibyte))))
 
 		s.boot(ctx, s.smallVM("vm"))
-		s.plug(ctx, "vm", "data")
+		s.plug(ctx, "data")
 		edit(ctx, management, must(s.claim("data")(ctx)), func(claim *corev1.PersistentVolumeClaim) {
 			claim.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("1000Mi")
 		})
@@ -182,7 +182,7 @@ var _ = Describe("CDI", Label("contract"), func() {
 		s.provision(ctx, restored(s.blank("larger", storage.SingleWriter, "900Mi"), s.takeSnapshot(ctx, "source").Name))
 		Expect(s.diskSize(ctx, "larger")).To(Equal(s.diskSize(ctx, "source")))
 		s.boot(ctx, s.smallVM("vm"))
-		s.plug(ctx, "vm", "larger")
+		s.plug(ctx, "larger")
 		Eventually(ctx, s.diskSize).WithArguments("larger").Should(BeNumerically(">", 650*mebibyte))
 	})
 
@@ -206,14 +206,14 @@ var _ = Describe("CDI", Label("contract"), func() {
 		s.provision(ctx, s.blank("source", storage.Replicated, "64Mi"))
 		s.mark(ctx, "source", "first")
 		s.boot(ctx, s.smallVM("vm"))
-		s.plug(ctx, "vm", "source")
+		s.plug(ctx, "source")
 		create(ctx, management, copied(s.blank("copy", storage.SharedFilesystem, "400Mi"), "source"))
 		s.provision(ctx, cloned(s.blank("clone", storage.Replicated, "64Mi"), "source"))
 		Expect(s.markOf(ctx, "clone")).To(Equal("first"))
 		Eventually(ctx, s.warnings("copy")).Should(warnOf("CloneSourceInUse", "source"))
 		Expect(s.dataVolume("copy")(ctx)).NotTo(HaveField("Status.Phase", cdiv1.Succeeded))
 
-		s.unplug(ctx, "vm", "source")
+		s.unplug(ctx, "source")
 		Eventually(ctx, s.dataVolume("copy")).Should(HaveField("Status.Phase", cdiv1.Succeeded))
 	})
 

@@ -158,20 +158,20 @@ func (s *sandbox) removeVolume(ctx context.Context, vm, volume string) {
 	Eventually(ctx, func() error { return s.vms.RemoveVolume(ctx, vm, &kubevirtv1.RemoveVolumeOptions{Name: volume}) }).Should(Succeed())
 }
 
-// plug hot-plugs a DataVolume on the SCSI bus, and waits until the VM has it.
-func (s *sandbox) plug(ctx context.Context, vm, volume string) {
+// plug hot-plugs a DataVolume on the SCSI bus of the VM named vm, and waits until that has it.
+func (s *sandbox) plug(ctx context.Context, volume string) {
 	GinkgoHelper()
-	s.addVolume(ctx, vm, addition(volume, kubevirtv1.DiskBusSCSI))
-	Eventually(ctx, s.vmi(vm)).Should(haveReadyVolume(volume))
-	Eventually(ctx, s.vm(vm)).Should(HaveField("Status.VolumeRequests", BeEmpty()))
+	s.addVolume(ctx, "vm", addition(volume, kubevirtv1.DiskBusSCSI))
+	Eventually(ctx, s.vmi("vm")).Should(haveReadyVolume(volume))
+	Eventually(ctx, s.vm("vm")).Should(HaveField("Status.VolumeRequests", BeEmpty()))
 }
 
-// unplug takes a volume from a VM, and waits until its VMI no longer reports it.
-func (s *sandbox) unplug(ctx context.Context, vm, volume string) {
+// unplug undoes plug, and waits until the VMI no longer reports the volume.
+func (s *sandbox) unplug(ctx context.Context, volume string) {
 	GinkgoHelper()
-	s.removeVolume(ctx, vm, volume)
-	Eventually(ctx, s.vmi(vm)).ShouldNot(HaveField("Status.VolumeStatus", ContainElement(HaveField("Name", volume))))
-	Eventually(ctx, s.vm(vm)).Should(HaveField("Status.VolumeRequests", BeEmpty()))
+	s.removeVolume(ctx, "vm", volume)
+	Eventually(ctx, s.vmi("vm")).ShouldNot(HaveField("Status.VolumeStatus", ContainElement(HaveField("Name", volume))))
+	Eventually(ctx, s.vm("vm")).Should(HaveField("Status.VolumeRequests", BeEmpty()))
 }
 
 // beRefused matches an API error with that status code, whose message has the words.

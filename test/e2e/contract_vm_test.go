@@ -15,11 +15,11 @@ func onBridge(vm *kubevirtv1.VirtualMachineSpec) {
 	vm.Template.Spec.Domain.Devices.Interfaces = []kubevirtv1.Interface{*kubevirtv1.DefaultBridgeNetworkInterface()}
 }
 
-// awaitSuccessor returns the running VMI that has replaced the given one.
-func (s *sandbox) awaitSuccessor(ctx context.Context, old *kubevirtv1.VirtualMachineInstance) *kubevirtv1.VirtualMachineInstance {
+// awaitSuccessor waits until a running VMI has replaced the given one.
+func (s *sandbox) awaitSuccessor(ctx context.Context, old *kubevirtv1.VirtualMachineInstance) {
 	GinkgoHelper()
 	Eventually(ctx, s.vmi(old.Name)).Should(HaveField("UID", Not(Equal(old.UID))))
-	return s.awaitRunning(ctx, old.Name)
+	s.awaitRunning(ctx, old.Name)
 }
 
 var _ = Describe("KubeVirt", Label("contract"), func() {

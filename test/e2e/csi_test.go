@@ -182,10 +182,15 @@ var _ = Describe("The CSI bridge with the real sidecars", Label("csi"), Ordered,
 		configure(ctx, ContainSubstring("propagatedOnly"), func(spec *infrav1.StorageBridgeSpec) {
 			spec.Enforcement, spec.Exclude = infrav1.EnforcementPropagated, []infrav1.ClassPattern{storage.SharedFilesystem}
 		})
+		user.add(ctx, ownClass("own-withheld", storage.NodeLocal), lab.Claim("withheld", "own-withheld"))
 		user.add(ctx, ownClass("own-nfs", storage.SharedFilesystem), lab.Claim("refused", "own-nfs"))
-		user.expectWarning(ctx, "refused", `infra class "nfs" is not propagated`)
+		user.expectWarning(ctx, "withheld", `infra class "local" is not propagated`)
+		user.expectWarning(ctx, "refused", "spec.exclude matches it")
+		user.remove(ctx, lab.Claim("withheld", "own-withheld"))
 
-		configure(ctx, Not(ContainSubstring("propagatedOnly")), func(spec *infrav1.StorageBridgeSpec) { spec.Enforcement = infrav1.EnforcementAllowAll })
+		configure(ctx, Not(ContainSubstring("propagatedOnly")), func(spec *infrav1.StorageBridgeSpec) {
+			spec.Enforcement, spec.Exclude = infrav1.EnforcementAllowAll, nil
+		})
 		Expect(user.AddVolume(ctx, "allowed", "own-nfs", "a-1")).To(HaveField("InfraClaim.Spec.StorageClassName", HaveValue(Equal(storage.SharedFilesystem))))
 		Expect(user.DriverPods(ctx)).To(ConsistOf(And(
 			HaveField("UID", first.UID), HaveField("Status.ContainerStatuses", HaveEach(HaveField("RestartCount", BeZero()))))))

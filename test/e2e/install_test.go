@@ -51,9 +51,8 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 		local = createFlavor(ctx, "lb", lab.ClusterSpec{Name: "flavor-lb"})
 		cloud = createFlavor(ctx, "kccm", lab.ClusterSpec{Name: "flavor-kccm"})
 		Expect(remote.StartDriver(ctx)).To(Succeed())
-		for _, cluster := range []*lab.Cluster{remote, local, cloud} {
-			giveLoadBalancer(ctx, cluster)
-		}
+		go theLab.Management.ServeLoadBalancers(untilCleanup())
+		go external().ServeLoadBalancers(untilCleanup())
 
 		second = must(theLab.StartManagementCluster(ctx, "second", release()))
 		DeferCleanup(second.Stop)
@@ -135,7 +134,7 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 	})
 
 	It("gets from clusterctl a remote-only manager that may not use KubeVirt here, and that scales and deletes clusters", func(ctx context.Context) {
-		must(release().Clusterctl(ctx, second.APIServer, []string{"BERTH_REMOTE_ONLY=true"}, "init", "--infrastructure=berth"))
+		runInShell(ctx, tutorialCommands()[:1], append(release().Environment(second.APIServer), "BERTH_REMOTE_ONLY=true"))
 		berth = must(second.RunBerth(ctx, "berth-system"))
 
 		Expect(managerMayList(ctx, second, infrav1.GroupVersion.Group, "kubevirtmachines")).To(BeTrue())
@@ -182,17 +181,6 @@ func createFlavor(ctx context.Context, flavor string, spec lab.ClusterSpec) *lab
 	cluster := theLab.Cluster(spec)
 	DeferCleanup(cluster.Delete)
 	return cluster
-}
-
-// giveLoadBalancer plays the infra cluster's load balancer, with the cluster IP as that is on loopback.
-func giveLoadBalancer(ctx context.Context, cluster *lab.Cluster) {
-	GinkgoHelper()
-	Eventually(ctx, func(g Gomega) {
-		service, err := reread(cluster.Infra.Client, &corev1.Service{ObjectMeta: named(cluster.InfraNamespace, cluster.Name+"-lb")})(ctx)
-		g.Expect(err).NotTo(HaveOccurred())
-		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: service.Spec.ClusterIP}}
-		g.Expect(cluster.Infra.Client.Status().Update(ctx, service)).To(Succeed())
-	}).Should(Succeed())
 }
 
 func scrape(ctx context.Context, berth *lab.Installed, token string) (status int, err error) {

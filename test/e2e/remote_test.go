@@ -72,8 +72,24 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 		Eventually(ctx, kubevirtMachine(local, "old")).Should(And(refused, haveCondition(clusterv1.ReadyCondition, metav1.ConditionTrue, clusterv1.ReadyReason)))
 	})
 
+	It("attaches a volume through the credential that `berth credentials --for bridge` prints", func(ctx context.Context) {
+		own := lab.Credential{Infra: external(), Namespace: credential.Namespace, Secret: client.ObjectKey{Namespace: remote.Namespace, Name: "bridge"}}
+		Expect(theLab.IssueCredential(ctx, own, "bridge")).To(Succeed())
+		edit(ctx, management, must(remote.Bridge(ctx)), func(b *infrav1.StorageBridge) {
+			b.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Name: own.Secret.Name}
+		})
+		Eventually(ctx, remote.Bridge).Should(haveCondition(infrav1.CredentialsReadyCondition, metav1.ConditionTrue, infrav1.ReasonSupplied))
+		Expect(remote.AwaitDriver(ctx)).To(Succeed())
+		volume := must(remote.AddVolume(ctx, "data", storage.ZoneA, "first"))
+		Expect(affinityOf(volume.PV, zoneKey)).To(ConsistOf(hosts.ZoneA))
+		storageUserOf(ctx, remote).remove(ctx, volume.Pod, volume.Claim)
+		Eventually(ctx, lookUp(external().Client, volume.DataVolume)).Should(beNotFound())
+	})
+
 	It("has `berth doctor` pass what works, and name the remedy for what does not", func(ctx context.Context) {
-		out, _ := doctor(ctx, remote)
+		out, status := doctor(ctx, remote)
+		Expect(status).To(BeZero(), out)
+		Expect(out).To(And(ContainSubstring("Infra: Secret remote/infra"), ContainSubstring("Infra: Secret remote/bridge"), Not(ContainSubstring("may not"))))
 		Expect(out).To(And(ContainSubstring("has every permission"), ContainSubstring("can be hot-plugged"), ContainSubstring("hosts are in 3 zones")))
 		Expect(out).To(And(
 			ContainSubstring("ok      KubeVirt is v1."), ContainSubstring("ok      CDI is v1."), ContainSubstring("ok      Cluster API is v1."),
@@ -84,7 +100,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 		create(ctx, external().Client, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "nowhere", Labels: map[string]string{"kubevirt.io/schedulable": "false"}}})
 		edit(ctx, external().Client, must(reread(external().Client, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: credential.Namespace, Name: "berth-manager"}})(ctx)),
 			func(role *rbacv1.Role) { role.Rules = role.Rules[:len(role.Rules)-1] })
-		out, status := doctor(ctx, remote)
+		out, status = doctor(ctx, remote)
 		Expect(status).To(Equal(1))
 		Expect(out).To(And(ContainSubstring("remedy: add HotplugVolumes"), ContainSubstring("have no zone"), ContainSubstring("may not: update virtualmachine")))
 

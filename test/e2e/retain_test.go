@@ -185,7 +185,8 @@ var _ = Describe("Volumes that outlive claims and clusters", Label("retain"), Or
 
 		tenant, namespace := must(remote.Tenant(ctx)), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: remote.Namespace}}
 		Expect(management.Delete(ctx, namespace)).To(Succeed())
-		Eventually(ctx, remote.Object).Should(HaveField("DeletionTimestamp", Not(BeNil())))
+		// Without a read of the tenant since the deletion began, the volume would be kept as an orphan.
+		Eventually(ctx, remote.recordOn(unwanted)).Should(HaveField("ConfirmedFor", Not(BeZero())))
 		tenant.Halt()
 		Eventually(ctx, lookUp(management, namespace)).Should(beNotFound())
 

@@ -111,7 +111,8 @@ var _ = Describe("A namespace with a tenant's volumes", Label("safety"), Ordered
 
 	It("goes by the way that the refusal names", func(ctx context.Context) {
 		Expect(user.Cluster.Delete(ctx)).To(Succeed())
-		Expect(deleteNamespace(ctx)).Error().To(HaveOccurred())
+		_, err := deleteNamespace(ctx)
+		Expect(err).To(HaveOccurred())
 		_, status := runBerth(ctx, "volumes", "delete", "--kubeconfig", theLab.Management.Kubeconfig, kept[0].DataVolume.Name, kept[1].DataVolume.Name)
 		Expect(status).To(BeZero())
 		Eventually(ctx, deleteNamespace).Should(ContainSubstring("deleted"))

@@ -159,7 +159,9 @@ var _ = Describe("A MachineDeployment on external infra", Label("scaling"), Orde
 
 	It("takes its capacity from an instancetype", func(ctx context.Context) {
 		Eventually(ctx, reread(management, &infrav1.KubevirtMachineTemplate{ObjectMeta: thePool(cluster).ObjectMeta})).Should(
-			HaveField("Status.Capacity", Equal(corev1.ResourceList{"cpu": resource.MustParse("4"), "memory": resource.MustParse("8Gi")})))
+			HaveField("Status.Capacity", Equal(corev1.ResourceList{
+				"cpu": resource.MustParse("4"), "memory": resource.MustParse("8Gi"), "ephemeral-storage": resource.MustParse("10Gi"),
+			})))
 	})
 
 	It("shows a stopped VM, and recovers with it", func(ctx context.Context) {

@@ -13,7 +13,6 @@ import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
 	"github.com/onsi/gomega/types"
 	corev1 "k8s.io/api/core/v1"
@@ -72,11 +71,6 @@ func (v verification) id(ctx context.Context) string {
 func (v verification) firstVM(ctx context.Context) client.ObjectKey {
 	GinkgoHelper()
 	return v.site.key("berth-verify-" + v.id(ctx) + "-1")
-}
-
-func (v verification) awaitProgress(ctx context.Context, pattern string) {
-	GinkgoHelper()
-	Eventually(ctx, v.Err).Should(gbytes.Say(pattern))
 }
 
 // end waits for the command, which has timeouts of its own, and returns its standard output.

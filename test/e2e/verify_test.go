@@ -272,7 +272,7 @@ var _ = Describe("berth verify", func() {
 			v := s.startVerify(s.credential(ctx, permissions))
 			Expect(v.end(ctx, 2)).To(BeEmpty())
 			Expect(string(v.Err.Contents())).To(And(HavePrefix("berth: nothing was tried"),
-				ContainSubstring("may not: get, list, watch, create, delete virtualmachineinstancemigrations.kubevirt.io")))
+				ContainSubstring("may not: get, list, watch virtualmachineinstancemigrations.kubevirt.io; create, delete virtualmachineinstancemigrations.kubevirt.io")))
 		})
 
 		It("refuses bad input with its cause, and makes nothing", func(ctx context.Context) {

@@ -1,5 +1,5 @@
 // Package lab runs a management cluster on this machine, with Cluster API, Berth and KubeVirt, and makes tenant
-// clusters in it. docs/lab.md says what is real and what is simulated.
+// clusters in it. docs/development/lab.md says what is real and what is simulated.
 package lab
 
 import (

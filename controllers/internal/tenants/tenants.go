@@ -22,7 +22,7 @@ import (
 
 // Connector connects one controller.
 type Connector struct {
-	Pool       *Pool
+	*Pool
 	Name       string
 	Controller controller.Controller
 	// OnChange says what an event in a tenant wakes.
@@ -52,7 +52,7 @@ type Tenant struct {
 // Connect returns a wait, of which Away is true, while the tenant does not answer.
 func (c *Connector) Connect(ctx context.Context, cluster client.Object) (*Tenant, error) {
 	key := client.ObjectKeyFromObject(cluster)
-	conn, err := c.Pool.connect(ctx, key)
+	conn, err := c.connect(ctx, key)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 
 func TestTheManualStatesTheVersionsThatAreChecked(t *testing.T) {
 	g := NewWithT(t)
-	manual, err := os.ReadFile(testenv.Path("docs", "install.md"))
+	manual, err := os.ReadFile(testenv.Path("docs", "reference", "versions.md"))
 	g.Expect(err).NotTo(HaveOccurred())
 	for _, s := range []support{kubeVirt, cdi, clusterAPI, managementKubernetes, infraKubernetes, tenantKubernetes} {
 		g.Expect(string(manual)).To(ContainSubstring(fmt.Sprintf("| %s | %s | %s.", s.name, s.oldest, s.tested)))

@@ -19,7 +19,7 @@ import (
 )
 
 // support is the range of a component's versions, from its oldest release to the newest series that Berth is tested
-// with. docs/install.md gives the reasons.
+// with. docs/reference/versions.md gives the reasons.
 type support struct{ name, oldest, tested string }
 
 var (

@@ -68,6 +68,14 @@ func TestAPlanOfLiveClusters(t *testing.T) {
 		g.Expect(summary(p)).To(Equal(examples["zonal-ceph.yaml"]))
 		g.Expect(p.Machines).To(HaveEach(HaveField("Infra", "Secret "+namespace+"/infra")))
 	})
+	t.Run("takes a bridge's own credential before its cluster's", func(t *testing.T) {
+		g := NewWithT(t)
+		namespace := tenant(t, "zonal-ceph.yaml", infra.User(t).Kubeconfig)
+		meta := metav1.ObjectMeta{Namespace: namespace, Name: "own"}
+		management.Create(t, &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{"kubeconfig": infra.Kubeconfig}},
+			&infrav1.StorageBridge{ObjectMeta: meta, Spec: infrav1.StorageBridgeSpec{ClusterName: "c", InfraClusterSecretRef: &corev1.ObjectReference{Name: "own"}}})
+		g.Expect(planOf(t, management.Config, namespace).Classes).To(ContainElement(And(HaveField("Name", "ceph-nvme"), HaveField("Infra", "Secret "+namespace+"/own"))))
+	})
 	t.Run("names what a credential may not read", func(t *testing.T) {
 		g := NewWithT(t)
 		p := planOf(t, management.Config, tenant(t, "zonal-ceph.yaml", infra.User(t).Kubeconfig))

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"encoding/json"
 	"io"
 	"strings"
 
@@ -13,14 +12,7 @@ import (
 )
 
 // Formats are the ways to print a plan, by name.
-var Formats = map[string]func(io.Writer, Plan) error{"table": printTables, "json": printJSON, "yaml": printYAML}
-
-func printJSON(w io.Writer, p Plan) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(p)
-}
+var Formats = map[string]func(io.Writer, Plan) error{"table": printTables, "json": printable.JSON[Plan], "yaml": printYAML}
 
 func printYAML(w io.Writer, p Plan) error {
 	text, err := yaml.Marshal(p)

@@ -35,10 +35,10 @@ func TestAPlanThatWouldBeHugeIsRefusedBeforehand(t *testing.T) {
 
 func TestAnOverrideThatMatchesNoClassIsShown(t *testing.T) {
 	objects := fleet(1, 1)
-	objects[0].(*infrav1.StorageBridge).Spec.Overrides = []infrav1.ClassOverride{{InfraClass: "class-0"}, {InfraClass: "clas-0", ReclaimPolicy: corev1.PersistentVolumeReclaimRetain}}
+	objects[0].(*infrav1.StorageBridge).Spec.Overrides = []infrav1.ClassOverride{{InfraClass: "class-0"}, {InfraClass: "klass-0", ReclaimPolicy: corev1.PersistentVolumeReclaimRetain}}
 	var table strings.Builder
 	g, p := NewWithT(t), plan.Make(t.Context(), plan.Files(objects), topology.Keys{})
-	g.Expect(p.Unmatched).To(ConsistOf(HaveField("Unmatched", classes.Unmatched{Field: "spec.overrides", Name: "clas-0", Retains: true})))
+	g.Expect(p.Unmatched).To(ConsistOf(HaveField("Unmatched", classes.Unmatched{Field: "spec.overrides", Name: "klass-0", Retains: true})))
 	g.Expect(plan.Formats["table"](&table, p)).To(Succeed())
-	g.Expect(table.String()).To(ContainSubstring("spec.overrides has clas-0, which matches no infra class"))
+	g.Expect(table.String()).To(ContainSubstring("spec.overrides has klass-0, which matches no infra class"))
 }

@@ -31,7 +31,7 @@ func (r *run) checkPermissions(ctx context.Context) (lacks reclaimRights, err er
 	needed := slices.Concat(
 		missing(r.Namespace, controller.InfraRules()...),
 		missing(r.Namespace, rule(kubevirt, "virtualmachines", "create", "delete"), rule(kubevirt, "virtualmachineinstances", "delete"),
-			rule(kubevirt, "virtualmachineinstancemigrations", "get", "list", "watch", "create", "delete")),
+			rule(kubevirt, "virtualmachineinstancemigrations", "create", "delete")),
 		missing("", controller.InfraClusterRules()...),
 		missing("", rule(snapshotv1.GroupName, "volumesnapshotclasses", "list", "watch"), rule(kubevirt, "kubevirts", "list")),
 	)

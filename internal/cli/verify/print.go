@@ -2,7 +2,6 @@ package verify
 
 import (
 	"cmp"
-	"encoding/json"
 	"io"
 	"strings"
 
@@ -10,14 +9,7 @@ import (
 )
 
 // Formats are the ways to print a report, by name.
-var Formats = map[string]func(io.Writer, *Report) error{"table": printTables, "json": printJSON}
-
-func printJSON(w io.Writer, r *Report) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(r)
-}
+var Formats = map[string]func(io.Writer, *Report) error{"table": printTables, "json": printable.JSON[*Report]}
 
 func printTables(w io.Writer, r *Report) error {
 	results := printable.Table{{"CLASS", "ZONE"}}

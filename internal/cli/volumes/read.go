@@ -120,10 +120,7 @@ func (s Scope) visit(ctx context.Context, management client.Reader, at site.Site
 	}
 	bounded, cancel := context.WithTimeout(ctx, site.ReadTimeout)
 	defer cancel()
-	if err := conn.Await(bounded, func(infra *infracluster.Access) (bool, error) {
-		err := at.Verify(bounded, infra)
-		return err == nil, err
-	}); err != nil {
+	if err := conn.Wait(bounded, func(infra *infracluster.Access) (string, error) { return "", at.Verify(bounded, infra) }); err != nil {
 		return nil, err
 	}
 	listing, err := volumes.List(ctx, conn)

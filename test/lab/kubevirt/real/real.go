@@ -1,5 +1,5 @@
 // Package real runs KubeVirt's and CDI's own programs, as Pods that their operators install on real kubelets. Only the
-// storage backends are stood in. It needs root, and a process that kubelet.Isolate has cut off. See docs/real-lab.md.
+// storage backends are stood in. It needs root, and a process that kubelet.Isolate has cut off. See docs/development/real-lab.md.
 package real
 
 import (

@@ -1,4 +1,4 @@
-// Package sim simulates KubeVirt, CDI, storage drivers and hosts against a real control plane. See docs/simulator.md.
+// Package sim simulates KubeVirt, CDI, storage drivers and hosts against a real control plane. See docs/development/simulator.md.
 package sim
 
 import (

@@ -1,0 +1,101 @@
+package controllers
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/site"
+)
+
+const (
+	// clustersAtOnce is how many clusters can each have Concurrency workers. It takes about three times as many that hang
+	// to leave the others none.
+	clustersAtOnce = 3
+	// reconcileTimeout leaves room for several requests that time out. Whatever is cut short is repeated.
+	reconcileTimeout = 3 * time.Minute
+)
+
+// Base is what one reconciler needs of the manager.
+type Base struct {
+	Shared
+	// Client reads from the manager's cache, and Live past it.
+	Client   client.Client
+	Live     client.Reader
+	Recorder events.EventRecorder
+	Reports  *report.Reporter
+	// Connector and Tenants wake an object when something that it has read there changes.
+	Connector *infracluster.Connector
+	Tenants   *tenants.Connector
+}
+
+// NewBase also returns the builder of the reconciler's controller, for Build or BuildForMachines to finish.
+func (s Shared) NewBase(mgr ctrl.Manager, name string) (*Base, *builder.Builder) {
+	base := &Base{
+		Shared: s, Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: mgr.GetEventRecorder("berth"),
+		Reports: report.New(mgr, s.Clock), Connector: s.Infra.Connector(), Tenants: &tenants.Connector{Pool: s.Tenants, Name: name},
+	}
+	return base, ctrl.NewControllerManagedBy(mgr).Named(name).WatchesRawSource(base.Connector)
+}
+
+// WatchTenants says what a tenant's coming and going wakes, and what a change in it does.
+func (b *Base) WatchTenants(in *builder.Builder, ofCluster handler.MapFunc, onChange tenants.OnChange) {
+	b.Tenants.OnChange = onChange
+	in.WatchesRawSource(b.Tenants.GetClusterSource(b.Tenants.Name, ofCluster))
+}
+
+// Build finishes a controller for a kind of which a cluster has few objects.
+func (b *Base) Build(in *builder.Builder, reconciler reconcile.Reconciler) (err error) {
+	b.Tenants.Controller, err = in.WithOptions(options(b.Concurrency)).Build(reconciler)
+	return err
+}
+
+// BuildForMachines finishes a controller for KubevirtMachines, of which one cluster has enough to take every worker.
+func (b *Base) BuildForMachines(in *builder.Builder, reconciler reconcile.Reconciler) (err error) {
+	workers := clustersAtOnce * b.Concurrency
+	limited := newLanes(reconciler, b.Concurrency, workers, func(ctx context.Context, req ctrl.Request) string {
+		machine := &infrav1.KubevirtMachine{}
+		if b.Client.Get(ctx, req.NamespacedName, machine, client.UnsafeDisableDeepCopy) != nil {
+			return req.String() // The reconciler meets the same error.
+		}
+		return req.Namespace + "/" + site.ClusterName(machine)
+	})
+	b.Tenants.Controller, err = in.WithOptions(options(workers)).WatchesRawSource(limited).Build(limited)
+	return err
+}
+
+func options(workers int) controller.Options {
+	return controller.Options{
+		MaxConcurrentReconciles: workers, ReconciliationTimeout: reconcileTimeout,
+		// Far below the usual 16 minutes, which would be added to every long outage.
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](5*time.Millisecond, time.Minute),
+	}
+}
+
+// Get reads the object of a request, and reports whether there is anything to do: it is there, is this manager's, and is
+// not older than the reconciler's last write.
+func (b *Base) Get(ctx context.Context, req ctrl.Request, obj client.Object) (bool, error) {
+	err := b.Client.Get(ctx, req.NamespacedName, obj)
+	skipped := err != nil || b.Skips(obj)
+	switch obj.(type) {
+	case *infrav1.KubevirtCluster, *infrav1.KubevirtMachine:
+		skipped = skipped || annotations.IsExternallyManaged(obj)
+	}
+	if skipped {
+		b.Connector.Release(req.NamespacedName)
+	}
+	return !skipped && !b.Reports.Outdated(obj), client.IgnoreNotFound(err)
+}
