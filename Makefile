@@ -35,10 +35,11 @@ generate: $(TOOLS)/bin/controller-gen ## Regenerate deep copies, CRDs, RBAC, web
 	$(TOOLS)/bin/controller-gen rbac:roleName=berth-manager,fileName=manager-role.yaml webhook paths=./controllers/... output:rbac:dir=config/rbac output:webhook:dir=config/webhook
 	$(TOOLS)/bin/controller-gen rbac:roleName=berth-local-infra,fileName=local-infra-role.yaml paths=./cloudprovider/... output:rbac:dir=config/rbac
 	go run ./hack/flavors templates
-	go run ./hack/apidocs config/crd/*.yaml >docs/api.md
+	go run ./hack/apidocs config/crd/*.yaml >docs/reference/api.md
 
 .PHONY: verify
-verify: verify-generated ## Look for stale generated files, then lint
+verify: verify-generated ## Look for stale generated files and dead links, then lint
+	go run ./hack/checkdocs
 	@$(MAKE) --no-print-directory lint
 
 .PHONY: lint
@@ -56,7 +57,7 @@ shard.install := install || remote-only || adoption
 shard.machines := topology || classes || control-plane
 shard.volumes := retain || relocation || safety
 shard.storage := csi || scaling
-shard.contract := contract || verify
+shard.contract := contract || verify || tutorial
 shard.soak := soak
 shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || real)
 # make verify runs go vet.
@@ -68,7 +69,7 @@ C_COMPILER := $(if $(shell command -v $$(go env CC)),,packages-race)
 
 .PHONY: test
 test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) $(C_COMPILER) tools bin/demo bin/e2e ## Run every test
-	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image) \
+	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image packages-node packages-race) \
 		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-demo test-csi test-lab test-unit test-lint
 	@$(if $(NODE_LACKS),echo "test-node was NOT run: it needs $(NODE_LACKS)")
 

@@ -107,6 +107,7 @@ func typeOf(field schema) string {
 
 func describe(field schema, required bool) string {
 	summary, _, _ := strings.Cut(field.Description, "\nMore info:")
+	summary, _, _ = strings.Cut(summary, " This is a copy of customizable fields") // Cluster API goes on about its Go types.
 	sentences := []string{summary}
 	if required {
 		sentences = append(sentences, "Required.")

@@ -99,6 +99,19 @@ func (r *Release) Clusterctl(ctx context.Context, server *controlplane.APIServer
 	return r.run(ctx, server, "clusterctl", append([]string{"CLUSTERCTL_DISABLE_VERSIONCHECK=true"}, variables...), args)
 }
 
+// Environment gives a shell the lab's programs, this release's clusterctl configuration, and a kubeconfig.
+func (r *Release) Environment(server *controlplane.APIServer) []string {
+	return append(Environment(server), "HOME="+r.home)
+}
+
+// Environment gives a shell the lab's programs and a kubeconfig.
+func Environment(server *controlplane.APIServer) []string {
+	return []string{
+		"PATH=" + controlplane.Tool("") + ":" + filepath.Dir(Binary()) + ":" + os.Getenv("PATH"),
+		"KUBECONFIG=" + server.Kubeconfig, "CLUSTERCTL_DISABLE_VERSIONCHECK=true",
+	}
+}
+
 // Helm runs helm against a server, and returns its output.
 func (r *Release) Helm(ctx context.Context, server *controlplane.APIServer, args ...string) ([]byte, error) {
 	return r.run(ctx, server, "helm", nil, args)
