@@ -114,7 +114,7 @@ var _ = DescribeTableSubtree("KubeVirt's hot-plug", Label("contract"), func(gate
 		vm.Spec.UpdateVolumesStrategy = new(kubevirtv1.UpdateVolumesStrategyMigration)
 		s.boot(ctx, vm)
 		awaitGate(ctx)
-		s.addVolume(ctx, "vm", addition("data", kubevirtv1.DiskBusSCSI))
+		s.addVolume(ctx, addition("data", kubevirtv1.DiskBusSCSI))
 		Eventually(ctx, s.vm("vm")).Should(listData("Spec.Template.Spec.Volumes"))
 		if gate == virt.HotplugVolumes {
 			Eventually(ctx, s.vmi("vm")).Should(haveReadyVolume("data"))
@@ -137,15 +137,15 @@ var _ = It("KubeVirt has the virtio ports that Berth counts, and one disk more h
 	Expect(fitting).NotTo(BeEmpty())
 	s.provisionShared(ctx, append(fitting, "excess", "scsi")...)
 	for _, name := range fitting {
-		s.addVolume(ctx, "vm", addition(name, kubevirtv1.DiskBusVirtio))
+		s.addVolume(ctx, addition(name, kubevirtv1.DiskBusVirtio))
 		Eventually(ctx, s.vmi("vm")).Should(haveReadyVolume(name))
 	}
 	Expect(s.vmi("vm")(ctx)).To(HaveField("Status.VolumeStatus", HaveEach(HaveField("Target", HavePrefix("vd")))))
 
 	overflow := report(kubevirtv1.VirtualMachineInstanceSynchronized, corev1.ConditionFalse, "No more available PCI slots")
-	s.addVolume(ctx, "vm", addition("excess", kubevirtv1.DiskBusVirtio))
+	s.addVolume(ctx, addition("excess", kubevirtv1.DiskBusVirtio))
 	Eventually(ctx, s.vmi("vm")).Should(And(overflow, haveVolumeIn("excess", kubevirtv1.HotplugVolumeMounted)))
-	s.addVolume(ctx, "vm", addition("scsi", kubevirtv1.DiskBusSCSI))
+	s.addVolume(ctx, addition("scsi", kubevirtv1.DiskBusSCSI))
 	Eventually(ctx, s.vmi("vm")).Should(haveVolumeIn("scsi", kubevirtv1.HotplugVolumeMounted))
 	Consistently(ctx, s.vmi("vm")).WithTimeout(aWhile).ShouldNot(haveReadyVolume("scsi"))
 

@@ -147,9 +147,9 @@ func addition(volume string, bus kubevirtv1.DiskBus) *kubevirtv1.AddVolumeOption
 }
 
 // addVolume repeats a request until KubeVirt takes it: one can lose a race with the VM's controller.
-func (s *sandbox) addVolume(ctx context.Context, vm string, options *kubevirtv1.AddVolumeOptions) {
+func (s *sandbox) addVolume(ctx context.Context, options *kubevirtv1.AddVolumeOptions) {
 	GinkgoHelper()
-	Eventually(ctx, func() error { return s.vms.AddVolume(ctx, vm, options) }).Should(Succeed())
+	Eventually(ctx, func() error { return s.vms.AddVolume(ctx, "vm", options) }).Should(Succeed())
 }
 
 // removeVolume is the reverse of addVolume.
@@ -161,7 +161,7 @@ func (s *sandbox) removeVolume(ctx context.Context, vm, volume string) {
 // plug hot-plugs a DataVolume on the SCSI bus of the VM named vm, and waits until that has it.
 func (s *sandbox) plug(ctx context.Context, volume string) {
 	GinkgoHelper()
-	s.addVolume(ctx, "vm", addition(volume, kubevirtv1.DiskBusSCSI))
+	s.addVolume(ctx, addition(volume, kubevirtv1.DiskBusSCSI))
 	Eventually(ctx, s.vmi("vm")).Should(haveReadyVolume(volume))
 	Eventually(ctx, s.vm("vm")).Should(HaveField("Status.VolumeRequests", BeEmpty()))
 }
