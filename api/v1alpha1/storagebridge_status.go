@@ -60,6 +60,14 @@ type PropagatedClass struct {
 	// +optional
 	// +listType=atomic
 	Zones []string `json:"zones,omitempty"`
+	// Regions are those of a Zonal class, where the class or the hosts tell them.
+	// +optional
+	// +listType=atomic
+	Regions []string `json:"regions,omitempty"`
+	// Places are what the tenant's class allows, where Zones alone would allow too much.
+	// +optional
+	// +listType=atomic
+	Places []Place `json:"places,omitempty"`
 	// Reason explains the reach.
 	Reason string `json:"reason"`
 	// BlocksMigration is true if a worker cannot be live-migrated while a volume of the class is attached, because the
@@ -72,10 +80,18 @@ type PropagatedClass struct {
 	Expandable        bool                                 `json:"expandable"`
 }
 
+// Place is a zone within a region. A part that is left out stands for any.
+type Place struct {
+	// +optional
+	Region string `json:"region,omitempty"`
+	// +optional
+	Zone string `json:"zone,omitempty"`
+}
+
 // WithheldClass is an infra class that the tenant does not get.
 type WithheldClass struct {
 	InfraClass string `json:"infraClass"`
-	// Reason is NodeLocal, Unknown, NoZones, Excluded or NameTaken.
+	// Reason is NodeLocal, PartOfZone, Unknown, NoZones, NoModes, Excluded or NameTaken.
 	Reason string `json:"reason"`
 	// Message gives the cause and the remedy.
 	Message string `json:"message"`

@@ -31,11 +31,12 @@ func (s State) Diagnose(ctx context.Context, infra *infracluster.Access) error {
 		return nil
 	}
 
-	disks, err := s.diagnoseDisks(ctx, infra)
+	disks, refused, err := s.diagnoseDisks(ctx, infra)
 	if err != nil {
 		return err
 	}
-	if disks != nil && disks.Stalled {
+	// A VM that waits for its disk reads as unschedulable, which would hide what the provisioner said.
+	if refused || disks != nil && disks.Stalled {
 		return disks
 	}
 	if err := s.diagnoseVM(); err != nil {
@@ -82,26 +83,26 @@ func (s State) vmiCondition(conditionType kubevirtv1.VirtualMachineInstanceCondi
 	return kubevirtv1.VirtualMachineInstanceCondition{}
 }
 
-// diagnoseDisks returns the gravest problem among the DataVolumes that the VM boots with.
-func (s State) diagnoseDisks(ctx context.Context, infra *infracluster.Access) (*problem.Problem, error) {
-	var gravest *problem.Problem
+// diagnoseDisks returns the gravest problem among the DataVolumes that the VM boots with, and whether that is a refusal by
+// the infra cluster.
+func (s State) diagnoseDisks(ctx context.Context, infra *infracluster.Access) (gravest *problem.Problem, refused bool, _ error) {
 	for _, name := range s.dataVolumeNames() {
 		dv, err := infra.DataVolumes().Get(ctx, name)
 		if apierrors.IsNotFound(err) || infracluster.IsUnreadable(err) {
 			continue
 		}
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		obstacle, err := obstacleTo(ctx, infra, dv)
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
-		if p := problem.As(diagnoseDataVolume(dv, obstacle)); p != nil && (gravest == nil || p.Stalled && !gravest.Stalled) {
-			gravest = p
+		if p := problem.As(diagnoseDataVolume(dv, obstacle)); p != nil && (gravest == nil || !gravest.Stalled && (p.Stalled || obstacle != nil)) {
+			gravest, refused = p, obstacle != nil
 		}
 	}
-	return gravest, nil
+	return gravest, refused, nil
 }
 
 // obstacleTo only adds to an explanation, so it does without what cannot be read yet.

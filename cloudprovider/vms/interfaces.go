@@ -30,11 +30,7 @@ func (b Blueprint) readHardware(ctx context.Context, infra *infracluster.Access)
 	if err != nil || len(b.Addresses) == 0 && !b.remembersMAC(&spec.Template.Spec) {
 		return hardware, err
 	}
-	hosts, err := ReadHosts(ctx, infra)
-	if err != nil {
-		return hardware, err
-	}
-	hardware.Architecture = capacity.NodeInfo(spec, hosts.Architecture()).Architecture
+	hardware.Architecture = capacity.NodeInfo(spec, b.Decision.Hosts.Architecture()).Architecture
 	if spec.Preference == nil || spec.Preference.Name == "" {
 		return hardware, nil
 	}

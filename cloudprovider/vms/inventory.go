@@ -21,6 +21,10 @@ func Inventory(infra *infracluster.Access) topology.Inventory { return inventory
 
 type inventory struct{ infra *infracluster.Access }
 
+func (i inventory) Hosts(ctx context.Context, keys topology.Keys) (topology.Hosts, error) {
+	return ReadHosts(ctx, i.infra, keys)
+}
+
 func (i inventory) StorageClasses(ctx context.Context) ([]*storagev1.StorageClass, error) {
 	return i.infra.StorageClasses().List(ctx, labels.Everything())
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -19,7 +18,6 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
-	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // diagnosisTime bounds the look for a cause after an attach has run out of time.
@@ -107,42 +105,12 @@ func (s *Store) admit(id string) disks.Admit {
 				err = noClaim(id)
 			case err == nil && volume.Provisional:
 				err = fmt.Errorf("%w: volume %s is still being made", ErrPrecondition, id)
-			case err == nil && !volume.Anywhere:
+			case err == nil:
 				err = requireReach(ctx, infra, volume, claim, vm, vmi.Status.NodeName)
 			}
 			return err == nil, err
 		})
 	}
-}
-
-// requireReach refuses only what is known to be out of reach.
-func requireReach(ctx context.Context, infra *infracluster.Access, volume Volume, claim *corev1.PersistentVolumeClaim,
-	vm *kubevirtv1.VirtualMachine, hostName string,
-) error {
-	host, err := optional(infra.Hosts().Get(ctx, hostName))
-	if client.IgnoreNotFound(err) != nil {
-		return err
-	}
-	if host != nil && claim.Spec.VolumeName != "" {
-		pv, err := optional(infra.Volumes().Fetch(ctx, claim.Spec.VolumeName))
-		if pv != nil && !reaches(pv, host) {
-			return fmt.Errorf("%w: the host of VM %s cannot reach volume %s", ErrPrecondition, vm.Name, volume.ID)
-		}
-		if pv != nil || err != nil {
-			return err
-		}
-	}
-
-	var zone string
-	if placement, err := record.ReadPlacement(vm); err == nil && placement != nil && placement.Zone != "" {
-		zone = placement.Zone
-	} else if host != nil {
-		_, zone = topology.Keys{}.Host(host.Labels)
-	}
-	if zone != "" && len(volume.Zones) > 0 && !slices.Contains(volume.Zones, zone) {
-		return fmt.Errorf("%w: volume %s belongs in %s, and VM %s is in %s", ErrPrecondition, volume.ID, strings.Join(volume.Zones, ", "), vm.Name, zone)
-	}
-	return nil
 }
 
 // diagnose adds the provisioner's words to a timeout, since a late-binding volume is provisioned only now.

@@ -20,7 +20,7 @@ type Catalog struct {
 
 // ReadCatalog fails unless the StorageClasses could be read.
 func ReadCatalog(ctx context.Context, infra *infracluster.Access, keys topology.Keys) (Catalog, error) {
-	found := Catalog{Infra: classes.Infra{Keys: keys}}
+	var found Catalog
 	storageClasses, err := infra.StorageClasses().List(ctx, labels.Everything())
 	if err != nil {
 		return found, err
@@ -40,8 +40,6 @@ func ReadCatalog(ctx context.Context, infra *infracluster.Access, keys topology.
 	for _, profile := range profiles {
 		found.Profiles = append(found.Profiles, *profile)
 	}
-	for _, host := range hosts {
-		found.Hosts = append(found.Hosts, host.Labels)
-	}
+	found.Hosts = keys.Hosts(hosts)
 	return found, nil
 }

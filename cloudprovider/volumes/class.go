@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,21 +50,20 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 		class = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	}
 	known, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (classes.Infra, error) {
-		known := classes.Infra{Keys: keys}
+		var known classes.Infra
 		if profile, err := infracluster.Of[*cdiv1.StorageProfile](infra).Get(ctx, name); err == nil {
 			known.Profiles = append(known.Profiles, *profile)
 		} else if !infracluster.IsUnreadable(err) && !apierrors.IsNotFound(err) {
 			return known, err
 		}
-		hosts, err := readHosts(ctx, infra)
-		for _, host := range hosts {
-			known.Hosts = append(known.Hosts, host.Labels)
-		}
+		hosts, err := readHosts(ctx, infra, keys)
+		known.Hosts = hosts
 		return known, err
 	})
 	found := Class{Name: name, Reach: known.Reach(class, overrides)}
-	if found.vague() {
-		found.Zones = keys.Class(class).Zones()
+	if scope := known.Hosts.Class(class); found.vague() && scope.Named.Zones() != nil {
+		whole, partial := scope.Cover(topology.ByZone)
+		found.Places = append(whole, partial...).Named()
 	}
 	return found, err
 }
@@ -88,8 +86,9 @@ func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.Stora
 }
 
 // readHosts returns none if hosts may not be read.
-func readHosts(ctx context.Context, infra *infracluster.Access) ([]*corev1.Node, error) {
-	return optional(infra.Hosts().List(ctx, labels.Everything()))
+func readHosts(ctx context.Context, infra *infracluster.Access, keys topology.Keys) (topology.Hosts, error) {
+	nodes, err := optional(infra.Hosts().List(ctx, labels.Everything()))
+	return keys.Hosts(nodes), err
 }
 
 // optional turns a read that is not allowed into an empty answer.

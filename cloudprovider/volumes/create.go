@@ -79,13 +79,14 @@ func (s *Store) create(ctx context.Context, spec Spec) (Volume, error) {
 	if err != nil {
 		return Volume{}, s.abandon(ctx, volume, err)
 	}
-	zones, open, err := s.zonesFor(ctx, claim, spec)
+	places, open, err := s.placesFor(ctx, claim, spec)
 	if err != nil {
 		return Volume{}, s.abandon(ctx, volume, err)
 	}
 	return s.amend(ctx, spec.ID, func(r *record.Volume) {
-		r.Provisional, r.Zones, r.Open = false, zones, open
-		r.Anywhere = len(zones) == 0 && spec.Class.Kind == infrav1.ReachAnywhere
+		r.Provisional, r.Open = false, open
+		r.Places, r.Zones = places.Store()
+		r.Anywhere = len(places) == 0 && spec.Class.Kind == infrav1.ReachAnywhere
 	})
 }
 
@@ -110,7 +111,7 @@ func (s *Store) match(dv *cdiv1.DataVolume, spec Spec) (Volume, error) {
 		differs = "access mode"
 	case volume.Source != spec.Source:
 		differs = "source"
-	case len(volume.Zones) > 0 && spec.Demand.Stated && spec.Demand.among(volume.Zones) == "":
+	case len(volume.Where()) > 0 && spec.Demand.Stated && spec.Demand.among(volume.Where()) == nil:
 		differs = "zone"
 	default:
 		return volume, nil
@@ -215,8 +216,8 @@ func (s *Store) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: s.conn.Namespace(), Name: name, Labels: s.Labels()}
 }
 
-// zonesFor returns the zones in which the tenant may use a new volume, or leaves that open.
-func (s *Store) zonesFor(ctx context.Context, claim *corev1.PersistentVolumeClaim, spec Spec) (zones []string, open bool, err error) {
+// placesFor returns the places in which the tenant may use a new volume, or leaves that open.
+func (s *Store) placesFor(ctx context.Context, claim *corev1.PersistentVolumeClaim, spec Spec) (places topology.Places, open bool, err error) {
 	at, err := s.locate(ctx, claim, spec.Keys)
 	if err == nil && spec.Class.vague() {
 		open, err = s.leaveOpen(ctx, spec.Class, claim, at)
@@ -225,18 +226,18 @@ func (s *Store) zonesFor(ctx context.Context, claim *corev1.PersistentVolumeClai
 		return nil, false, err
 	}
 	if at.bound {
-		zones, err = tenantZones(spec.Class, at, spec.Demand)
-		return zones, false, err
+		places, err = tenantPlaces(spec.Class, at, spec.Demand)
+		return places, false, err
 	}
 	from, err := s.origin(ctx, spec)
 	if err != nil {
 		return nil, false, err
 	}
-	if open && len(from.zones) == 0 {
+	if open && len(from.places) == 0 {
 		return nil, true, nil
 	}
-	zones, err = from.promise(spec)
-	return zones, false, err
+	places, err = from.promise(spec)
+	return places, false, err
 }
 
 // abandon deletes a volume that has failed for good, as the tenant never learns its ID and so would never delete it.

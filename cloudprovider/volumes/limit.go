@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/internal/infracluster"
@@ -16,7 +15,7 @@ import (
 
 // Limit is where a bound volume can be used. The zero value is everywhere.
 type Limit struct {
-	Zones []string
+	Places topology.Places
 	// OneHost says that no worker is certain to reach the volume but the one that has it.
 	OneHost bool
 }
@@ -36,10 +35,10 @@ func (s *Store) LimitOf(ctx context.Context, id string, keys topology.Keys) (Lim
 		return Limit{}, err
 	}
 	at, err := s.locate(ctx, claim, keys)
-	if at.everyZone {
-		at.zones = nil
+	if at.everyPlace {
+		at.places = nil
 	}
-	return Limit{Zones: at.zones, OneHost: at.oneHost}, err
+	return Limit{Places: at.places, OneHost: at.oneHost}, err
 }
 
 // leaveOpen judges a new volume of a vague class. It reports whether the limit can wait for the first attachment, and
@@ -59,7 +58,7 @@ func (s *Store) leaveOpen(ctx context.Context, class Class, claim *corev1.Persis
 		return false, fmt.Errorf("%w: class %s puts a volume on one host of its own choice, where no worker is certain to be; "+
 			"use an infra class that binds with WaitForFirstConsumer", ErrInvalid, class.Name)
 	}
-	return !at.bound && len(class.Zones) == 0, nil
+	return !at.bound && len(class.Places) == 0, nil
 }
 
 // seesVolumes reports whether PersistentVolumes and hosts may be read. The name need not be that of one.
@@ -71,18 +70,4 @@ func (s *Store) seesVolumes(ctx context.Context, name string) (bool, error) {
 		}
 		return optional(err == nil, err)
 	})
-}
-
-func onOneHost(pv *corev1.PersistentVolume, nodes []*corev1.Node) bool {
-	var hosts, reached int
-	for _, node := range nodes {
-		// The value is false while a host is down, which is no reason to forget it.
-		if _, runsVMs := node.Labels[kubevirtv1.NodeSchedulable]; runsVMs {
-			hosts++
-			if reaches(pv, node) {
-				reached++
-			}
-		}
-	}
-	return reached == 1 && hosts > 1
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // +kubebuilder:rbac:groups=cdi.kubevirt.io,resources=datavolumes,verbs=patch;delete
@@ -101,15 +102,16 @@ func (i *Item) Record(ctx context.Context, conn *infracluster.Connection, tenanc
 	return err
 }
 
-// Finish clears the provisional mark of a volume that the tenant has after all, with the zones that it was given. It does
+// Finish clears the provisional mark of a volume that the tenant has after all, with the places that it was given. It does
 // nothing to one that is not ready for a VM, and conflicts with any write since the item was read.
-func (i *Item) Finish(ctx context.Context, conn *infracluster.Connection, zones []string) error {
+func (i *Item) Finish(ctx context.Context, conn *infracluster.Connection, places topology.Places) error {
 	read, isVolume := i.Object.(*cdiv1.DataVolume)
 	if !isVolume || !i.Made.Provisional || !claims.Filled(read) && !awaitsConsumer(read) {
 		return nil
 	}
 	dv, made := read.DeepCopy(), i.Made
-	made.Provisional, made.Zones, made.Open = false, zones, len(zones) == 0 && awaitsConsumer(read)
+	made.Provisional, made.Open = false, len(places) == 0 && awaitsConsumer(read)
+	made.Places, made.Zones = places.Store()
 	made.Write(dv)
 	if err := conn.Client().Patch(ctx, dv, client.MergeFromWithOptions(read, client.MergeFromWithOptimisticLock{})); err != nil {
 		return fmt.Errorf("finishing volume %s: %w", dv.Name, err)

@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // origin is what a source demands of a volume that is made from it. A blank volume has the zero value.
@@ -14,9 +16,9 @@ type origin struct {
 	// size is as the tenant sees it. claimSize includes overhead, and the infra cluster copies into nothing smaller.
 	size, claimSize int64
 	class           string
-	// mode and zones are set for a clone that the storage driver makes.
-	mode  *corev1.PersistentVolumeMode
-	zones []string
+	// mode and places are set for a clone that the storage driver makes.
+	mode   *corev1.PersistentVolumeMode
+	places topology.Places
 }
 
 func (o origin) byDriver() bool { return o.mode != nil }
@@ -32,10 +34,10 @@ func (s *Store) origin(ctx context.Context, spec Spec) (origin, error) {
 		if clones, err := s.driverClones(ctx, volume, claim, spec); !clones {
 			return from, err
 		}
-		from.mode, from.zones = claim.Spec.VolumeMode, volume.Zones
+		from.mode, from.places = claim.Spec.VolumeMode, volume.Where()
 		at, err := s.locate(ctx, claim, spec.Keys)
-		if len(at.zones) > 0 && !at.byHost && !at.everyZone {
-			from.zones = at.zones
+		if len(at.places) > 0 && !at.byHost && !at.everyPlace {
+			from.places = at.places
 		}
 		return from, err
 	case spec.Source.Snapshot != "":
@@ -55,13 +57,13 @@ func extent(claim *corev1.PersistentVolumeClaim) int64 {
 }
 
 // promise keeps a clone in its source's zones, as storage drivers do not clone across them.
-func (o origin) promise(spec Spec) ([]string, error) {
+func (o origin) promise(spec Spec) (topology.Places, error) {
 	demand := spec.Demand
-	if len(o.zones) > 0 && demand.Stated {
-		if demand.among(o.zones) == "" {
-			return nil, demand.unmet("the source "+spec.Source.Volume, o.zones)
+	if len(o.places) > 0 && demand.Stated {
+		if demand.among(o.places) == nil {
+			return nil, demand.unmet("the source "+spec.Source.Volume, o.places)
 		}
-		demand.Zones = slices.DeleteFunc(slices.Clone(demand.Zones), func(zone string) bool { return !slices.Contains(o.zones, zone) })
+		demand.Places = slices.DeleteFunc(slices.Clone(demand.Places), func(p topology.Place) bool { return !o.places.Contain(p) })
 	}
 	return promise(spec.Class, demand)
 }

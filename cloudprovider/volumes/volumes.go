@@ -20,6 +20,7 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/keyed"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // The failures that callers tell apart, besides those of package disks.
@@ -61,6 +62,9 @@ type Volume struct {
 
 // Source is where a volume's first contents come from. At most one field is set.
 type Source struct{ Volume, Snapshot string }
+
+// Where returns the places in which the tenant may use the volume, or none if it was given no limit.
+func (v Volume) Where() topology.Places { return topology.Stored(v.Places, v.Zones) }
 
 // Serial returns the serial for a new PersistentVolume. An existing one keeps what it has.
 func (v Volume) Serial() string { return digest(v.ID, serialLength) }

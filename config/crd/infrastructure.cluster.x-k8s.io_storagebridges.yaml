@@ -802,6 +802,20 @@ spec:
                     name:
                       description: Name is the class's name in the tenant.
                       type: string
+                    places:
+                      description: Places are what the tenant's class allows, where
+                        Zones alone would allow too much.
+                      items:
+                        description: Place is a zone within a region. A part that
+                          is left out stands for any.
+                        properties:
+                          region:
+                            type: string
+                          zone:
+                            type: string
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
                     reach:
                       description: Reach says how far a worker can move and keep a
                         volume of some class.
@@ -818,6 +832,13 @@ spec:
                       description: PersistentVolumeReclaimPolicy describes a policy
                         for end-of-life maintenance of persistent volumes.
                       type: string
+                    regions:
+                      description: Regions are those of a Zonal class, where the class
+                        or the hosts tell them.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     volumeBindingMode:
                       description: VolumeBindingMode indicates how PersistentVolumeClaims
                         should be bound.
@@ -997,8 +1018,8 @@ spec:
                       description: Message gives the cause and the remedy.
                       type: string
                     reason:
-                      description: Reason is NodeLocal, Unknown, NoZones, Excluded
-                        or NameTaken.
+                      description: Reason is NodeLocal, PartOfZone, Unknown, NoZones,
+                        NoModes, Excluded or NameTaken.
                       type: string
                   required:
                   - infraClass

@@ -9,7 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
-	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -21,9 +20,14 @@ import (
 	"github.com/capi-berth/berth/internal/site"
 )
 
+// talosControlPlane picks among all failure domains, also those that are not for a control plane.
+const talosControlPlane = "TalosControlPlane"
+
 // fit says where the machines of one template can go.
 type fit struct {
 	zones sets.Set[string]
+	// closed are those of the zones in which no host takes a new VM now.
+	closed sets.Set[string]
 	// denied names the permissions whose lack hid the template's disks.
 	denied []string
 	// unseen says why some worker template's own infra cluster could not be read.
@@ -46,14 +50,24 @@ func (p *pass) findFailureDomains(ctx context.Context) domains {
 	if err != nil {
 		return domains{Outcome: report.Outcome{Err: err}}
 	}
+	found := domains{known: true, zones: controlPlane.zones, forControlPlane: controlPlane.zones}
+	// A control plane picks only for a new machine, and rolls none whose zone is withdrawn.
+	if open := controlPlane.zones.Difference(controlPlane.closed); open.Len() > 0 && controlPlane.closed.Len() > 0 {
+		found.forControlPlane = open
+		found.Message = "no host takes a new VM in failure domain " + strings.Join(sets.List(controlPlane.closed), ", ") +
+			", so new control plane machines go elsewhere"
+	}
+	var workers fit
 	if len(policy.Zones) > 0 {
-		return domains{report.Outcome{Reason: infrav1.ReasonListed}, true, sets.New(policy.Zones...), controlPlane.zones}
-	}
-	workers, err := p.workerFit(ctx)
-	if err != nil {
+		found.Reason, found.zones, controlPlane.denied = infrav1.ReasonListed, sets.New(policy.Zones...), nil
+	} else if workers, err = p.workerFit(ctx); err != nil {
 		return domains{Outcome: report.Outcome{Err: err}}
+	} else {
+		found.Reason, found.Err, found.zones = infrav1.ReasonDerived, workers.unseen, workers.zones.Union(controlPlane.zones)
 	}
-	found := domains{report.Outcome{Err: workers.unseen, Reason: infrav1.ReasonDerived}, true, workers.zones.Union(controlPlane.zones), controlPlane.zones}
+	if p.Cluster.Spec.ControlPlaneRef.Kind == talosControlPlane {
+		found.zones = found.forControlPlane
+	}
 	if denied := sets.New(slices.Concat(controlPlane.denied, workers.denied)...); denied.Len() > 0 {
 		found.Err = problem.Stalled(infrav1.ReasonPermissionDenied,
 			"the infra credential may not %s, so some templates give no zones; grant that, or list spec.failureDomains.zones", strings.Join(sets.List(denied), " or "))
@@ -129,13 +143,9 @@ func (p *pass) fit(ctx context.Context, at site.Site, spec *infrav1.KubevirtMach
 	if err != nil {
 		return fit{}, err
 	}
-	hosts, err := vms.ReadHosts(ctx, infra)
-	if err != nil {
-		return fit{}, err
-	}
 
-	found := fit{zones: sets.New[string](), denied: anywhere.Denied}
-	for _, request.FailureDomain = range p.candidates(anywhere, hosts) {
+	found := fit{zones: sets.New[string](), closed: sets.New[string](), denied: anywhere.Denied}
+	for _, request.FailureDomain = range p.candidates(anywhere) {
 		decision, err := topology.Decide(ctx, vms.Inventory(infra), request)
 		if infracluster.IsVerdict(err) {
 			continue
@@ -143,19 +153,18 @@ func (p *pass) fit(ctx context.Context, at site.Site, spec *infrav1.KubevirtMach
 		if err != nil {
 			return fit{}, err
 		}
-		vmSpec, err := spec.VirtualMachineTemplate.Decode()
-		if err != nil {
-			return fit{}, err
-		}
-		vm := &kubevirtv1.VirtualMachine{Spec: *vmSpec}
-		if decision.Apply(vm); !hosts.Exclude(&vm.Spec.Template.Spec) {
+		vmi := decision.Spec(spec)
+		if !decision.Hosts.Exclude(vmi) {
 			found.zones.Insert(request.FailureDomain)
+		}
+		if decision.Hosts.Closed(vmi) {
+			found.closed.Insert(request.FailureDomain)
 		}
 	}
 	return found, nil
 }
 
-func (p *pass) candidates(decision topology.Decision, hosts vms.Hosts) []string {
+func (p *pass) candidates(decision topology.Decision) []string {
 	switch listed := p.InfraCluster.Spec.FailureDomains.Zones; {
 	case len(listed) > 0:
 		return listed
@@ -164,11 +173,5 @@ func (p *pass) candidates(decision topology.Decision, hosts vms.Hosts) []string 
 	case len(decision.Zones) > 0:
 		return decision.Zones
 	}
-	zones := sets.New[string]()
-	for _, host := range hosts {
-		if _, zone := p.Keys.Host(host.Labels); zone != "" {
-			zones.Insert(zone)
-		}
-	}
-	return sets.List(zones)
+	return decision.Hosts.Places().Zones()
 }

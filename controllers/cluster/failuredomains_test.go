@@ -1,7 +1,9 @@
 package cluster_test
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -9,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
@@ -176,4 +179,51 @@ func TestAWorkerTemplateWhoseCredentialIsMissingHoldsUpOnlyItsWorkers(t *testing
 	f.Delete(f.Management, &corev1.Secret{ObjectMeta: f.Meta("late")})
 	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonCredentialMissing)
 	f.Expect(f.domains()).To(HaveKey("far"), "a failed read withdraws no zone")
+}
+
+func TestAZoneWithoutASchedulableHostGetsNoNewControlPlaneMachine(t *testing.T) {
+	// The other tests use the same hosts.
+	f := setupIn(env.SerialFixture(t))
+	cordon := func(on bool, zones ...string) {
+		for _, zone := range zones {
+			host := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "host-" + zone}}
+			f.Edit(f.Management, host, func() { host.Spec.Unschedulable = on })
+		}
+	}
+	defer cordon(false, "a", "b", "c")
+	cordon(true, "a")
+	f.Management.Create(t, f.controlPlane(f.template(f.Class(f.Management, "cp"))))
+	f.create()
+	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonDerived, "failure domain a")
+	f.Expect(f.domains()).To(Equal(map[string]bool{"a": false, "b": true, "c": true}))
+
+	cordon(true, "b", "c")
+	f.Eventually(f.domains).Should(Equal(map[string]bool{"a": true, "b": true, "c": true}), "no zone is better than another")
+	cordon(false, "a")
+	f.Eventually(f.domains).Should(Equal(map[string]bool{"a": true, "b": false, "c": false}))
+}
+
+func TestTalosIsOfferedOnlyTheZonesOfItsOwnTemplate(t *testing.T) {
+	f := setup(t)
+	const group, kind = "controlplane.cluster.x-k8s.io", "TalosControlPlane"
+	f.Expect(envtest.InstallCRDs(f.Management.Config, envtest.CRDInstallOptions{MaxTime: time.Minute, CRDs: []*apiextensionsv1.CustomResourceDefinition{{
+		ObjectMeta: metav1.ObjectMeta{Name: "taloscontrolplanes." + group, Labels: map[string]string{"cluster.x-k8s.io/v1beta1": "v1alpha3"}},
+		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
+			Group: group, Scope: apiextensionsv1.NamespaceScoped, Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: kind, Plural: "taloscontrolplanes"},
+			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
+				Name: "v1alpha3", Served: true, Storage: true,
+				Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
+			}},
+		},
+	}}})).Error().NotTo(HaveOccurred())
+	talos := &unstructured.Unstructured{}
+	f.Expect(talos.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion": "%s/v1alpha3", "kind": %q, "metadata": {"namespace": %q, "name": "cp"},
+		"spec": {"infrastructureTemplate": {"kind": "KubevirtMachineTemplate", "name": %q}}}`,
+		group, kind, f.Namespace, f.template(f.Class(f.Management, "cp", "b"))))).To(Succeed())
+	f.Management.Create(t, talos)
+	f.cluster.Spec.ControlPlaneRef = clusterv1.ContractVersionedObjectReference{APIGroup: group, Kind: kind, Name: "cp"}
+	f.deployment("c", f.template(f.Class(f.Management, "workers", "a")))
+	f.create()
+	f.awaitProvisioned()
+	f.Consistently(f.domains).Should(Equal(map[string]bool{"b": true}))
 }

@@ -93,7 +93,7 @@ func (p *pass) sync(ctx context.Context) {
 	}
 	p.machine.Spec.ProviderID = "kubevirt://" + p.machine.Name
 	if !p.inGrace(found.ReadyGrace(p.Clock.Now())) {
-		found.running = report.Outcome{Err: found.Diagnose(ctx, p.infra), Reason: infrav1.ReasonVMRunning}
+		found.running = report.Outcome{Err: p.nameFailureDomain(found.Diagnose(ctx, p.infra)), Reason: infrav1.ReasonVMRunning}
 	}
 	found.mobility, found.mobilityErr = p.readMobility(ctx)
 	found.placement, found.topology = p.readPlacement(ctx)

@@ -26,6 +26,9 @@ import (
 func (p *pass) decide(ctx context.Context) (topology.Decision, error) {
 	request := topology.Request{Machine: &p.machine.Spec, FailureDomain: p.owner.Spec.FailureDomain, Keys: p.Keys}
 	decision, err := topology.Decide(ctx, vms.Inventory(p.infra), request)
+	if err == nil {
+		err = p.checkZoneOpen(decision)
+	}
 	if infracluster.IsVerdict(err) && problem.As(err).Stalled {
 		if err := p.leaveWithdrawnZone(ctx, request); err != nil {
 			return decision, err
@@ -36,17 +39,44 @@ func (p *pass) decide(ctx context.Context) (topology.Decision, error) {
 	return decision, err
 }
 
+// checkZoneOpen keeps a control plane machine from being tied to a zone that cannot run it, while another zone can.
+func (p *pass) checkZoneOpen(decision topology.Decision) error {
+	zone := p.owner.Spec.FailureDomain
+	elsewhere := slices.ContainsFunc(p.Cluster.Status.FailureDomains, func(domain clusterv1.FailureDomain) bool {
+		return domain.Name != zone && ptr.Deref(domain.ControlPlane, false)
+	})
+	if zone == "" || !p.replaceable() || !elsewhere {
+		return nil
+	}
+	if !decision.Hosts.Closed(decision.Spec(&p.machine.Spec)) {
+		return nil
+	}
+	return problem.Stalled(infrav1.ReasonUnschedulable, "no host takes a new VM in failure domain %s; uncordon one", zone)
+}
+
+// replaceable is true of a machine whose control plane makes another when it goes.
+func (p *pass) replaceable() bool {
+	maker := metav1.GetControllerOf(p.owner)
+	return util.IsControlPlaneMachine(p.owner) && maker != nil && maker.Kind == p.Cluster.Spec.ControlPlaneRef.Kind
+}
+
+// nameFailureDomain tells why the scheduler looks at so few hosts.
+func (p *pass) nameFailureDomain(err error) error {
+	if cause := problem.As(err); cause != nil && cause.Reason == infrav1.ReasonUnschedulable && p.owner.Spec.FailureDomain != "" {
+		return problem.Stalled(cause.Reason, "in failure domain %s, %s", p.owner.Spec.FailureDomain, cause.Message)
+	}
+	return err
+}
+
 // leaveWithdrawnZone frees a rollout. A control plane whose template changes picks a zone for the new machine before
 // it learns that the zone no longer fits, and would then wait for that machine for ever. The machine has no VM, so
 // nothing is lost by deleting it, and the control plane picks again from the zones that remain.
 func (p *pass) leaveWithdrawnZone(ctx context.Context, request topology.Request) error {
 	zone := request.FailureDomain
-	maker := metav1.GetControllerOf(p.owner)
-	replaceable := util.IsControlPlaneMachine(p.owner) && maker != nil && maker.Kind == p.Cluster.Spec.ControlPlaneRef.Kind
 	offered := slices.ContainsFunc(p.Cluster.Status.FailureDomains, func(domain clusterv1.FailureDomain) bool {
 		return domain.Name == zone && ptr.Deref(domain.ControlPlane, false)
 	})
-	if zone == "" || !replaceable || offered {
+	if zone == "" || !p.replaceable() || offered {
 		return nil
 	}
 	request.FailureDomain = ""
@@ -58,7 +88,7 @@ func (p *pass) leaveWithdrawnZone(ctx context.Context, request topology.Request)
 		return err
 	}
 	p.Recorder.Eventf(p.owner, nil, corev1.EventTypeNormal, "ZoneWithdrawn", "Delete",
-		"Deleting this Machine before it gets a VM: its template does not fit zone %s, which is no longer offered", zone)
+		"Deleting this Machine before it gets a VM: it cannot run in failure domain %s, which is no longer offered", zone)
 	return client.IgnoreNotFound(p.Client.Delete(ctx, p.owner, client.Preconditions{UID: &p.owner.UID}))
 }
 
@@ -76,7 +106,7 @@ func (p *pass) readPlacement(ctx context.Context) (*record.Placement, report.Out
 
 func (p *pass) checkPlacement(ctx context.Context, state vms.State, placement *record.Placement) error {
 	if state.Host() == "" && state.VM.Spec.Template != nil {
-		hosts, err := vms.ReadHosts(ctx, p.infra)
+		hosts, err := vms.ReadHosts(ctx, p.infra, p.Keys)
 		if err != nil {
 			return err
 		}

@@ -124,31 +124,54 @@ func TestCAPKsCredentialGivesAWorkingMachineWithoutLabels(t *testing.T) {
 	f.await(infrav1.TopologyResolvedCondition, infrav1.ReasonPermissionDenied, "list storageclasses")
 }
 
-func TestAControlPlaneMachineInAWithdrawnZoneMakesWayForAnother(t *testing.T) {
-	f := setup(t)
-	f.disks(f.Class(f.infra, "disk", "b"))
+func (f *fixture) offer(zones ...string) {
+	f.Edit(f.Management, f.cluster, func() {
+		f.cluster.Status.FailureDomains = nil
+		for _, zone := range zones {
+			f.cluster.Status.FailureDomains = append(f.cluster.Status.FailureDomains, clusterv1.FailureDomain{Name: zone, ControlPlane: new(true)})
+		}
+	})
+}
+
+// createInControlPlane puts the machine in the first zone, and lets it start once its controller knows that all are offered.
+func (f *fixture) createInControlPlane(zones ...string) {
 	f.cluster.Spec.ControlPlaneRef = clusterv1.ContractVersionedObjectReference{APIGroup: "controlplane.cluster.x-k8s.io", Kind: "KubeadmControlPlane", Name: "c"}
 	f.owner.Labels = map[string]string{clusterv1.MachineControlPlaneLabel: ""}
 	f.owner.OwnerReferences = []metav1.OwnerReference{
 		{APIVersion: "controlplane.cluster.x-k8s.io/v1beta2", Kind: "KubeadmControlPlane", Name: "c", UID: "uid", Controller: new(true)},
 	}
-	f.owner.Spec.FailureDomain = "a"
-	offer := func(zone string) {
-		f.Edit(f.Management, f.cluster, func() {
-			f.cluster.Status.FailureDomains = []clusterv1.FailureDomain{{Name: zone, ControlPlane: new(true)}}
-		})
-	}
+	f.owner.Spec.FailureDomain = zones[0]
 	f.machine.Annotations = map[string]string{clusterv1.PausedAnnotation: ""}
 	f.create()
-	offer("a")
+	f.offer(zones...)
 	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = new(true) })
 	f.await(clusterv1.PausedCondition, clusterv1.PausedReason, "spec.paused")
 	f.Edit(f.Management, f.machine, func() { f.machine.Annotations = nil })
 	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = nil })
+}
+
+func TestAControlPlaneMachineInAWithdrawnZoneMakesWayForAnother(t *testing.T) {
+	f := setup(t)
+	f.disks(f.Class(f.infra, "disk", "b"))
+	f.createInControlPlane("a")
 	f.await(clusterv1.ReadyCondition, topology.ReasonConflict)
 	f.Expect(f.Exists(f.Management, f.owner)).To(BeTrue(), "a zone that is still offered would be picked again")
 
-	offer("b")
+	f.offer("b")
+	f.AwaitGone(f.Management, f.owner)
+}
+
+func TestAControlPlaneMachineGetsNoVMInACordonedZone(t *testing.T) {
+	f := setup(t)
+	zone := f.Unique("cordoned")
+	f.Hosts(f.infra, zone)
+	host := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "host-" + zone}}
+	f.Edit(f.infra, host, func() { host.Spec.Unschedulable = true })
+	f.createInControlPlane(zone, "b")
+	f.await(clusterv1.ReadyCondition, infrav1.ReasonUnschedulable, "failure domain "+zone)
+	f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
+
+	f.offer("b")
 	f.AwaitGone(f.Management, f.owner)
 }
 

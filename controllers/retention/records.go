@@ -67,7 +67,7 @@ func (p *pass) follow(ctx context.Context) error {
 func (p *pass) finish(ctx context.Context, items []*volumes.Item, seen *view) (first error) {
 	for _, item := range items {
 		if pv := seen.of(item).volume; pv != nil && item.Made.Provisional && item.Unreadable == nil {
-			first = cmp.Or(first, client.IgnoreNotFound(item.Finish(ctx, p.infra.Connection, topology.Keys{}.Volume(pv).Zones())))
+			first = cmp.Or(first, client.IgnoreNotFound(item.Finish(ctx, p.infra.Connection, topology.Hosts{}.Volume(pv).Places())))
 		}
 	}
 	return first

@@ -7,9 +7,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
 )
 
 const propagated = infrav1.ClassesPropagatedCondition
@@ -151,4 +153,23 @@ func TestOnlyNodeLocalClassesGiveTheTenantNone(t *testing.T) {
 	f.create()
 	f.await(propagated, infrav1.ReasonAllWithheld)
 	f.Expect(f.tenantClasses()).To(BeEmpty())
+}
+
+func TestAClassCarriesItsRegionOnceTheHostsLieInSeveral(t *testing.T) {
+	f := setup(t)
+	region := corev1.TopologySelectorLabelRequirement{Key: corev1.LabelTopologyRegion, Values: []string{controllertest.Region}}
+	zone := corev1.TopologySelectorLabelRequirement{Key: corev1.LabelTopologyZone, Values: []string{"nova"}}
+	allowing := func(expressions ...corev1.TopologySelectorLabelRequirement) OmegaMatcher {
+		return HaveField("AllowedTopologies", Equal([]corev1.TopologySelectorTerm{{MatchLabelExpressions: expressions}}))
+	}
+	name := f.Class(f.infra, "east", "nova")
+	f.Hosts(f.infra, "nova")
+	f.create()
+	f.Eventually(f.tenantClass(name)).Should(allowing(zone), "a worker that has only a failure domain has no region label")
+
+	f.infra.Create(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "far", Labels: map[string]string{
+		corev1.LabelTopologyRegion: "west", corev1.LabelTopologyZone: "nova", kubevirtv1.NodeSchedulable: "true",
+	}}})
+	f.Eventually(f.tenantClass(name)).Should(allowing(region, zone))
+	f.Eventually(f.status).Should(HaveField("Classes", HaveEach(HaveField("Regions", ConsistOf(controllertest.Region)))))
 }

@@ -91,8 +91,12 @@ type lookup struct {
 
 func (p *pass) lookUp(ctx context.Context) lookup {
 	if p.infraErr != nil {
-		return lookup{Infra: classes.Infra{Keys: p.Keys}, err: p.infraErr}
+		return lookup{err: p.infraErr}
 	}
 	read, err := volumes.ReadCatalog(ctx, p.infra, p.Keys)
+	// Reading the VMs subscribes to them all, which most bridges can do without.
+	if err == nil && read.NeedsWorkers() {
+		read.Workers, err = p.vmOwner().Workers(ctx, p.infra, read.Hosts)
+	}
 	return lookup{read.Infra, err, errors.Join(read.Gaps...)}
 }

@@ -19,6 +19,8 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 const controlPlaneRole = "node-role.kubernetes.io/control-plane"
@@ -43,7 +45,7 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 	if p.infra != nil {
 		_, first = p.locateWorkers(ctx)
 	}
-	workerZones, otherZones := sets.New[string](), sets.New[string]()
+	var workers, others topology.Places
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
 		r, err := record.ReadNode(node)
@@ -54,9 +56,9 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 		switch {
 		case r == nil:
 		case controlPlane:
-			otherZones.Insert(r.Zone)
+			others = append(others, topology.Place{Region: r.Region, Zone: r.Zone})
 		default:
-			workerZones.Insert(r.Zone)
+			workers = append(workers, topology.Place{Region: r.Region, Zone: r.Zone})
 			err = p.outsideNamespace(node, r)
 		}
 		if problem.As(err) != nil {
@@ -65,10 +67,10 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 			transient = cmp.Or(transient, err)
 		}
 	}
-	if workerZones.Len() == 0 {
-		workerZones = otherZones
+	if len(workers) == 0 {
+		workers = others
 	}
-	p.found.usable = report.Outcome{Err: p.checkUsable(workerZones), Reason: infrav1.ReasonUsable}
+	p.found.usable = report.Outcome{Err: p.checkUsable(workers), Reason: infrav1.ReasonUsable}
 	return errors.Join(first, transient, p.syncVolumeLimits(ctx, t, nodes.Items))
 }
 
@@ -118,12 +120,12 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	return r, nil
 }
 
-// checkUsable takes the zones of the workers, where "" stands for those that have none. With no workers, nothing is amiss.
-func (p *pass) checkUsable(zones sets.Set[string]) error {
+// checkUsable takes the place of each worker. With no workers, nothing is amiss.
+func (p *pass) checkUsable(workers topology.Places) error {
 	var unusable []string
 	for _, class := range p.bridge.Status.Classes {
-		if class.Reach == infrav1.ReachZonal && !class.Alias && zones.Len() > 0 && !zones.HasAny(class.Zones...) {
-			unusable = append(unusable, fmt.Sprintf("%s (%s)", class.Name, strings.Join(class.Zones, ", ")))
+		if places := classes.PlacesOf(class); class.Reach == infrav1.ReachZonal && !class.Alias && len(workers) > 0 && !slices.ContainsFunc(workers, places.Contain) {
+			unusable = append(unusable, fmt.Sprintf("%s (%s)", class.Name, places))
 		}
 	}
 	if len(unusable) == 0 {

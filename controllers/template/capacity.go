@@ -78,7 +78,7 @@ func (r capacityReconciler) describe(ctx context.Context, template *infrav1.Kube
 	// Inline settings need no infra cluster, so hosts that cannot be read only leave the architecture as it was.
 	architecture := template.Status.NodeInfo.Architecture
 	if connectErr == nil {
-		if hosts, err := vms.ReadHosts(ctx, infra); err == nil {
+		if hosts, err := vms.ReadHosts(ctx, infra, topology.Keys{}); err == nil {
 			architecture = hosts.Architecture()
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +13,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // narrow gives a tenant's PersistentVolume the affinity that only its attachment to a VM has told. CSI has no answer
@@ -22,7 +22,7 @@ func (s *service) narrow(ctx context.Context, id, vm string) error {
 	// An attachment does not depend on the policy, which adds only the operator's own zone keys here.
 	config, _ := s.config.read()
 	limit, err := s.backend.LimitOf(ctx, id, config.keys())
-	if err != nil || !limit.OneHost && len(limit.Zones) == 0 {
+	if err != nil || !limit.OneHost && len(limit.Places) == 0 {
 		return err
 	}
 	if err := s.setAffinity(ctx, id, vm, limit); err != nil {
@@ -72,11 +72,11 @@ func (s *service) nodeOf(ctx context.Context, vm string) (*corev1.Node, error) {
 
 // affinity always admits the node that has the volume, whose kubelet would otherwise refuse to mount it.
 func affinity(limit volumes.Limit, node *corev1.Node) *corev1.VolumeNodeAffinity {
-	requirement := corev1.NodeSelectorRequirement{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: limit.Zones}
-	if limit.OneHost || !slices.Contains(limit.Zones, node.Labels[corev1.LabelTopologyZone]) {
-		requirement.Key, requirement.Values = corev1.LabelHostname, []string{node.Labels[corev1.LabelHostname]}
+	terms := limit.Places.Terms()
+	if limit.OneHost || !limit.Places.Contain(topology.PlaceIn(node.Labels)) {
+		terms = []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
+			{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[corev1.LabelHostname]}},
+		}}}
 	}
-	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
-		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}}},
-	}}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 }

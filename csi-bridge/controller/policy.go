@@ -62,7 +62,7 @@ func (c Config) describe(ctx context.Context, backend Backend, name string) (vol
 		class.Assumed = true
 	} else if known != nil {
 		class.Confined = class.Confined || class.Kind != infrav1.ReachZonal
-		class.Kind, class.Zones = known.Reach, known.Zones
+		class.Kind, class.Places = known.Reach, classes.PlacesOf(*known)
 	}
 	class.Name = name
 	return class, err

@@ -7,10 +7,10 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/driver"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 const (
@@ -77,10 +77,10 @@ func busOf(name string) (string, error) {
 
 func demandOf(requirement *csi.TopologyRequirement) volumes.Demand {
 	var demand volumes.Demand
-	for _, topology := range slices.Concat(requirement.GetPreferred(), requirement.GetRequisite()) {
+	for _, wanted := range slices.Concat(requirement.GetPreferred(), requirement.GetRequisite()) {
 		demand.Stated = true
-		if zone := topology.GetSegments()[corev1.LabelTopologyZone]; zone != "" && !slices.Contains(demand.Zones, zone) {
-			demand.Zones = append(demand.Zones, zone)
+		if place := topology.PlaceIn(wanted.GetSegments()); place != (topology.Place{}) && !slices.Contains(demand.Places, place) {
+			demand.Places = append(demand.Places, place)
 		}
 	}
 	return demand

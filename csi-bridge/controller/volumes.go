@@ -10,11 +10,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
@@ -95,8 +95,8 @@ func (s *service) classOf(ctx context.Context, config Config, id, named string) 
 
 func describe(volume volumes.Volume) *csi.Volume {
 	described := &csi.Volume{VolumeId: volume.ID, CapacityBytes: volume.Size}
-	for _, zone := range volume.Zones {
-		described.AccessibleTopology = append(described.AccessibleTopology, &csi.Topology{Segments: map[string]string{corev1.LabelTopologyZone: zone}})
+	for _, place := range volume.Where() {
+		described.AccessibleTopology = append(described.AccessibleTopology, &csi.Topology{Segments: topology.LabelsOf(place)})
 	}
 	return described
 }

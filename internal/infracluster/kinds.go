@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -87,10 +88,12 @@ func init() {
 		trim: func(node client.Object) client.Object {
 			return &corev1.Node{
 				ObjectMeta: metav1.ObjectMeta{Name: node.GetName(), ResourceVersion: node.GetResourceVersion(), Labels: node.GetLabels()},
-				Spec:       corev1.NodeSpec{Unschedulable: node.(*corev1.Node).Spec.Unschedulable},
+				Spec:       corev1.NodeSpec{Unschedulable: node.(*corev1.Node).Spec.Unschedulable, Taints: node.(*corev1.Node).Spec.Taints},
 			}
 		},
-		same: func(a, b client.Object) bool { return maps.Equal(a.GetLabels(), b.GetLabels()) },
+		same: func(a, b client.Object) bool {
+			return maps.Equal(a.GetLabels(), b.GetLabels()) && equality.Semantic.DeepEqual(a.(*corev1.Node).Spec, b.(*corev1.Node).Spec)
+		},
 	}, &corev1.Node{})
 }
 
@@ -148,5 +151,5 @@ func (i *Access) SnapshotClasses() View[*snapshotv1.VolumeSnapshotClass] {
 	return Of[*snapshotv1.VolumeSnapshotClass](i)
 }
 
-// Hosts reads the infra cluster's Nodes. The cache holds only their names, labels and cordons, and a cordon wakes nobody.
+// Hosts reads the infra cluster's Nodes. The cache holds only their names, labels, cordons and taints.
 func (i *Access) Hosts() View[*corev1.Node] { return Of[*corev1.Node](i) }

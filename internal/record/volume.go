@@ -20,6 +20,8 @@ type Volume struct {
 	ClaimSize int64  `json:"claimSize,omitempty"`
 	// Zones are where the tenant may use the volume. It is empty if the tenant was given no limit.
 	Zones []string `json:"zones,omitempty"`
+	// Places take the place of Zones where the tenant was told regions too.
+	Places []infrav1.Place `json:"places,omitempty"`
 	// Anywhere says that every host can reach the volume.
 	Anywhere bool `json:"anywhere,omitempty"`
 	// Open says that the tenant was given no limit because only the first attachment tells where the volume is.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -21,7 +22,7 @@ import (
 func (f *tenant) infraZones(volume *csi.Volume) []string {
 	pv := &corev1.PersistentVolume{}
 	f.Expect(cluster.Client.Get(f.ctx, client.ObjectKey{Name: f.infraClaim(volume).Spec.VolumeName}, pv)).To(Succeed())
-	return topology.Keys{}.Volume(pv).Zones()
+	return topology.Hosts{}.Volume(pv).Zones()
 }
 
 func TestAWorkerWithoutAZoneGetsAnywhereVolumesAndNoZonalOnes(t *testing.T) {
@@ -128,4 +129,46 @@ func TestWithoutClusterWideReadsTheControllerGoesByItsConfigurationAndGuessesNoZ
 	f.Expect(zonesOf(volume)).To(ConsistOf(hosts.ZoneB))
 	f.Expect(f.publish(volume, "worker")).To(Succeed())
 	f.Expect(f.expand(volume, 2*gibibyte)).To(BeEquivalentTo(2 * gibibyte))
+}
+
+func TestAnUnboundVolumeThatTheHostCannotReachNeverEntersTheVM(t *testing.T) {
+	f := parallel(t)
+	for _, class := range storage.Untidy() {
+		if class.Name == storage.ByAdapter {
+			class.Name = f.namespace
+			f.add(class)
+		}
+	}
+	f.configure(controller.Config{Overrides: []infrav1.ClassOverride{{InfraClass: infrav1.ClassName(f.namespace), Reach: infrav1.ReachAnywhere}}})
+	f.boot("without", inZone(hosts.ZoneA))
+	f.boot("with", inZone(hosts.ZoneB))
+	volume := f.create(f.namespace)
+
+	f.Expect(f.publish(volume, "without")).To(failWith(codes.FailedPrecondition, "cannot make volume"))
+	f.Expect(f.mentions("without", volume)).To(BeEmpty())
+	f.Expect(f.publish(f.create(storage.Replicated), "without")).To(Succeed())
+	f.Expect(f.publish(volume, "with")).To(Succeed())
+	f.Expect(f.unpublish(volume, "with")).To(Succeed())
+	f.Expect(f.publish(volume, "without")).To(failWith(codes.FailedPrecondition, "cannot reach"))
+}
+
+func TestWhereTwoRegionsShareAZonesNameAVolumeCarriesItsRegion(t *testing.T) {
+	f := serial(t)
+	here, there := topology.Place{Region: hosts.Region, Zone: hosts.ZoneA}, topology.Place{Region: "region-2", Zone: hosts.ZoneA}
+	far := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "far", Labels: topology.LabelsOf(there)}}
+	far.Labels[kubevirtv1.NodeSchedulable] = "false"
+	f.Expect(cluster.Client.Create(f.ctx, far)).To(Succeed())
+	defer func() { f.Expect(cluster.Client.Delete(f.ctx, far)).To(Succeed()) }()
+	f.add(storage.CephClass(f.namespace, storagev1.VolumeBindingImmediate, hosts.ZoneA))
+	forWorkerIn := func(place topology.Place) change {
+		return func(r *csi.CreateVolumeRequest) {
+			r.AccessibilityRequirements = &csi.TopologyRequirement{Preferred: []*csi.Topology{{Segments: topology.LabelsOf(place)}}}
+		}
+	}
+
+	for _, class := range []string{storage.ZoneA, f.namespace} {
+		f.Eventually(func() []*csi.Topology { return f.create(class, forWorkerIn(here)).GetAccessibleTopology() }).
+			Should(ConsistOf(HaveField("Segments", topology.LabelsOf(here))))
+		f.Expect(f.tryCreate(claim(class, forWorkerIn(there)))).To(failWith(codes.ResourceExhausted, "the workers are in zone-a in region-2"))
+	}
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/test/lab"
@@ -69,6 +70,30 @@ var _ = Describe("A cluster from a template", kubeadmLabels, Ordered, ContinueOn
 
 		Eventually(ctx, reread(management, service(zonalCluster))).Should(And(
 			HaveField("UID", Not(Equal(before.UID))), HaveField("Spec.ClusterIP", endpoint.Host)))
+	})
+
+	It("starts no control plane in a zone whose hosts are cordoned, and rolls none out of it", func(ctx context.Context) {
+		before := must(zonalCluster.AwaitMachines(ctx, 3, lab.InControlPlane()))
+		cordon := func(ctx context.Context, on bool) {
+			for _, host := range must(hosts.List(ctx, management)) {
+				edit(ctx, management, &host, func(node *corev1.Node) { node.Spec.Unschedulable = on && node.Labels[zoneKey] != hosts.ZoneB })
+			}
+		}
+		DeferCleanup(cordon, false)
+		cordon(ctx, true)
+		Eventually(ctx, zonalCluster.Object).Should(HaveField("Status.FailureDomains", Equal([]clusterv1.FailureDomain{
+			{Name: hosts.ZoneA, ControlPlane: new(false)}, {Name: hosts.ZoneB, ControlPlane: new(true)}, {Name: hosts.ZoneC, ControlPlane: new(false)},
+		})))
+
+		late := must(theLab.CreateCluster(ctx, lab.ClusterSpec{Name: "late"}, lab.Template{Variables: []string{"WORKER_MACHINE_COUNT=0"}}))
+		expectPlacement(must(late.AwaitMachines(ctx, 1, lab.InControlPlane()))[0], "", hosts.ZoneB)
+		Expect(management.Delete(ctx, must(late.Object(ctx)))).To(Succeed())
+
+		cordon(ctx, false)
+		Eventually(ctx, zonalCluster.Object).Should(HaveField("Status.FailureDomains", HaveEach(HaveField("ControlPlane", HaveValue(BeTrue())))))
+		for _, m := range before {
+			Expect(reread(management, m.Machine)(ctx)).To(HaveField("DeletionTimestamp", BeNil()))
+		}
 	})
 
 	It("rolls its control plane over to a class in another zone", func(ctx context.Context) {

@@ -62,8 +62,8 @@ func (s *MobilityReader) Read(ctx context.Context, infra *infracluster.Access, s
 	if !picky && !slices.ContainsFunc(found.Disks, func(d mobility.Disk) bool { return d.Affinity != nil }) {
 		return found, nil
 	}
-	var err error
-	found.Hosts, err = vms.ReadHosts(ctx, infra)
+	hosts, err := vms.ReadHosts(ctx, infra, s.keys)
+	found.Hosts = hosts.Nodes
 	return found, err
 }
 

@@ -13,7 +13,6 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/accounts"
-	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/cli/credentials"
 	"github.com/capi-berth/berth/internal/infracluster"
@@ -150,14 +149,11 @@ func (e *examination) checkHosts(ctx context.Context, infra *infracluster.Access
 	if _, err := infra.Hosts().List(ctx, labels.Nothing()); err != nil {
 		return err
 	}
-	hosts, err := vms.ReadHosts(ctx, infra)
-	if err != nil {
-		return err
-	}
+	hosts := found.Hosts
 	zones, before := sets.New[string](), len(e.findings)
 	var unlabelled []string
-	for _, host := range hosts {
-		if _, zone := e.Keys.Host(host.Labels); zone != "" {
+	for _, host := range hosts.Nodes {
+		if zone := hosts.Place(host).Zone; zone != "" {
 			zones.Insert(zone)
 		} else {
 			unlabelled = append(unlabelled, host.Name)
@@ -168,12 +164,12 @@ func (e *examination) checkHosts(ctx context.Context, infra *infracluster.Access
 		e.found(Warning, "these hosts have no zone, so no zonal machine runs on them: "+strings.Join(unlabelled, ", "), remedy)
 	}
 	for i := range found.Classes {
-		if hostless := sets.New(e.Keys.Class(&found.Classes[i]).Zones()...).Difference(zones); hostless.Len() > 0 {
+		if hostless := sets.New(hosts.Class(&found.Classes[i]).Zones()...).Difference(zones); hostless.Len() > 0 {
 			e.found(Warning, fmt.Sprintf("class %s names zones that have no host: %s", found.Classes[i].Name, strings.Join(sets.List(hostless), ", ")), remedy)
 		}
 	}
 	if len(e.findings) == before {
-		e.fine("%d hosts are in %d zones", len(hosts), zones.Len())
+		e.fine("%d hosts are in %d zones", len(hosts.Nodes), zones.Len())
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	strictjson "sigs.k8s.io/json"
 
@@ -38,7 +39,7 @@ const (
 )
 
 // clusterScoped are the kinds whose namespace the API server ignores.
-var clusterScoped = []string{"StorageClass", "StorageProfile", "PersistentVolume", "VirtualMachineClusterPreference"}
+var clusterScoped = []string{"Node", "StorageClass", "StorageProfile", "PersistentVolume", "VirtualMachineClusterPreference"}
 
 // add takes an object or a list of them. The items of a typed list need not repeat their kind, which is implied.
 func (r *Reader) add(where string, node *yaml.Node, implied schema.GroupVersionKind) error {
@@ -181,10 +182,22 @@ func validate(object client.Object) error {
 			return fmt.Errorf("include, exclude, rename, overrides and limits.classes may each have at most %d entries", maxRules)
 		}
 	}
-	if class, ok := object.(*storagev1.StorageClass); ok && class.VolumeBindingMode != nil {
-		if mode := *class.VolumeBindingMode; mode != storagev1.VolumeBindingImmediate && mode != storagev1.VolumeBindingWaitForFirstConsumer {
-			return fmt.Errorf("volumeBindingMode %.80q is neither Immediate nor WaitForFirstConsumer", mode)
-		}
+	if class, ok := object.(*storagev1.StorageClass); ok {
+		return validateClass(class)
+	}
+	return nil
+}
+
+func validateClass(class *storagev1.StorageClass) error {
+	if class.Provisioner == "" {
+		return errors.New("provisioner is missing")
+	}
+	if len(validation.IsQualifiedName(strings.ToLower(class.Provisioner))) > 0 {
+		return fmt.Errorf("provisioner %.80q is not a valid name", class.Provisioner)
+	}
+	mode := ptr.Deref(class.VolumeBindingMode, storagev1.VolumeBindingImmediate)
+	if mode != storagev1.VolumeBindingImmediate && mode != storagev1.VolumeBindingWaitForFirstConsumer {
+		return fmt.Errorf("volumeBindingMode %.80q is neither Immediate nor WaitForFirstConsumer", mode)
 	}
 	return nil
 }

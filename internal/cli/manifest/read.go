@@ -3,19 +3,15 @@ package manifest
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -31,6 +27,7 @@ type Reader struct {
 
 	kinds           []schema.GroupVersionKind
 	seen            map[identity]sighting
+	patches         sets.Set[string]
 	size            int64
 	values, aliased int
 }
@@ -38,66 +35,46 @@ type Reader struct {
 // NewReader returns a reader for some kinds of Berth's scheme, which passes over all others. An object of another version
 // is read as if it had the version given, so the fields that matter must be alike in both.
 func NewReader(kinds ...schema.GroupVersionKind) *Reader {
-	return &Reader{kinds: kinds, seen: map[identity]sighting{}}
+	return &Reader{kinds: kinds, seen: map[identity]sighting{}, patches: sets.New[string]()}
 }
 
-// ReadPath reads a file, or the YAML and JSON files in a folder and below it, leaving out hidden ones.
+// ReadPath reads a file, or the YAML and JSON files in a folder and below it. In a folder it passes over what is no
+// object, such as a kustomization or Helm's values.
 func (r *Reader) ReadPath(path string) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
-	files := []string{path}
-	if info.IsDir() {
-		if files, err = manifestsIn(path); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
+	if !info.IsDir() {
+		return r.readFile(path, false)
+	}
+	files, err := r.manifestsIn(path)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	for _, file := range files {
-		if err := r.readFile(file); err != nil {
+		if r.patches.Has(file) {
+			r.warn(file, "a kustomization's patch is passed over; plan the output of `kubectl kustomize` instead")
+		} else if err := r.readFile(file, true); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func manifestsIn(folder string) ([]string, error) {
-	var files []string
-	err := fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
-		hidden := err == nil && name != "." && strings.HasPrefix(entry.Name(), ".")
-		switch {
-		case err != nil:
-			return err
-		case hidden && entry.IsDir():
-			return fs.SkipDir
-		case hidden || !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
-			return nil
-		}
-		// Stat follows links. A pipe that nobody named would only block.
-		path := filepath.Join(folder, name)
-		info, err := os.Stat(path)
-		if err == nil && info.Mode().IsRegular() {
-			files = append(files, path)
-		}
-		return err
-	})
-	if err == nil && len(files) == 0 {
-		return nil, errors.New("the folder has no .yaml, .yml or .json file")
-	}
-	return files, err
-}
-
-func (r *Reader) readFile(path string) error {
+func (r *Reader) readFile(path string, inFolder bool) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	return r.Read(path, file)
+	return r.read(path, file, inFolder)
 }
 
 // Read reads one stream of YAML or JSON documents, whose name is for messages.
-func (r *Reader) Read(name string, stream io.Reader) error {
+func (r *Reader) Read(name string, stream io.Reader) error { return r.read(name, stream, false) }
+
+func (r *Reader) read(name string, stream io.Reader, inFolder bool) error {
 	data, err := io.ReadAll(io.LimitReader(stream, MaxSize-r.size+1))
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -124,7 +101,12 @@ func (r *Reader) Read(name string, stream io.Reader) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", where, err)
 		}
-		if err := r.add(where, root, schema.GroupVersionKind{}); err != nil {
+		if inFolder && isKustomization(name) {
+			r.notePatches(name, root)
+		}
+		if inFolder && !isNull(root) && !isObject(root) {
+			r.warn(where, "it is no Kubernetes object, and is passed over")
+		} else if err := r.add(where, root, schema.GroupVersionKind{}); err != nil {
 			return err
 		}
 	}

@@ -18,9 +18,9 @@ import (
 
 const (
 	head      = "apiVersion: storage.k8s.io/v1\nkind: StorageClass\n"
-	body      = "metadata: {name: fast}\nallowVolumeExpansion: true\n"
+	body      = "metadata: {name: fast}\nprovisioner: example.com/disk\n"
 	plain     = head + body + "parameters:\n  remote: \"false\"\n  version: \"1.10\"\n"
-	jsonBody  = `"metadata": {"name": "fast"}, "allowVolumeExpansion": true, "parameters": {"remote": "false", "version": "1.10"}}`
+	jsonBody  = `"metadata": {"name": "fast"}, "provisioner": "example.com/disk", "parameters": {"remote": "false", "version": "1.10"}}`
 	plainJSON = `{"apiVersion": "storage.k8s.io\/v1", "kind": "StorageClass", ` + jsonBody
 )
 
@@ -45,7 +45,7 @@ var spellings = map[string]string{
 	"UTF-16, big-endian": encoded(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
 	"empty documents":    "# note\n---\n---\n# none\n--- # here\n" + plain + "...\n---\n",
 	"other kinds":        "apiVersion: v1\nkind: ConfigMap\n---\napiVersion: example.com/v1\nkind: StorageClass\n---\n" + plain,
-	"unquoted":           strings.NewReplacer(`"`, "", "true", "yes").Replace(plain),
+	"unquoted":           strings.ReplaceAll(plain, `"`, ""),
 	"merged":             head + body + "parameters: {<<: [&a {remote: 'false', version: '2'}, *a], version: '1.10'}\n",
 	"a List":             "apiVersion: v1\nkind: List\nitems:\n- " + strings.ReplaceAll(plain, "\n", "\n  "),
 	"a typed list":       `{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClassList", "items": [{` + jsonBody + "]}",
@@ -79,6 +79,8 @@ var refusals = map[string]string{
 	"expected an object":                     "hello",
 	"apiVersion: storage.k8s.io/v1":          "kind: StorageClass\n" + body,
 	"metadata.name is missing":               head,
+	"provisioner is missing":                 head + "metadata: {name: fast}",
+	`provisioner "a b" is not`:               head + "metadata: {name: fast}\nprovisioner: a b",
 	"allowedTopologies":                      plain + "allowedTopologies: a",
 	"neither Immediate nor":                  plain + "volumeBindingMode: Late",
 	"render it first":                        head + "metadata: {name: {{ .Name }} }",
@@ -128,14 +130,41 @@ func TestAnEmptyFileIsWarnedOf(t *testing.T) {
 	NewWithT(t).Expect(read("\n")).To(HaveField("Warnings", ConsistOf("in.yaml: it is empty")))
 }
 
+func TestAnUnquotedYesIsTrueWhereAFlagBelongs(t *testing.T) {
+	NewWithT(t).Expect(read(plain + "allowVolumeExpansion: yes")).To(HaveField("Objects", ConsistOf(HaveField("AllowVolumeExpansion", HaveValue(BeTrue())))))
+}
+
+func write(g Gomega, folder string, files map[string]string) {
+	for name, text := range files {
+		g.Expect(os.MkdirAll(filepath.Dir(filepath.Join(folder, name)), 0o700)).To(Succeed())
+		g.Expect(os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600)).To(Succeed())
+	}
+}
+
+func TestAFoldersOtherFilesArePassedOverWithAWarning(t *testing.T) {
+	g, folder, r := NewWithT(t), t.TempDir(), newReader()
+	others := map[string]string{
+		"kustomization.yaml": "resources: [class.yaml]\npatches: [{path: bigger.yaml}]",
+		"bigger.yaml":        head + "metadata: {name: fast}\nallowVolumeExpansion: true",
+		"operations.json":    `[{"op": "remove", "path": "/parameters"}]`,
+		"chart/Chart.yaml":   "apiVersion: v2\nname: storage",
+		"chart/values.yaml":  "kind: DaemonSet\nstorageClass: {create: true}",
+	}
+	write(g, folder, others)
+	write(g, folder, map[string]string{"class.yaml": plain, "chart/templates/class.yaml": "{{- if .Values.create }}"})
+	g.Expect(r.ReadPath(folder)).To(Succeed())
+	g.Expect(r.Objects).To(HaveLen(1))
+	g.Expect(r.Warnings).To(And(HaveLen(len(others)+1), HaveEach(ContainSubstring("passed over"))))
+
+	write(g, folder, map[string]string{"slip.yaml": "apiVersion: storage.k8s.io/v1\n" + body})
+	g.Expect(newReader().ReadPath(folder)).To(MatchError(ContainSubstring("slip.yaml, document 1: line 1: the object has no kind")))
+}
+
 func TestAFolderIsReadDownToItsVisibleManifests(t *testing.T) {
 	g := NewWithT(t)
 	folder := t.TempDir()
 	g.Expect(newReader().ReadPath(folder)).To(MatchError(ContainSubstring("no .yaml")))
-	for name, text := range map[string]string{"a/b.YML": plain, "README.md": "[", ".git/c.json": "[", "._b.yaml": "["} {
-		g.Expect(os.MkdirAll(filepath.Dir(filepath.Join(folder, name)), 0o700)).To(Succeed())
-		g.Expect(os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600)).To(Succeed())
-	}
+	write(g, folder, map[string]string{"a/b.YML": plain, "README.md": "[", ".git/c.json": "[", "._b.yaml": "["})
 	r := newReader()
 	g.Expect(r.ReadPath(folder)).To(Succeed())
 	g.Expect(r.Objects).To(HaveLen(1))

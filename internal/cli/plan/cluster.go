@@ -80,10 +80,10 @@ func (c *cluster) Decide(ctx context.Context, at site.Site, request topology.Req
 	return decision, notes, err
 }
 
-func (c *cluster) Classes(ctx context.Context, at site.Site) (_ classes.Infra, notes []string, err error) {
+func (c *cluster) Classes(ctx context.Context, at site.Site, keys topology.Keys) (_ classes.Infra, notes []string, err error) {
 	var found volumes.Catalog
 	err = c.reader.Read(ctx, at, func(infra *infracluster.Access) (err error) {
-		found, err = volumes.ReadCatalog(ctx, infra, topology.Keys{})
+		found, err = volumes.ReadCatalog(ctx, infra, keys)
 		return err
 	})
 	for _, gap := range found.Gaps {

@@ -30,6 +30,7 @@ var FileKinds = []schema.GroupVersionKind{
 	clusterv1.GroupVersion.WithKind(deploymentKind),
 	clusterv1.GroupVersion.WithKind("Machine"),
 	storagev1.SchemeGroupVersion.WithKind("StorageClass"),
+	corev1.SchemeGroupVersion.WithKind("Node"),
 	corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
 	corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
 	cdiv1.SchemeGroupVersion.WithKind("StorageProfile"),
@@ -42,20 +43,30 @@ type files struct {
 	objects []client.Object
 	index   index
 	classes []*storagev1.StorageClass
+	hosts   topology.Hosts
 }
 
 // Files returns a source in which the objects stand for the management cluster and its one infra cluster.
 func Files(objects []client.Object) Source {
 	x := newIndex(objects)
-	return files{objects: objects, index: x, classes: all[*storagev1.StorageClass](x)}
+	return &files{objects: objects, index: x, classes: all[*storagev1.StorageClass](x)}
 }
 
-func (f files) Objects() []client.Object { return f.objects }
+func (f *files) Objects() []client.Object { return f.objects }
 
-func (files) Describe(site.Site) string { return "" }
+func (*files) Describe(site.Site) string { return "" }
 
-func (f files) Classes(context.Context, site.Site) (classes.Infra, []string, error) {
-	return classes.Infra{Classes: values(f.classes), Profiles: values(all[*cdiv1.StorageProfile](f.index)), HostsUnread: true}, nil, nil
+func (f *files) Classes(ctx context.Context, _ site.Site, keys topology.Keys) (classes.Infra, []string, error) {
+	hosts, err := f.Hosts(ctx, keys)
+	return classes.Infra{Classes: values(f.classes), Profiles: values(all[*cdiv1.StorageProfile](f.index)), Hosts: hosts, HostsUnread: !hosts.Known()}, nil, err
+}
+
+// Hosts looks at the Nodes once, as a plan has one set of keys.
+func (f *files) Hosts(_ context.Context, keys topology.Keys) (topology.Hosts, error) {
+	if !f.hosts.Known() {
+		f.hosts = keys.Hosts(all[*corev1.Node](f.index))
+	}
+	return f.hosts, nil
 }
 
 func values[T any](pointers []*T) []T {
@@ -66,7 +77,7 @@ func values[T any](pointers []*T) []T {
 	return items
 }
 
-func (f files) Decide(ctx context.Context, at site.Site, request topology.Request) (topology.Decision, []string, error) {
+func (f *files) Decide(ctx context.Context, at site.Site, request topology.Request) (topology.Decision, []string, error) {
 	inventory := &fileInventory{files: f, namespace: at.Namespace}
 	if inventory.namespace == "" && at.SecretRef == nil {
 		inventory.namespace = at.Object.GetNamespace()
@@ -78,7 +89,7 @@ func (f files) Decide(ctx context.Context, at site.Site, request topology.Reques
 // fileInventory takes the input's classes for all that there are. Other objects are seldom saved, so one that is not in
 // the input counts as unreadable, not as absent.
 type fileInventory struct {
-	files
+	*files
 	namespace string
 	notes     []string
 }

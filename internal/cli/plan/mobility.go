@@ -24,10 +24,9 @@ func predict(ctx context.Context, source Source, s subject, decision topology.De
 	var storage classes.Infra
 	if len(decision.Disks) > 0 {
 		// Without StorageProfiles, what is known of each backend stands in.
-		storage, _, _ = source.Classes(ctx, s.site)
+		storage, _, _ = source.Classes(ctx, s.site, keys)
 	}
-	storage.Keys = keys
-	template := mobility.Template{Spec: spec, Disks: decision.Disks, Storage: storage}
+	template := mobility.Template{Spec: spec, Disks: decision.Disks, Storage: storage, Passt: mobility.Passt(s.spec.VirtualMachineTemplate.Spec.Raw)}
 	return &Mobility{LiveMigratable: template.Migration(), RestartObstacle: template.RestartObstacle()}
 }
 

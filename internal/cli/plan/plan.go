@@ -30,6 +30,8 @@ type Plan struct {
 
 	// Incomplete is true if an infra cluster could not be read, so that part of the plan is missing.
 	Incomplete bool `json:"-"`
+
+	workers []worker
 }
 
 // Machine is the placement of a KubevirtMachine, a KubevirtMachineTemplate or a MachineDeployment.
@@ -64,8 +66,9 @@ type Origin struct {
 // Class is a class that a tenant gets.
 type Class struct {
 	infrav1.PropagatedClass
-	// Zones hides the embedded field, which is left out when it is empty.
-	Zones []string `json:"zones"`
+	// Regions and Zones hide the embedded fields, which are left out when they are empty.
+	Regions []string `json:"regions"`
+	Zones   []string `json:"zones"`
 	Origin
 }
 
@@ -88,7 +91,7 @@ type Source interface {
 	// Decide places a machine, and returns notes on what could not be read.
 	Decide(context.Context, site.Site, topology.Request) (topology.Decision, []string, error)
 	// Classes returns an infra cluster's storage, and notes on what could not be read.
-	Classes(context.Context, site.Site) (classes.Infra, []string, error)
+	Classes(context.Context, site.Site, topology.Keys) (classes.Infra, []string, error)
 	// Describe names an infra cluster for a person.
 	Describe(site.Site) string
 }
@@ -144,6 +147,12 @@ func (p *Plan) place(ctx context.Context, source Source, s subject, keys topolog
 		p.Incomplete = p.Incomplete || unreadable(err)
 	} else {
 		row.Mobility = predict(ctx, source, s, decision, keys)
+		if s.worker {
+			p.workers = append(p.workers, worker{s, decision})
+		}
+		if decision.Hosts.Known() && decision.Hosts.Exclude(decision.Spec(s.spec)) {
+			p.Notes = append(p.Notes, fmt.Sprintf("no host has the labels that %s %s requires", s.kind, qualified(row.Namespace, row.Name)))
+		}
 	}
 	row.Region, row.Zone, row.Reason = decision.Region, decision.Zone, decision.Reason
 	row.Zones, row.Affinity = listOf(decision.Zones), listOf(decision.Affinity)
@@ -158,7 +167,7 @@ func unreadable(err error) bool {
 
 func (p *Plan) propagate(ctx context.Context, source Source, bridge *infrav1.StorageBridge, at site.Site, keys topology.Keys) {
 	origin := Origin{Bridge: qualified(bridge.Namespace, bridge.Name), Infra: source.Describe(at)}
-	infra, notes, err := source.Classes(ctx, at)
+	infra, notes, err := source.Classes(ctx, at, keys)
 	p.Notes = append(p.Notes, notes...)
 	if err != nil {
 		p.Notes = append(p.Notes, fmt.Sprintf("the classes of %s are unknown: %v", origin.Infra, err))
@@ -168,10 +177,19 @@ func (p *Plan) propagate(ctx context.Context, source Source, bridge *infrav1.Sto
 		p.Incomplete = true
 		return
 	}
-	infra.Keys = keys
+	if infra.NeedsWorkers() {
+		infra.Workers = workersOf(bridge, p.workers, infra.Hosts)
+	}
+	if infra.HostsUnread {
+		for _, class := range infra.Classes {
+			if other := infra.Hosts.Class(&class).OtherKeys; len(other) > 0 && !slices.ContainsFunc(other, topology.NamesHost) {
+				p.Notes = append(p.Notes, fmt.Sprintf("class %s selects hosts by %s; add the Nodes to the input to see where that leads", class.Name, other[0]))
+			}
+		}
+	}
 	selection := classes.Select(bridge.Spec, infra, nil)
 	for _, class := range selection.Classes {
-		p.Classes = append(p.Classes, Class{PropagatedClass: class, Zones: listOf(class.Zones), Origin: origin})
+		p.Classes = append(p.Classes, Class{PropagatedClass: class, Regions: listOf(class.Regions), Zones: listOf(class.Zones), Origin: origin})
 	}
 	for _, class := range selection.Withheld {
 		p.Withheld = append(p.Withheld, Withheld{WithheldClass: class, Origin: origin})

@@ -9,6 +9,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/cli/printable"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // Formats are the ways to print a plan, by name.
@@ -72,6 +73,9 @@ func (c Class) title() string {
 }
 
 func (c Class) zones() string {
+	if len(c.Places) > 0 {
+		return topology.Places(c.Places).String()
+	}
 	if c.Reach == infrav1.ReachZonal && len(c.Zones) == 0 {
 		return "(the hosts')"
 	}

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,6 +16,8 @@ const (
 	maxSize = 32 << 20
 	// rowSize is what a row takes besides what it repeats.
 	rowSize = 400
+	// maxWork bounds a plan's size times the number of Nodes, as each row is tried on every one.
+	maxWork = 1 << 31
 )
 
 // CheckSize refuses objects whose plan would be too large.
@@ -35,6 +38,11 @@ func CheckSize(objects []client.Object) error {
 	if size > maxSize {
 		return fmt.Errorf("a plan for %d machines and %d StorageBridges on %d StorageClasses would be larger than %d MiB; plan fewer at a time",
 			len(subjects), bridges, len(classes), maxSize>>20)
+	}
+	// Each bridge may have to look at every machine.
+	if nodes := len(all[*corev1.Node](x)); (size+bridges*len(subjects)*rowSize)*nodes > maxWork {
+		return fmt.Errorf("a plan for %d machines and %d StorageBridges on %d StorageClasses and %d Nodes would take too long; plan fewer at a time",
+			len(subjects), bridges, len(classes), nodes)
 	}
 	return nil
 }

@@ -30,7 +30,12 @@ func fleet(bridges, classes int) (objects []client.Object) {
 func TestAPlanThatWouldBeHugeIsRefusedBeforehand(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(plan.CheckSize(fleet(2000, 2000))).To(MatchError(ContainSubstring("2000 StorageBridges on 2000 StorageClasses would be larger than 32 MiB")))
-	g.Expect(plan.CheckSize(fleet(2000, 30))).To(Succeed())
+	large := fleet(2000, 30)
+	g.Expect(plan.CheckSize(large)).To(Succeed())
+	for i := range 1000 {
+		large = append(large, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("host-", i)}})
+	}
+	g.Expect(plan.CheckSize(large)).To(MatchError(ContainSubstring("1000 Nodes would take too long")))
 }
 
 func TestAnOverrideThatMatchesNoClassIsShown(t *testing.T) {

@@ -28,8 +28,12 @@ type subject struct {
 	object        client.Object
 	spec          *infrav1.KubevirtMachineSpec
 	failureDomain string
-	site          site.Site
-	err           error
+	// cluster is the name of its Cluster, if that is known.
+	cluster string
+	// worker says that it stands for machines that run the tenant's pods.
+	worker bool
+	site   site.Site
+	err    error
 }
 
 func (x index) subjects() []subject {
@@ -53,7 +57,10 @@ func (x index) subjects() []subject {
 		subjects = append(subjects, s)
 	}
 	for _, template := range all[*infrav1.KubevirtMachineTemplate](x) {
-		subjects = append(subjects, x.subject(templateKind, template, template, cmp.Or(site.ClusterName(template), users[template])))
+		s := x.subject(templateKind, template, template, cmp.Or(site.ClusterName(template), users[template]))
+		// Beside MachineDeployments, a template that none uses is the control plane's, or an old one.
+		s.worker = len(users) == 0
+		subjects = append(subjects, s)
 	}
 
 	owners := map[client.Object]clusterv1.MachineSpec{}
@@ -64,8 +71,12 @@ func (x index) subjects() []subject {
 		}
 	}
 	for _, machine := range all[*infrav1.KubevirtMachine](x) {
-		sites, _ := x.parents(machine.Namespace, cmp.Or(owners[machine].ClusterName, site.ClusterName(machine))).OfMachine(machine)
-		subjects = append(subjects, subject{kind: machineKind, object: machine, spec: &machine.Spec, site: sites[0], failureDomain: owners[machine].FailureDomain})
+		cluster := cmp.Or(owners[machine].ClusterName, site.ClusterName(machine))
+		sites, _ := x.parents(machine.Namespace, cluster).OfMachine(machine)
+		subjects = append(subjects, subject{
+			kind: machineKind, object: machine, spec: &machine.Spec, site: sites[0], failureDomain: owners[machine].FailureDomain,
+			cluster: cluster, worker: !metav1.HasLabel(machine.ObjectMeta, clusterv1.MachineControlPlaneLabel),
+		})
 	}
 	return subjects
 }
@@ -75,7 +86,7 @@ func (x index) subject(kind string, object client.Object, template *infrav1.Kube
 		template = &infrav1.KubevirtMachineTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: object.GetNamespace()}, Spec: template.Spec}
 	}
 	at, _ := x.parents(object.GetNamespace(), cluster).OfTemplate(template)
-	return subject{kind: kind, object: object, spec: &template.Spec.Template.Spec, site: at}
+	return subject{kind: kind, object: object, spec: &template.Spec.Template.Spec, site: at, cluster: cluster, worker: true}
 }
 
 // parents finds a cluster's objects. For an unknown cluster it takes the credential that the namespace's KubevirtClusters

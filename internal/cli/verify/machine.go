@@ -16,6 +16,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/mobility"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // boot comes after provision, as some classes choose the zone themselves.
@@ -24,18 +25,14 @@ func (t *trial) boot(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	zones, err := hosts.zones(t.volume.Zones)
+	places, err := hosts.places(t.volume.Where())
 	if err != nil {
 		return "", err
 	}
-	if t.zone == "" && len(zones) > 0 {
-		t.zone = zones[0]
+	if t.place == (topology.Place{}) && len(places) > 0 {
+		t.place = places[0]
 	}
-	var selector map[string]string
-	if t.zone != "" {
-		selector = hosts.selector(t.zone)
-	}
-	if err := t.tenant.StartVM(ctx, t.of.guest(selector)); err != nil {
+	if err := t.tenant.StartVM(ctx, t.of.guest(hosts.selector(t.place))); err != nil {
 		return "", err
 	}
 	err = t.await(ctx, func(infra *infracluster.Access) error {
@@ -82,7 +79,7 @@ func (t *trial) migrate(ctx context.Context) (string, error) {
 			return err
 		}
 		// A drain can wait for a cordon to be lifted, but there is no point in that here.
-		if found.Hosts = hosts.open; len(hosts.open) == 0 {
+		if found.Hosts = hosts.open(topology.Place{}); len(found.Hosts) == 0 {
 			return errors.New("no host takes VMs any more")
 		}
 		if err := obstacle(found.Instance); err != nil {

@@ -61,7 +61,7 @@ type Leftover struct {
 }
 
 func (r *Report) add(t *trial) {
-	class := Class{Name: t.class.Name, Zone: t.zone, Result: Passed, Steps: t.outcomes}
+	class := Class{Name: t.class.Name, Zone: t.place.Zone, Result: Passed, Steps: t.outcomes}
 	if slices.ContainsFunc(class.Steps, func(s Step) bool { return s.Result == Failed }) {
 		class.Result = Failed
 	} else if t.incomplete {

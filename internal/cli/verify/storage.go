@@ -15,6 +15,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 func (t *trial) provision(ctx context.Context) (string, error) {
@@ -29,13 +30,13 @@ func (t *trial) provision(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	zones, err := hosts.zones(class.Zones)
+	places, err := hosts.places(class.Places)
 	if err != nil {
 		return "", err
 	}
 	t.spec = volumes.Spec{
 		ID: t.tenant.Name + "-volume", Size: t.of.Size.Value(), Class: class, Keys: t.of.Keys,
-		Demand: volumes.Demand{Stated: len(zones) > 0, Zones: zones},
+		Demand: volumes.Demand{Stated: len(places) > 0, Places: places},
 	}
 	if t.volume, err = t.tenant.Create(ctx, t.spec); err != nil {
 		return "", err
@@ -140,9 +141,9 @@ func (t *trial) restore(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if len(restored.Zones) > 0 && t.zone != "" && !slices.Contains(restored.Zones, t.zone) {
+	if where := restored.Where(); len(where) > 0 && len(where.Intersect(topology.Places{t.place})) == 0 {
 		// A tenant's pod would follow it there.
-		return fmt.Sprintf("%s, not attached, as the class put it in %s", bytes(restored.Size), strings.Join(restored.Zones, ", ")), nil
+		return fmt.Sprintf("%s, not attached, as the class put it in %s", bytes(restored.Size), where), nil
 	}
 	return bytes(restored.Size) + ", attached beside its source", t.plug(ctx, restored)
 }

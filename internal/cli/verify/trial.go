@@ -14,6 +14,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/scratch"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // trial tries one class. It has a VM of its own, since one volume that is stuck holds up all others of a VM.
@@ -31,7 +32,7 @@ type trial struct {
 	spec     volumes.Spec
 	volume   volumes.Volume
 	unbound  bool
-	zone     string
+	place    topology.Place
 	instance types.UID
 	host     string
 	attached []string

@@ -125,7 +125,7 @@ func describe(p *place, item *volumes.Item) *Entry {
 	if t.Volume != nil {
 		e.Class, e.Size = t.Volume.Class, max(e.Size, t.Volume.Size)
 		if len(e.Zones) == 0 {
-			e.Zones = append(e.Zones, topology.Keys{}.Volume(&corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{NodeAffinity: t.Volume.NodeAffinity}}).Zones()...)
+			e.Zones = append(e.Zones, topology.Hosts{}.Volume(&corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{NodeAffinity: t.Volume.NodeAffinity}}).Zones()...)
 		}
 	}
 	return e

@@ -20,6 +20,8 @@ const (
 	NodeLocal Locality = "NodeLocal"
 	// SingleZone volumes are usable throughout the zone that they were made in. No other zone is certain.
 	SingleZone Locality = "SingleZone"
+	// SingleRegion volumes are usable throughout the region that they were made in.
+	SingleRegion Locality = "SingleRegion"
 	// Stretched volumes are usable in every zone of their class, wherever they were made.
 	Stretched Locality = "Stretched"
 	// Anywhere volumes are usable on every host that the class admits.
@@ -33,23 +35,38 @@ type Traits struct {
 	Reason string
 	// Suspect marks an Unknown locality for which the parameters are the cause. ReadWriteMany proves nothing then.
 	Suspect bool
-	// Zones are the zones that the parameters confine the class to, sorted. Most backends name none.
-	Zones []string
+	// Pools are the alternatives that the parameters confine the class to. Most backends name none.
+	Pools []Pool
+	// StorageZone is a zone of the storage that volumes are made in. The hosts' zones may have other names.
+	StorageZone string
+	// KeyPrefix is the domain of the labels that the driver gives hosts, if Pools or StorageZone are set.
+	KeyPrefix string
 	// ReadWriteMany tells whether CDI makes volumes that two hosts can share. A StorageProfile knows better.
 	ReadWriteMany bool
+	// NeedsModes says that CDI knows no modes for the class, so that it works only if its StorageProfile was given some.
+	NeedsModes bool
 }
+
+// Pool gives the values that a host's labels must have, by the labels' names without their domains.
+type Pool map[string][]string
+
+// The names in a Pool that stand for a place.
+const (
+	Region = "region"
+	Zone   = "zone"
+)
 
 // Of returns the traits of a class.
 func Of(class *storagev1.StorageClass) Traits {
-	if describe, ok := provisioners[withoutCephPrefix(class.Provisioner)]; ok {
+	if describe, ok := provisioners[withoutPrefix(class.Provisioner)]; ok {
 		return describe(class)
 	}
 	return Traits{Locality: Unknown, Reason: fmt.Sprintf("Berth does not know the provisioner %s", class.Provisioner)}
 }
 
-// withoutCephPrefix drops the namespace that Rook and ODF put in front of the names of Ceph's drivers.
-func withoutCephPrefix(provisioner string) string {
-	for _, driver := range []string{cephRBD, cephFS, cephNFS} {
+// withoutPrefix drops what installations put before a driver's name: a namespace for Ceph, and a protocol for Manila.
+func withoutPrefix(provisioner string) string {
+	for _, driver := range []string{cephRBD, cephFS, cephNFS, manilaDriver} {
 		if strings.HasSuffix(provisioner, "."+driver) {
 			return driver
 		}

@@ -33,6 +33,8 @@ func TestProvisionerAndParametersDecideTheLocality(t *testing.T) {
 			class("openshift-storage.cephfs.csi.ceph.com", nil),
 			class("driver.longhorn.io", params{"dataLocality": "best-effort"}),
 			class("io.openebs.csi-mayastor", params{"local": "false"}),
+			class("driver.longhorn.io", params{"strictTopology": "false", "volumeTopology": "any"}),
+			class("nfs.manila.csi.openstack.org", params{"autoTopology": "true", "availability": "shares"}),
 			class("pxd.portworx.com", nil),
 			class("kubernetes.io/portworx-volume", nil),
 			class("csi.trident.netapp.io", nil),
@@ -42,6 +44,7 @@ func TestProvisionerAndParametersDecideTheLocality(t *testing.T) {
 		backend.Stretched: {
 			allowing(class(gce, regional), gceZone, "a", "b"),
 			class("disk.csi.azure.com", params{"skuname": "Premium_ZRS"}),
+			class("kubernetes.io/azure-disk", params{"storageaccounttype": "Premium_ZRS"}),
 		},
 		backend.SingleZone: {
 			class("rook-ceph.rbd.csi.ceph.com", params{"topologyConstrainedPools": `[{"poolName": "a"}]`}),
@@ -54,7 +57,16 @@ func TestProvisionerAndParametersDecideTheLocality(t *testing.T) {
 			class("cinder.csi.openstack.org", nil),
 			allowing(class("csi.vsphere.vmware.com", nil), "topology.csi.vmware.com/k8s-zone", "a"),
 			class("csi.hetzner.cloud", nil),
+			class("driver.longhorn.io", params{"strictTopology": "true"}),
+			class("driver.longhorn.io", params{"volumeTopology": "zonal"}),
+			class("blockvolume.csi.oraclecloud.com", nil),
+			class("cephfs.manila.csi.openstack.org", params{"autoTopology": "True"}),
+			class("kubernetes.io/aws-ebs", nil),
+			class("kubernetes.io/gce-pd", nil),
+			class("kubernetes.io/azure-disk", nil),
+			class("kubernetes.io/cinder", nil),
 		},
+		backend.SingleRegion: {class("driver.longhorn.io", params{"volumeTopology": "regional"})},
 		backend.NodeLocal: {
 			class("rbd.csi.ceph.com", params{"topologyConstrainedPools": `[{"domainSegments": [{"domainLabel": "hostname", "value": "h"}]}]`}),
 			class("driver.longhorn.io", params{"dataLocality": "strict-local"}),
@@ -72,6 +84,8 @@ func TestProvisionerAndParametersDecideTheLocality(t *testing.T) {
 		backend.Unknown: {
 			class("example.com/disk", nil),
 			class("notrbd.csi.ceph.com", nil),
+			class("rbd.csi.ceph.com", params{"topologyConstrainedPools": "[]"}),
+			class("rbd.csi.ceph.com", params{"topologyConstrainedPools": `[{"domainSegments": [{"domainLabel": "zone", "value": "a"}, {"domainLabel": "rack", "value": "x"}]}]`}),
 			class("rbd.csi.ceph.com", params{"topologyConstrainedPools": "pool-a"}),
 			class("kubevirt.io.hostpath-provisioner", params{"overlayCSI": "true"}),
 			class("csi.vsphere.vmware.com", nil),
@@ -84,18 +98,6 @@ func TestProvisionerAndParametersDecideTheLocality(t *testing.T) {
 			g.Expect(traits.Reason).NotTo(BeEmpty())
 		}
 	}
-}
-
-func TestParametersCanNameTheZones(t *testing.T) {
-	g := NewWithT(t)
-	pools := func(text string) []string {
-		return backend.Of(class("rbd.csi.ceph.com", params{"topologyConstrainedPools": text})).Zones
-	}
-	const a, b = `{"domainSegments": [{"domainLabel": "zone", "value": "a"}]}`,
-		`{"domainSegments": [{"domainLabel": "region", "value": "r"}, {"domainLabel": "zone", "value": "b"}]}`
-	g.Expect(pools("[" + b + "," + a + "]")).To(Equal([]string{"a", "b"}))
-	g.Expect(pools("["+a+`, {"domainSegments": [{"domainLabel": "region", "value": "r"}]}]`)).To(BeEmpty(), "one pool admits any zone")
-	g.Expect(backend.Of(class("cinder.csi.openstack.org", params{"availability": "nova"})).Zones).To(Equal([]string{"nova"}))
 }
 
 func TestParametersDecideWhetherTwoHostsCanShareAVolume(t *testing.T) {

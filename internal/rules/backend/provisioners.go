@@ -3,7 +3,6 @@ package backend
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -15,6 +14,8 @@ const (
 	cephRBD = "rbd.csi.ceph.com"
 	cephFS  = "cephfs.csi.ceph.com"
 	cephNFS = "nfs.csi.ceph.com"
+
+	manilaDriver = "manila.csi.openstack.org"
 )
 
 type describer func(*storagev1.StorageClass) Traits
@@ -24,7 +25,7 @@ var provisioners = map[string]describer{
 	cephFS:                          shared("CephFS"),
 	cephNFS:                         shared("NFS"),
 	"nfs.csi.k8s.io":                shared("NFS"),
-	"csi.trident.netapp.io":         shared("Trident"),
+	"csi.trident.netapp.io":         trident,
 	"pxd.portworx.com":              shared("Portworx"),
 	"kubernetes.io/portworx-volume": shared("Portworx"),
 	"k8s-sigs.io/nfs-subdir-external-provisioner": shared("NFS"),
@@ -49,6 +50,16 @@ var provisioners = map[string]describer{
 	"cinder.csi.openstack.org": cinder,
 	"csi.vsphere.vmware.com":   vSphere,
 	"csi.hetzner.cloud":        always(Traits{Locality: SingleZone, Reason: "a Hetzner volume stays in one location"}),
+	manilaDriver:               manila,
+
+	"blockvolume.csi.oraclecloud.com": always(Traits{Locality: SingleZone, Reason: "an OCI block volume stays in one availability domain", ReadWriteMany: true}),
+
+	// Kubernetes hands these to the CSI drivers.
+	"kubernetes.io/aws-ebs":        inTree(ebs),
+	"kubernetes.io/gce-pd":         inTree(persistentDisk),
+	"kubernetes.io/azure-disk":     inTree(azureDisk),
+	"kubernetes.io/cinder":         cinder,
+	"kubernetes.io/vsphere-volume": vSphere,
 }
 
 func always(traits Traits) describer {
@@ -109,27 +120,41 @@ func rbd(class *storagev1.StorageClass) Traits {
 	if text == "" {
 		return remote("Ceph RBD", true)
 	}
-	type segment struct{ DomainLabel, Value string }
-	var pools []struct{ DomainSegments []segment }
-	if err := json.Unmarshal([]byte(text), &pools); err != nil {
+	var pools []struct {
+		DomainSegments []struct{ DomainLabel, Value string }
+	}
+	if err := json.Unmarshal([]byte(strings.ReplaceAll(text, "\n", " ")), &pools); err != nil {
 		return suspect("Ceph cannot read the parameter topologyConstrainedPools: %v", err)
 	}
-	traits := Traits{Locality: SingleZone, Reason: "topologyConstrainedPools puts each Ceph volume in one zone's pool", ReadWriteMany: true}
-	zones, everyPoolHasZone := sets.New[string](), len(pools) > 0
-	for _, pool := range pools {
-		if slices.ContainsFunc(pool.DomainSegments, func(s segment) bool { return s.DomainLabel == "hostname" || s.DomainLabel == "host" }) {
-			return Traits{Locality: NodeLocal, Reason: "topologyConstrainedPools ties each Ceph pool to one host"}
-		}
-		i := slices.IndexFunc(pool.DomainSegments, func(s segment) bool { return s.DomainLabel == "zone" && s.Value != "" })
-		if i < 0 {
-			everyPoolHasZone = false
-			continue
-		}
-		zones.Insert(pool.DomainSegments[i].Value)
+	if len(pools) == 0 {
+		return suspect("topologyConstrainedPools lists no pool, so Ceph provisions nothing")
 	}
-	if everyPoolHasZone {
-		traits.Zones = sets.List(zones)
+	var traits Traits
+	finer := sets.New[string]()
+	for _, listed := range pools {
+		pool := Pool{}
+		for _, segment := range listed.DomainSegments {
+			pool[segment.DomainLabel] = []string{segment.Value}
+			finer.Insert(segment.DomainLabel)
+		}
+		traits.Pools = append(traits.Pools, pool)
 	}
+	switch finer.Delete(Region, Zone); {
+	case finer.HasAny("hostname", "host"):
+		traits.Locality, traits.Reason = NodeLocal, "topologyConstrainedPools ties each Ceph pool to one host"
+	case finer.Len() > 0:
+		traits.Locality, traits.Suspect = Unknown, true
+		traits.Reason = fmt.Sprintf("topologyConstrainedPools ties each Ceph volume to one %.63s, which may have fewer hosts than a zone", sets.List(finer)[0])
+	default:
+		traits.Locality, traits.Reason = SingleZone, "topologyConstrainedPools puts each Ceph volume in one zone's pool"
+	}
+	traits.KeyPrefix, traits.ReadWriteMany = "topology."+strings.ToLower(class.Provisioner), true
+	return traits
+}
+
+func trident(class *storagev1.StorageClass) Traits {
+	traits, kind := remote("Trident", true), class.Parameters["backendType"]
+	traits.NeedsModes = !strings.HasPrefix(kind, "ontap-nas") && !strings.HasPrefix(kind, "ontap-san") && kind != "google-cloud-netapp-volumes"
 	return traits
 }
 
@@ -137,14 +162,25 @@ func longhorn(class *storagev1.StorageClass) Traits {
 	if class.Parameters["dataLocality"] == "strict-local" {
 		return Traits{Locality: NodeLocal, Reason: "dataLocality: strict-local keeps each Longhorn volume on one host"}
 	}
-	return remote("Longhorn", isTrue(class.Parameters["migratable"]))
+	traits := remote("Longhorn", isTrue(class.Parameters["migratable"]) || class.Parameters["nfsOptions"] != "")
+	switch {
+	case class.Parameters["strictTopology"] == "true":
+		traits.Locality, traits.Reason = SingleZone, "strictTopology keeps each Longhorn volume in the zone of its first host"
+	case class.Parameters["volumeTopology"] == "zonal":
+		traits.Locality, traits.Reason = SingleZone, "volumeTopology: zonal keeps each Longhorn volume in one zone"
+	case class.Parameters["volumeTopology"] == "regional":
+		traits.Locality, traits.Reason = SingleRegion, "volumeTopology: regional keeps each Longhorn volume in one region"
+	}
+	return traits
 }
 
 func mayastor(class *storagev1.StorageClass) Traits {
 	if value := class.Parameters["local"]; isTrue(value) || strings.EqualFold(value, "yes") {
 		return Traits{Locality: NodeLocal, Reason: "the parameter local keeps each Mayastor volume on its replicas' hosts"}
 	}
-	return remote("Mayastor", false)
+	traits := remote("Mayastor", false)
+	traits.NeedsModes = true
+	return traits
 }
 
 func hostpath(class *storagev1.StorageClass) Traits {
@@ -180,15 +216,34 @@ func azureDisk(class *storagev1.StorageClass) Traits {
 }
 
 func cinder(class *storagev1.StorageClass) Traits {
-	traits := Traits{Locality: SingleZone, Reason: "a Cinder volume stays in one availability zone"}
-	if zone := class.Parameters["availability"]; zone != "" {
-		traits.Zones = []string{zone}
+	return Traits{
+		Locality: SingleZone, Reason: "a Cinder volume stays in one availability zone",
+		StorageZone: class.Parameters["availability"], KeyPrefix: "topology.cinder.csi.openstack.org",
 	}
-	return traits
+}
+
+func manila(class *storagev1.StorageClass) Traits {
+	if strings.EqualFold(class.Parameters["autoTopology"], "true") && class.Parameters["availability"] == "" {
+		return Traits{Locality: SingleZone, Reason: "autoTopology keeps each Manila share in the zone of its first host", ReadWriteMany: true}
+	}
+	return remote("Manila", true)
+}
+
+// inTree adds the parameters zone and zones, which Kubernetes turns into allowedTopologies.
+func inTree(driver describer) describer {
+	return func(class *storagev1.StorageClass) Traits {
+		traits := driver(class)
+		for key, value := range class.Parameters {
+			if strings.EqualFold(key, "zone") || strings.EqualFold(key, "zones") {
+				traits.Pools = append(traits.Pools, Pool{Zone: strings.Split(strings.ReplaceAll(value, " ", ""), ",")})
+			}
+		}
+		return traits
+	}
 }
 
 func vSphere(class *storagev1.StorageClass) Traits {
-	if allowedValues(class, func(key string) bool { return strings.HasSuffix(key, "zone") }).Len() > 0 {
+	if len(class.AllowedTopologies) > 0 {
 		return Traits{Locality: SingleZone, Reason: "a vSphere volume stays on a datastore of one zone"}
 	}
 	return Traits{Locality: Unknown, Reason: "a vSphere volume reaches as far as its datastore, which the class does not tell"}

@@ -2,11 +2,10 @@
 package classes
 
 import (
+	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -16,43 +15,37 @@ import (
 
 // Infra is what is known of the infra cluster.
 type Infra struct {
-	Keys     topology.Keys
 	Classes  []storagev1.StorageClass
 	Profiles []cdiv1.StorageProfile
-	// Hosts holds each host's labels. They give the zones of a zonal class that lists none.
-	Hosts []map[string]string
-	// HostsUnread says that hosts exist but were not looked at, as in a plan made from files. A class that needs them for
-	// its zones is then reported with none, rather than withheld.
+	Hosts    topology.Hosts
+	// HostsUnread says that hosts exist but were not looked at, as in a plan made from files. A zonal class that lists no
+	// zones is then reported with none, rather than withheld.
 	HostsUnread bool
+	// Workers are the tenant's. They matter only where NeedsWorkers says so.
+	Workers topology.Workers
 }
 
 // Reach says how far the volumes of one class reach.
 type Reach struct {
 	Kind infrav1.Reach
-	// Zones are those of a Zonal class, sorted. They are empty if neither the class nor the hosts tell.
-	Zones []string
-	// Confined says that each volume of a Zonal class is usable in only one of its zones.
+	// Places are where a worker may use a Zonal class. They are empty if neither the class nor the hosts tell.
+	Places topology.Places
+	// Confined says that each volume of a Zonal class is usable in only one of its places.
 	Confined bool
+	// PartOfZone marks an Unknown reach whose cause is that a worker could move to a host that the class does not admit.
+	PartOfZone bool
 	// Reason explains Kind, as a clause with no full stop.
 	Reason string
 }
 
+// NeedsWorkers reports whether some class admits only part of a zone.
+func (i Infra) NeedsWorkers() bool {
+	return slices.ContainsFunc(i.Classes, func(class storagev1.StorageClass) bool { return i.judge(&class).needsWorkers() })
+}
+
 // Reach returns the reach of a class, which need not be among i.Classes. The operator's overrides go first.
 func (i Infra) Reach(class *storagev1.StorageClass, overrides []infrav1.ClassOverride) Reach {
-	traits := backend.Of(class)
-	override := overrideOf(overrides, class.Name)
-	switch override.Reach {
-	case "":
-		return i.derive(class, traits)
-	case infrav1.ReachZonal:
-		reach := i.zonal(class, traits, "the StorageBridge overrides its reach")
-		if len(override.Zones) > 0 {
-			reach.Zones = sets.List(sets.New(override.Zones...))
-		}
-		return reach
-	default:
-		return Reach{Kind: override.Reach, Reason: "the StorageBridge overrides its reach"}
-	}
+	return i.judge(class).reach(overrideOf(overrides, class.Name))
 }
 
 func overrideOf(overrides []infrav1.ClassOverride, class string) infrav1.ClassOverride {
@@ -64,119 +57,140 @@ func overrideOf(overrides []infrav1.ClassOverride, class string) infrav1.ClassOv
 	return infrav1.ClassOverride{}
 }
 
-func (i Infra) derive(class *storagev1.StorageClass, traits backend.Traits) Reach {
-	if traits.Locality == backend.NodeLocal {
-		return Reach{Kind: infrav1.ReachNodeLocal, Reason: traits.Reason}
+// judgement is one class among the hosts.
+type judgement struct {
+	Infra
+	class  *storagev1.StorageClass
+	traits backend.Traits
+	scope  topology.Scope
+	// The class admits every host of the whole places, and only some of the partial ones.
+	whole, partial topology.Places
+}
+
+func (i Infra) judge(class *storagev1.StorageClass) judgement {
+	j := judgement{Infra: i, class: class, traits: backend.Of(class), scope: i.Hosts.Class(class)}
+	grain := topology.ByRegion
+	if j.confined() && j.traits.Locality != backend.SingleRegion {
+		grain = topology.ByZone
 	}
-	if key := hostKey(class); key != "" {
+	j.whole, j.partial = j.scope.Cover(grain)
+	return j
+}
+
+func (j judgement) needsWorkers() bool {
+	return len(j.partial) > 0 && j.traits.Locality != backend.NodeLocal && j.hostKey() == ""
+}
+
+// confined is true unless each volume is known to reach every host of its class.
+func (j judgement) confined() bool {
+	return j.traits.Locality != backend.Stretched && j.traits.Locality != backend.Anywhere
+}
+
+// zoneBound is true if a volume's zone matters even where the class admits every host that a worker may run on.
+func (j judgement) zoneBound() bool {
+	return j.traits.Locality == backend.SingleZone || j.scope.Named.Zones() != nil ||
+		j.traits.Locality == backend.SingleRegion && (j.Hosts.SeveralRegions() || !j.Hosts.Known())
+}
+
+func (j judgement) reach(override infrav1.ClassOverride) Reach {
+	const reason = "the StorageBridge overrides its reach"
+	switch override.Reach {
+	case "":
+		return j.derive()
+	case infrav1.ReachZonal:
+		places := slices.Concat(j.whole, j.partial).Named()
+		if len(override.Zones) > 0 {
+			// The regions stay where the class has one for each of the zones.
+			listed := topology.Stored(nil, override.Zones).WithoutRegions()
+			if places = listed.Intersect(places); len(places.Zones()) < len(listed) {
+				places = listed
+			}
+		}
+		return j.zonal(places, reason)
+	default:
+		return Reach{Kind: override.Reach, Reason: reason}
+	}
+}
+
+func (j judgement) derive() Reach {
+	reason := j.traits.Reason
+	switch key := j.hostKey(); {
+	case j.traits.Locality == backend.NodeLocal:
+		return Reach{Kind: infrav1.ReachNodeLocal, Reason: reason}
+	case key != "":
 		return Reach{Kind: infrav1.ReachNodeLocal, Reason: "allowedTopologies pins the class to single hosts by " + key}
-	}
-	reason := traits.Reason
-	if traits.Locality == backend.Unknown {
-		if traits.Suspect {
-			return Reach{Kind: infrav1.ReachUnknown, Reason: reason}
-		}
-		if !slices.ContainsFunc(i.modes(class), readWriteMany) {
-			return Reach{Kind: infrav1.ReachUnknown, Reason: reason + ", and no StorageProfile offers ReadWriteMany"}
-		}
+	case j.traits.Suspect:
+		return Reach{Kind: infrav1.ReachUnknown, Reason: reason}
+	case j.traits.Locality == backend.Unknown && !slices.ContainsFunc(j.modes(j.class), readWriteMany):
+		return Reach{Kind: infrav1.ReachUnknown, Reason: reason + ", and no StorageProfile offers ReadWriteMany"}
+	case j.traits.Locality == backend.Unknown:
 		reason += ", but its StorageProfile offers ReadWriteMany"
 	}
 
-	extent := i.Keys.Class(class)
+	if !j.scope.Unlimited() {
+		reason += ", and the class admits " + j.scope.String()
+	}
+	everyHost := j.scope.Unlimited() || j.Hosts.Known() && len(j.scope.Admitted()) == len(j.Hosts.Nodes)
 	switch {
-	case traits.Locality == backend.SingleZone:
-		return i.zonal(class, traits, reason)
-	case extent.Zones() != nil || i.leavesZonesOut(extent):
-		return i.zonal(class, traits, reason+", and allowedTopologies admits "+extent.String())
-	default:
+	case len(j.scope.OtherKeys) > 0 && !j.Hosts.Known():
+		return Reach{Kind: infrav1.ReachUnknown, Reason: reason}
+	case everyHost && !j.zoneBound():
 		return Reach{Kind: infrav1.ReachAnywhere, Reason: reason}
+	case len(j.partial) > 0:
+		return j.amongWorkers(reason)
 	}
+	return j.zonal(j.whole, reason)
 }
 
-func (i Infra) zonal(class *storagev1.StorageClass, traits backend.Traits, reason string) Reach {
-	extent := i.Keys.Class(class)
-	zones := extent.Zones()
-	switch {
-	case zones != nil && traits.Zones != nil:
-		zones = sets.List(sets.New(zones...).Intersection(sets.New(traits.Zones...)))
-	case traits.Zones != nil:
-		zones = traits.Zones
-	case zones == nil:
-		zones = i.hostZones(extent.Regions())
-	}
-	spans := traits.Locality == backend.Stretched || traits.Locality == backend.Anywhere
-	return Reach{Kind: infrav1.ReachZonal, Zones: zones, Confined: !spans, Reason: reason}
-}
-
-// leavesZonesOut reports whether a class that is limited to some regions has fewer zones than the hosts have.
-func (i Infra) leavesZonesOut(extent topology.Extent) bool {
-	return len(i.hostZones(extent.Regions())) < len(i.hostZones(nil))
-}
-
-// hostZones returns the zones that have a host in one of the regions, or in any region if there are none.
-func (i Infra) hostZones(regions []string) []string {
-	zones := sets.New[string]()
-	for _, labels := range i.Hosts {
-		if region, zone := i.Keys.Host(labels); zone != "" && (regions == nil || slices.Contains(regions, region)) {
-			zones.Insert(zone)
+// amongWorkers judges a class that admits only part of some zone. That zone counts if its workers stay on that part.
+func (j judgement) amongWorkers(reason string) Reach {
+	places, left := slices.Clone(j.whole), topology.Places{}
+	for _, p := range j.partial {
+		if p != (topology.Place{}) && j.Workers.HeldTo(j.scope, p) {
+			places = append(places, p)
+		} else {
+			left = append(left, p)
 		}
 	}
-	return sets.List(zones)
+	servesAll := !slices.ContainsFunc(slices.Collect(maps.Keys(j.Workers)), func(p topology.Place) bool { return !places.Contain(p) })
+	if !servesAll && !j.zoneBound() && j.Workers.HeldTo(j.scope, topology.Place{}) {
+		return Reach{Kind: infrav1.ReachAnywhere, Reason: reason + ", and every worker is held to those hosts"}
+	}
+	if len(left) == 0 {
+		return j.zonal(places, reason+", and the workers there are held to those hosts")
+	}
+	reason += ", but only some hosts"
+	if named := left.Named(); len(named) > 0 {
+		reason += " of " + named.String()
+	}
+	// A provisioner that is not told the worker's host could choose one that was left out.
+	if len(places) == 0 || j.confined() && !bindsLate(j.class) {
+		return Reach{Kind: infrav1.ReachUnknown, PartOfZone: true, Reason: reason}
+	}
+	return j.zonal(places, reason)
+}
+
+func (j judgement) zonal(places topology.Places, reason string) Reach {
+	return Reach{Kind: infrav1.ReachZonal, Places: places.Named(), Confined: j.confined(), Reason: reason}
 }
 
 // hostKey returns a key of allowedTopologies whose values each name one host, if there is one.
-func hostKey(class *storagev1.StorageClass) string {
-	for _, term := range class.AllowedTopologies {
-		for _, expression := range term.MatchLabelExpressions {
-			if topology.NamesHost(expression.Key) {
-				return expression.Key
-			}
-		}
+func (j judgement) hostKey() string {
+	if i := slices.IndexFunc(j.scope.OtherKeys, topology.NamesHost); i >= 0 {
+		return j.scope.OtherKeys[i]
 	}
 	return ""
 }
 
-// modes returns what the StorageProfile of a class offers, the preferred first. It is nil if there is no profile.
-func (i Infra) modes(class *storagev1.StorageClass) []cdiv1.ClaimPropertySet {
-	for _, profile := range i.Profiles {
-		if profile.Name != class.Name {
-			continue
-		}
-		// CDI copies the spec to the status, which a profile that was written by hand still lacks.
-		if len(profile.Spec.ClaimPropertySets) > 0 {
-			return profile.Spec.ClaimPropertySets
-		}
-		return append([]cdiv1.ClaimPropertySet{}, profile.Status.ClaimPropertySets...)
+// zonesAndRegions returns those of a Zonal class for a person, which the hosts may tell where its places do not.
+func (j judgement) zonesAndRegions(places topology.Places) (zones, regions []string) {
+	regions = places.Regions()
+	if len(regions) == 0 {
+		regions = j.scope.Regions()
 	}
-	return nil
+	return slices.Concat(places, places.Intersect(j.Hosts.Places())).Zones(), regions
 }
 
-func readWriteMany(set cdiv1.ClaimPropertySet) bool {
-	return slices.Contains(set.AccessModes, corev1.ReadWriteMany)
-}
-
-// BlocksMigration reports whether a bridged volume of a class keeps its VM from migrating. The bridge leaves modes to CDI.
-func (i Infra) BlocksMigration(class *storagev1.StorageClass) bool {
-	return !slices.Contains(i.AccessModes(class, nil), corev1.ReadWriteMany)
-}
-
-// AccessModes returns those that CDI gives a disk that names none, or nil if that is not known. It takes the first that
-// the StorageProfile offers for the volume mode, if there is one.
-func (i Infra) AccessModes(class *storagev1.StorageClass, volumeMode *corev1.PersistentVolumeMode) []corev1.PersistentVolumeAccessMode {
-	offered := i.modes(class)
-	for _, set := range offered {
-		if volumeMode == nil || set.VolumeMode != nil && *set.VolumeMode == *volumeMode {
-			return set.AccessModes
-		}
-	}
-	switch traits := backend.Of(class); {
-	case offered != nil, traits.ReadWriteMany && volumeMode != nil:
-		// Most backends share volumes of one mode only.
-		return nil
-	case traits.ReadWriteMany:
-		return []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
-	case traits.Locality == backend.Unknown:
-		return nil
-	}
-	return []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+func bindsLate(class *storagev1.StorageClass) bool {
+	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }

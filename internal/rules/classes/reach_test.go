@@ -11,6 +11,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 const (
@@ -62,16 +63,25 @@ func retained(c *storagev1.StorageClass) { c.ReclaimPolicy = new(corev1.Persiste
 
 func profile(name string, modes ...corev1.PersistentVolumeAccessMode) cdiv1.StorageProfile {
 	p := cdiv1.StorageProfile{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	p.Status.StorageClass = &name
 	for _, mode := range modes {
 		p.Status.ClaimPropertySets = append(p.Status.ClaimPropertySets, cdiv1.ClaimPropertySet{AccessModes: []corev1.PersistentVolumeAccessMode{mode}})
 	}
 	return p
 }
 
+func hostsIn(places ...topology.Place) topology.Hosts {
+	var nodes []*corev1.Node
+	for _, place := range places {
+		nodes = append(nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: topology.LabelsOf(place)}})
+	}
+	return topology.Keys{}.Hosts(nodes)
+}
+
 func TestReachFollowsBackendTopologyAndProfile(t *testing.T) {
 	infra := classes.Infra{
 		Profiles: []cdiv1.StorageProfile{profile("rwx", corev1.ReadWriteOnce, corev1.ReadWriteMany), profile("rwo", corev1.ReadWriteOnce)},
-		Hosts:    []map[string]string{{regionKey: "r1", zoneKey: "a"}, {regionKey: "r1", zoneKey: "b"}, {regionKey: "r2", zoneKey: "c"}, {}},
+		Hosts:    hostsIn(topology.Place{Region: "r", Zone: "a"}, topology.Place{Region: "r", Zone: "b"}, topology.Place{Region: "r", Zone: "c"}),
 	}
 	overrides := []infrav1.ClassOverride{
 		{InfraClass: "trusted", Reach: infrav1.ReachAnywhere},
@@ -79,9 +89,11 @@ func TestReachFollowsBackendTopologyAndProfile(t *testing.T) {
 		{InfraClass: "placed", Reach: infrav1.ReachZonal, Zones: []string{"y", "x"}},
 	}
 	anywhere, nodeLocal := classes.Reach{Kind: infrav1.ReachAnywhere}, classes.Reach{Kind: infrav1.ReachNodeLocal}
-	spanning := func(zones ...string) classes.Reach { return classes.Reach{Kind: infrav1.ReachZonal, Zones: zones} }
+	spanning := func(zones ...string) classes.Reach {
+		return classes.Reach{Kind: infrav1.ReachZonal, Places: topology.Stored(nil, zones)}
+	}
 	confined := func(zones ...string) classes.Reach {
-		return classes.Reach{Kind: infrav1.ReachZonal, Zones: zones, Confined: true}
+		return classes.Reach{Kind: infrav1.ReachZonal, Places: topology.Stored(nil, zones), Confined: true}
 	}
 	const pools = `[{"domainSegments": [{"domainLabel": "zone", "value": "a"}]}, {"domainSegments": [{"domainLabel": "zone", "value": "b"}]}]`
 	for name, c := range map[string]struct {
@@ -89,9 +101,8 @@ func TestReachFollowsBackendTopologyAndProfile(t *testing.T) {
 		want  classes.Reach
 	}{
 		"remote":                       {class("c", remote), anywhere},
-		"remote in listed zones":       {class("c", remote, in("topology.rbd.csi.ceph.com/zone", "b", "a")), spanning("a", "b")},
-		"remote in some regions":       {class("c", remote, in(regionKey, "r1")), spanning("a", "b")},
-		"remote in every region":       {class("c", remote, in(regionKey, "r1", "r2")), anywhere},
+		"remote in listed zones":       {class("c", remote, in(zoneKey, "b", "a")), spanning("a", "b")},
+		"remote in every region":       {class("c", remote, in(regionKey, "r", "other")), anywhere},
 		"remote but pinned to hosts":   {class("c", remote, in(corev1.LabelHostname, "h1", "h2")), nodeLocal},
 		"zonal in listed zones":        {class("c", zonal, in(zoneKey, "a")), confined("a")},
 		"zonal in the hosts' zones":    {class("c", zonal), confined("a", "b", "c")},

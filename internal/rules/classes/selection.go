@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rules/backend"
 	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
@@ -21,9 +22,11 @@ const (
 
 // The reasons for which a class is withheld, besides its reach.
 const (
-	Excluded  = "Excluded"
-	NoZones   = "NoZones"
-	NameTaken = "NameTaken"
+	Excluded   = "Excluded"
+	PartOfZone = "PartOfZone"
+	NoModes    = "NoModes"
+	NoZones    = "NoZones"
+	NameTaken  = "NameTaken"
 )
 
 // Selection is what one tenant gets.
@@ -44,18 +47,28 @@ func Select(spec infrav1.StorageBridgeSpec, infra Infra, tenant []storagev1.Stor
 		return Fallback(spec, tenant)
 	}
 	var s Selection
-	var candidates []infrav1.PropagatedClass
+	// A class for which CDI may know no modes is the last choice for the default.
+	var candidates, doubtful []infrav1.PropagatedClass
 	for _, class := range defaultFirst(infra.Classes) {
-		reach := infra.Reach(class, spec.Overrides)
-		if reason, message := objection(spec, class.Name, reach, infra.HostsUnread); reason != "" {
+		j := infra.judge(class)
+		reach := j.reach(overrideOf(spec.Overrides, class.Name))
+		if reason, message := j.objection(spec, reach); reason != "" {
 			s.Withheld = append(s.Withheld, infrav1.WithheldClass{InfraClass: class.Name, Reason: reason, Message: message})
 			continue
 		}
 		candidate := describe(spec, class, reach)
 		candidate.BlocksMigration = infra.BlocksMigration(class)
-		candidates = append(candidates, candidate)
+		if reach.Kind == infrav1.ReachZonal {
+			candidate.Zones, candidate.Regions = j.zonesAndRegions(reach.Places)
+		}
+		if j.traits.NeedsModes && infra.modes(class) == nil {
+			candidate.Reason += "; it works only if its StorageProfile, which is not known, was given modes"
+			doubtful = append(doubtful, candidate)
+		} else {
+			candidates = append(candidates, candidate)
+		}
 	}
-	return s.fit(spec, candidates, tenant)
+	return s.fit(spec, append(candidates, doubtful...), tenant)
 }
 
 // Fallback returns the classes to assume while nothing is known of the infra cluster's: the default and its alias.
@@ -115,18 +128,22 @@ func defaultFirst(all []storagev1.StorageClass) []*storagev1.StorageClass {
 }
 
 // objection returns why a class is withheld, if it is.
-func objection(spec infrav1.StorageBridgeSpec, class string, reach Reach, hostsUnread bool) (reason, message string) {
-	switch rule := Exclusion(spec.Include, spec.Exclude, class); {
+func (j judgement) objection(spec infrav1.StorageBridgeSpec, reach Reach) (reason, message string) {
+	modes, zonal := j.modes(j.class), reach.Kind == infrav1.ReachZonal
+	unplaced := len(reach.Places) == 0 || j.traits.Locality == backend.SingleZone && len(reach.Places.Zones()) == 0
+	switch rule := Exclusion(spec.Include, spec.Exclude, j.class.Name); {
 	case rule != "":
 		return Excluded, rule
-	case reach.Kind == infrav1.ReachAnywhere:
-		return "", ""
 	case reach.Kind == infrav1.ReachNodeLocal:
 		return string(reach.Kind), reach.Reason + ", and such a volume cannot follow a live-migrated worker"
-	case reach.Kind != infrav1.ReachZonal:
+	case reach.PartOfZone:
+		return PartOfZone, reach.Reason + ", so a worker could move out of its volume's reach; hold the workers to those hosts with a nodeSelector"
+	case reach.Kind != infrav1.ReachAnywhere && !zonal:
 		return string(infrav1.ReachUnknown), reach.Reason + "; if its volumes can follow a worker to another host, set its reach in spec.overrides"
-	case len(reach.Zones) == 0 && !hostsUnread:
-		return NoZones, reach.Reason + ", but neither the class nor a readable host names a zone for it; list its zones in spec.overrides"
+	case zonal && unplaced && (!j.HostsUnread || j.scope.Empty()):
+		return NoZones, reach.Reason + ", but neither the class nor a readable host that it admits names a zone; list its zones in spec.overrides"
+	case modes != nil && len(modes) == 0:
+		return NoModes, "CDI knows no access and volume modes for the class, so every claim would fail; set spec.claimPropertySets in StorageProfile " + j.class.Name
 	}
 	return "", ""
 }
@@ -142,20 +159,24 @@ func describe(spec infrav1.StorageBridgeSpec, class *storagev1.StorageClass, rea
 		Name:              TenantName(spec, class.Name),
 		InfraClass:        class.Name,
 		Reach:             reach.Kind,
-		Zones:             reach.Zones,
 		Reason:            reach.Reason,
 		Bus:               cmp.Or(override.Bus, infrav1.BusSCSI),
 		ReclaimPolicy:     cmp.Or(override.ReclaimPolicy, ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)),
 		VolumeBindingMode: storagev1.VolumeBindingImmediate,
 		Expandable:        ptr.Deref(class.AllowVolumeExpansion, false),
 	}
+	described.Places, described.Zones = reach.Places.Store()
 	// Where the infra class picks the zone, the pod has to follow the volume. Elsewhere the volume can follow the pod.
-	bindsLate := ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
-	infraPicksZone := reach.Confined && len(reach.Zones) != 1 && !bindsLate
+	infraPicksZone := reach.Confined && len(reach.Places) != 1 && !bindsLate(class)
 	if reach.Kind == infrav1.ReachZonal && !infraPicksZone {
 		described.VolumeBindingMode = storagev1.VolumeBindingWaitForFirstConsumer
 	}
 	return described
+}
+
+// PlacesOf returns where a worker may use a tenant's class, or none if it is not limited.
+func PlacesOf(class infrav1.PropagatedClass) topology.Places {
+	return topology.Stored(class.Places, class.Zones)
 }
 
 // Class returns the selected class with a tenant name, or nil.

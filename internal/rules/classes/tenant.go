@@ -54,12 +54,7 @@ func (s Selection) Object(class infrav1.PropagatedClass, existing *storagev1.Sto
 	object.ReclaimPolicy = &class.ReclaimPolicy
 	object.VolumeBindingMode = &class.VolumeBindingMode
 	object.AllowVolumeExpansion = &class.Expandable
-	object.AllowedTopologies = nil
-	if len(class.Zones) > 0 {
-		object.AllowedTopologies = []corev1.TopologySelectorTerm{{
-			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: corev1.LabelTopologyZone, Values: class.Zones}},
-		}}
-	}
+	object.AllowedTopologies = PlacesOf(class).AllowedTopologies()
 	if class.Default {
 		metav1.SetMetaDataAnnotation(&object.ObjectMeta, defaultMark, "true")
 	}

@@ -24,7 +24,7 @@ func (i Instance) Confined() []Disk {
 		case len(i.Hosts) > 0:
 			return slices.ContainsFunc(allowed(), func(host *corev1.Node) bool { return !d.reaches(host) })
 		}
-		zones := i.Keys.Volume(&corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
+		zones := i.Keys.Hosts(nil).Volume(&corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: d.Affinity},
 		}}).Zones()
 		beyond := len(i.Zones) == 0 || slices.ContainsFunc(i.Zones, func(zone string) bool { return !slices.Contains(zones, zone) })

@@ -2,6 +2,7 @@ package mobility
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -21,6 +22,8 @@ type Template struct {
 	// Disks are those that its topology decision found.
 	Disks   []topology.Disk
 	Storage classes.Infra
+	// Passt names the interfaces that have passtBinding, which is newer than Berth's KubeVirt API.
+	Passt []string
 }
 
 // Migration predicts Instance.Migration, by KubeVirt's rules in KubeVirt's order. It assumes KubeVirt's default
@@ -30,12 +33,7 @@ func (t Template) Migration() Verdict {
 	if obstacle := t.tie(); obstacle != "" {
 		verdicts = append(verdicts, blocked(infrav1.ReasonNoOtherHost, "%s", obstacle))
 	}
-	for _, status := range []metav1.ConditionStatus{metav1.ConditionFalse, metav1.ConditionUnknown} {
-		if i := slices.IndexFunc(verdicts, func(v Verdict) bool { return v.Status == status }); i >= 0 {
-			return verdicts[i]
-		}
-	}
-	return Verdict{Status: metav1.ConditionTrue, Reason: infrav1.ReasonMigratable}
+	return gravest(verdicts)
 }
 
 // RestartObstacle predicts Instance.RestartObstacle.
@@ -47,7 +45,7 @@ func (t Template) network() Verdict {
 	binding, connected := podBinding(&t.Spec.Template.Spec)
 	_, allowed := t.Spec.Template.ObjectMeta.Annotations[kubevirtv1.AllowPodBridgeNetworkLiveMigrationAnnotation]
 	switch {
-	case !connected, binding.Masquerade != nil:
+	case !connected, binding.Masquerade != nil, slices.Contains(t.Passt, binding.Name):
 		return Verdict{}
 	case binding.Binding != nil:
 		return undetermined("KubeVirt's configuration decides whether the binding plugin %s can migrate", binding.Binding.Name)
@@ -57,6 +55,31 @@ func (t Template) network() Verdict {
 		return undetermined("the pod network is bridged, which cannot migrate, unless the preference chooses masquerade")
 	}
 	return blocked(kubevirtv1.VirtualMachineInstanceReasonInterfaceNotMigratable, "the pod network is bridged, and the VM would lose its address")
+}
+
+// Passt returns the names of the interfaces with passtBinding in a VM spec that decodes.
+func Passt(raw []byte) (names []string) {
+	var vm struct {
+		Template struct {
+			Spec struct {
+				Domain struct {
+					Devices struct {
+						Interfaces []struct {
+							Name         string
+							PasstBinding *struct{}
+						}
+					}
+				}
+			}
+		}
+	}
+	_ = json.Unmarshal(raw, &vm) // A binding that is no object is KubeVirt's to refuse.
+	for _, nic := range vm.Template.Spec.Domain.Devices.Interfaces {
+		if nic.PasstBinding != nil {
+			names = append(names, nic.Name)
+		}
+	}
+	return names
 }
 
 // podBinding returns the interface on the pod network. A VM that lists no networks gets one without asking.
@@ -94,22 +117,48 @@ func (t Template) devices() Verdict {
 
 func (t Template) volumes() Verdict {
 	var disks []Disk
+	var verdicts []Verdict
 	for _, volume := range t.Spec.Template.Spec.Volumes {
 		if localHostDisk(volume) {
 			return blocked(kubevirtv1.VirtualMachineInstanceReasonDisksNotMigratable, "the host disk %s is not shared", volume.Name)
 		}
 		claim, _ := claimOf(volume)
 		if i := slices.IndexFunc(t.Disks, func(d topology.Disk) bool { return d.Name == claim }); i >= 0 {
-			disks = append(disks, t.disk(t.Disks[i]))
+			disks, verdicts = append(disks, t.disk(t.Disks[i])), append(verdicts, t.sharing(t.Disks[i]))
 		}
 	}
 	if unshared := filter(disks, Disk.unshared); len(unshared) > 0 {
 		return notShared(unshared)
 	}
 	if unknown := filter(disks, func(d Disk) bool { return len(d.AccessModes) == 0 }); len(unknown) > 0 {
-		return undetermined("nothing tells the access modes of %s", Describe(unknown))
+		verdicts = append(verdicts, undetermined("nothing tells the access modes of %s", Describe(unknown)))
 	}
-	return Verdict{}
+	return gravest(verdicts)
+}
+
+// sharing judges a disk that asks for ReadWriteMany itself.
+func (t Template) sharing(found topology.Disk) Verdict {
+	if found.Class == nil || !slices.Contains(found.AccessModes, corev1.ReadWriteMany) {
+		return Verdict{}
+	}
+	switch shares, certain := t.Storage.Shares(found.Class, found.VolumeMode); {
+	case shares:
+		return Verdict{}
+	case certain:
+		return blocked(kubevirtv1.VirtualMachineInstanceReasonDisksNotMigratable,
+			"%s asks for ReadWriteMany, which the class's StorageProfile does not offer in that volume mode, so expect the provisioner to refuse it", t.disk(found))
+	}
+	return undetermined("%s asks for ReadWriteMany, which its backend is not known to give", t.disk(found))
+}
+
+// gravest returns the first verdict that blocks, or else the first that is in doubt, or else one that allows.
+func gravest(verdicts []Verdict) Verdict {
+	for _, status := range []metav1.ConditionStatus{metav1.ConditionFalse, metav1.ConditionUnknown} {
+		if i := slices.IndexFunc(verdicts, func(v Verdict) bool { return v.Status == status }); i >= 0 {
+			return verdicts[i]
+		}
+	}
+	return Verdict{Status: metav1.ConditionTrue, Reason: infrav1.ReasonMigratable}
 }
 
 func (t Template) disk(found topology.Disk) Disk {

@@ -10,10 +10,10 @@ import (
 const bindingRemedy = "use a class of one zone, or one that binds on WaitForFirstConsumer and no " + bindImmediatelyAnnotation + " annotation"
 
 // checkBinding refuses a machine that starts only if a provisioner happens to pick the right zone.
-func (k Keys) checkBinding(disks []disk, machine Extent, rules []rule) error {
+func checkBinding(disks []disk, machine Extent, rules []rule) error {
 	var chooser *disk
 	for _, d := range disks {
-		choice, confined := k.choice(d)
+		choice, confined := d.choice()
 		if !confined {
 			continue
 		}
@@ -22,7 +22,7 @@ func (k Keys) checkBinding(disks []disk, machine Extent, rules []rule) error {
 				"disk %s of class %s binds immediately, so the provisioner picks from %s, and the VM might never start as it needs %s (%s); %s",
 				d.name, d.class.Name, choice, machine, explain(binding(rules)), bindingRemedy)
 		}
-		if len(choice.Zones()) < 2 && len(choice.Regions()) < 2 || choice.Zone() != "" {
+		if len(choice.Zones()) < 2 && len(choice.Regions()) < 2 {
 			continue
 		}
 		if chooser != nil {
@@ -36,19 +36,22 @@ func (k Keys) checkBinding(disks []disk, machine Extent, rules []rule) error {
 }
 
 // choice returns where the provisioner may put a disk, and whether it does so unguided and for good.
-func (k Keys) choice(d disk) (Extent, bool) {
+func (d disk) choice() (Extent, bool) {
 	if !d.immediate {
 		return Extent{}, false
 	}
-	extent, traits := k.Class(d.class), backend.Of(d.class)
-	if len(traits.Zones) > 0 {
-		extent = extent.Intersect(only(zone, traits.Zones...))
-	}
-	if traits.Locality == backend.Unknown {
+	extent := d.scope.likely.narrowed(d.scope.Extent)
+	switch backend.Of(d.class).Locality {
+	case backend.Unknown:
 		// By CSI's rules, a driver that is given several zones owes the volume to only one of them.
-		return extent, !extent.everywhere()
+		return extent, !d.scope.Named.everywhere()
+	case backend.SingleRegion:
+		return extent.each(func(a *area) { a[zone] = span{} }), true
+	case backend.SingleZone, backend.NodeLocal:
+		return extent, true
+	default:
+		return extent, false
 	}
-	return extent, traits.Locality == backend.SingleZone || traits.Locality == backend.NodeLocal
 }
 
 // narrows reports whether the machine rules out a place that the provisioner may pick. A region does not count against a
@@ -58,6 +61,5 @@ func narrows(machine, choice Extent) bool {
 	if !slices.Equal(left.Zones(), choice.Zones()) || left.excludesZones() != choice.excludesZones() {
 		return true
 	}
-	// A zone lies in one region, so once the zones are listed and all left, the regions have nothing to add.
-	return choice.Zones() == nil && choice.Regions() != nil && !slices.Equal(left.Regions(), choice.Regions())
+	return choice.Regions() != nil && !slices.Equal(left.Regions(), choice.Regions())
 }

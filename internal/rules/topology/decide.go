@@ -2,7 +2,12 @@ package topology
 
 import (
 	"context"
+	"fmt"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/problem"
@@ -27,6 +32,9 @@ const (
 // maxAlternatives bounds the work of one decision, as the alternatives of several rules multiply. Real classes have a few.
 const maxAlternatives = 1 << 14
 
+// maxTerms keeps a VM small. Past it, hosts within a zone are left to the volume binder.
+const maxTerms = 256
+
 // Request is a machine to place.
 type Request struct {
 	Machine *infrav1.KubevirtMachineSpec
@@ -42,6 +50,11 @@ func Decide(ctx context.Context, inventory Inventory, request Request) (Decision
 	if err != nil {
 		return Decision{}, problem.Stalled(ReasonInvalidTemplate, "%v", err)
 	}
+	hosts, err := inventory.Hosts(ctx, request.Keys)
+	if err != nil {
+		return Decision{}, fmt.Errorf("listing hosts: %w", err)
+	}
+	request.Keys = hosts.Keys
 	wishes, err := request.wishes(vm.Template)
 	if err != nil {
 		return Decision{}, err
@@ -50,7 +63,7 @@ func Decide(ctx context.Context, inventory Inventory, request Request) (Decision
 	if err != nil {
 		return Decision{}, err
 	}
-	s := diskResolver{inventory: inventory}
+	s := diskResolver{inventory: inventory, hosts: hosts}
 	disks, err := s.disks(ctx, vm)
 	if err != nil {
 		return Decision{}, err
@@ -71,22 +84,48 @@ func Decide(ctx context.Context, inventory Inventory, request Request) (Decision
 		return Decision{}, problem.Stalled(ReasonConflict,
 			"no zone satisfies all of these, so one must change: %s", explain(binding(rules)))
 	}
-	if err := request.Keys.checkBinding(disks, extent, rules); err != nil {
+	if err := checkBinding(disks, extent, rules); err != nil {
 		return Decision{}, err
 	}
+	// The template's own selectors keep their labels true without help, unless they are leaky.
+	needed := !added.everywhere() || request.Keys.leaky(required(&vm.Template.Spec))
+	if r, applies := hosts.regionRule(extent); applies {
+		extent, rules, needed = r.narrow(extent), append(rules, r), true
+	}
 
-	decision := Decision{Placement: record.Placement{
+	decision := Decision{Hosts: hosts, Placement: record.Placement{
 		Region: extent.Region(), Zone: extent.Zone(), Zones: extent.Zones(), Reason: explain(rules), Denied: s.denied,
 	}}
 	for _, d := range disks {
 		decision.Disks = append(decision.Disks, Disk{Name: d.name, Volume: d.volume, Class: d.class, AccessModes: d.accessModes, VolumeMode: d.volumeMode})
 	}
-	// The template's own selectors keep their labels true without help, unless they are leaky.
-	needed := !added.everywhere() || request.Keys.leaky(required(&vm.Template.Spec))
 	if len(wishes) > 0 || (needed && request.diskAffinity()) {
 		decision.Affinity = extent.terms()
 	}
+	if request.diskAffinity() {
+		decision.Affinity = holdToHosts(decision.Affinity, disks)
+	}
 	return decision, nil
+}
+
+// holdToHosts adds the terms of each class that admits only part of a zone. A tenant gets such a class only if its workers'
+// affinity keeps them there.
+func holdToHosts(affinity []corev1.NodeSelectorTerm, disks []disk) []corev1.NodeSelectorTerm {
+	held := sets.New[*storagev1.StorageClass]()
+	for _, d := range disks {
+		if _, partial := d.scope.Cover(ByZone); d.class == nil || held.Has(d.class) || len(partial) == 0 || len(d.scope.OtherKeys) == 0 {
+			continue
+		}
+		held.Insert(d.class)
+		for _, selector := range d.scope.selectors {
+			if len(affinity) == 0 {
+				affinity = selector.NodeSelectorTerms
+			} else if len(affinity)*len(selector.NodeSelectorTerms) <= maxTerms {
+				affinity = merge(&corev1.NodeSelector{NodeSelectorTerms: affinity}, selector.NodeSelectorTerms).NodeSelectorTerms
+			}
+		}
+	}
+	return affinity
 }
 
 func intersect(extent Extent, rules []rule) (Extent, error) {

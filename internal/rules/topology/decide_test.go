@@ -188,7 +188,7 @@ func TestTermsThatMultiplyWithoutEndAreRefused(t *testing.T) {
 	m := on()
 	for i := range 40 {
 		name := fmt.Sprint("c", i)
-		inventory.classes = append(inventory.classes, class(name, name+".io/zone=a", name+".org/zone=a"))
+		inventory.classes = append(inventory.classes, class(name, "topology."+name+".io/zone=a", "topology."+name+".org/zone=a"))
 		m.disk(name, second(name))
 	}
 	_, err := m.decide(inventory)

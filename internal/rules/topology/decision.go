@@ -1,7 +1,6 @@
 package topology
 
 import (
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/record"
 )
 
@@ -20,6 +20,8 @@ type Decision struct {
 	Affinity []corev1.NodeSelectorTerm
 	// Disks are the persistent disks that the decision rests on.
 	Disks []Disk
+	// Hosts are those that it was made for.
+	Hosts Hosts
 }
 
 // Disk is a persistent disk with its volume, or else its class, or neither if they are not known.
@@ -34,9 +36,7 @@ type Disk struct {
 
 // Labels returns the standard region and zone labels that are certain.
 func Labels(placement record.Placement) map[string]string {
-	labels := map[string]string{corev1.LabelTopologyRegion: placement.Region, corev1.LabelTopologyZone: placement.Zone}
-	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
-	return labels
+	return LabelsOf(Place{Region: placement.Region, Zone: placement.Zone})
 }
 
 // Apply writes the decision to a new VM: its record, its labels and its affinity.
@@ -60,6 +60,14 @@ func (d Decision) Apply(vm *kubevirtv1.VirtualMachine) {
 		vmi.Affinity.NodeAffinity = &corev1.NodeAffinity{}
 	}
 	vmi.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = merged
+}
+
+// Spec returns what the scheduler gets of a machine that the decision was made for.
+func (d Decision) Spec(machine *infrav1.KubevirtMachineSpec) *kubevirtv1.VirtualMachineInstanceSpec {
+	spec, _ := machine.VirtualMachineTemplate.Decode() // Decide has.
+	vm := &kubevirtv1.VirtualMachine{Spec: *spec}
+	d.Apply(vm)
+	return &vm.Spec.Template.Spec
 }
 
 func (d Decision) label(meta *metav1.ObjectMeta) {

@@ -22,6 +22,8 @@ import (
 // Inventory is the infra cluster as seen from the VM's namespace. Its errors are API errors: NotFound means absent,
 // Forbidden means unreadable, and Decide returns any other. Decide changes nothing that it gets, so a cache need not copy.
 type Inventory interface {
+	// Hosts returns none, and no error, if they are unreadable.
+	Hosts(ctx context.Context, keys Keys) (Hosts, error)
 	StorageClasses(ctx context.Context) ([]*storagev1.StorageClass, error)
 	DataVolume(ctx context.Context, name string) (*cdiv1.DataVolume, error)
 	Claim(ctx context.Context, name string) (*corev1.PersistentVolumeClaim, error)
@@ -35,6 +37,7 @@ type disk struct {
 	volume  *corev1.PersistentVolume
 	class   *storagev1.StorageClass
 	unknown string
+	scope   Scope
 	// immediate is true if the volume is yet to be made, and will be made without regard to the VM's host.
 	immediate bool
 	modes
@@ -43,6 +46,7 @@ type disk struct {
 // diskResolver finds the disks of one VM.
 type diskResolver struct {
 	inventory Inventory
+	hosts     Hosts
 	denied    []string
 }
 
@@ -88,7 +92,11 @@ func (s *diskResolver) disks(ctx context.Context, vm *kubevirtv1.VirtualMachineS
 		} else if err != nil {
 			return nil, fmt.Errorf("disk %s: %w", name, err)
 		}
-		d.name = name
+		if d.name = name; d.volume != nil {
+			d.scope = s.hosts.Volume(d.volume)
+		} else if d.class != nil {
+			d.scope = s.hosts.Class(d.class)
+		}
 		disks = append(disks, d)
 	}
 	return disks, nil

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 )
@@ -40,30 +39,6 @@ func extentOf(areas []area) Extent {
 		e.areas = append(e.areas, distinct[id])
 	}
 	return e
-}
-
-// Class returns where a class may put volumes, by its allowedTopologies.
-func (k Keys) Class(class *storagev1.StorageClass) Extent {
-	if len(class.AllowedTopologies) == 0 {
-		return Extent{}
-	}
-	areas := make([]area, len(class.AllowedTopologies))
-	for i, term := range class.AllowedTopologies {
-		var requirements []corev1.NodeSelectorRequirement
-		for _, expression := range term.MatchLabelExpressions {
-			requirements = append(requirements, in(expression.Key, expression.Values...))
-		}
-		areas[i] = k.area(requirements)
-	}
-	return extentOf(areas)
-}
-
-// Volume returns where a volume can be attached, by its node affinity.
-func (k Keys) Volume(volume *corev1.PersistentVolume) Extent {
-	if volume.Spec.NodeAffinity == nil {
-		return Extent{}
-	}
-	return k.selector(volume.Spec.NodeAffinity.Required)
 }
 
 func (k Keys) selector(selector *corev1.NodeSelector) Extent {
@@ -132,6 +107,14 @@ func (e Extent) Intersect(other Extent) Extent {
 	return extentOf(areas)
 }
 
+// narrowed is Intersect, but leaves the extent as it is where that would be too much work. Too wide an extent promises less.
+func (e Extent) narrowed(other Extent) Extent {
+	if e.bounded && len(e.areas)*len(other.alternatives()) > maxAlternatives {
+		return e
+	}
+	return e.Intersect(other)
+}
+
 // Empty reports whether the extent is nowhere: its terms contradict themselves, or hold values that no label can have.
 func (e Extent) Empty() bool { return len(e.alternatives()) == 0 }
 
@@ -192,6 +175,13 @@ func (e Extent) each(change func(*area)) Extent {
 		change(&areas[i])
 	}
 	return extentOf(areas)
+}
+
+func sole(values []string) string {
+	if len(values) != 1 {
+		return ""
+	}
+	return values[0]
 }
 
 func phrase(l level, names []string) string {

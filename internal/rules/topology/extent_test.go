@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/capi-berth/berth/internal/rules/topology"
 )
@@ -104,7 +105,7 @@ func TestAClassIsTheUnionOfItsTerms(t *testing.T) {
 	for _, row := range classTable {
 		t.Run(strings.Join(row.allowed, " or "), func(t *testing.T) {
 			g := NewWithT(t)
-			extent := topology.Keys{}.Class(class("c", row.allowed...))
+			extent := topology.Hosts{}.Class(class("c", row.allowed...))
 			g.Expect(extent.Region()).To(Equal(row.region))
 			g.Expect(extent.Zone()).To(Equal(row.zone))
 			g.Expect(extent.Zones()).To(Equal(row.zones))
@@ -114,36 +115,59 @@ func TestAClassIsTheUnionOfItsTerms(t *testing.T) {
 
 func TestAClassThatContradictsItselfIsNowhere(t *testing.T) {
 	g := NewWithT(t)
-	extent := topology.Keys{}.Class(class("c", "zone=a vendor=b"))
+	extent := topology.Hosts{}.Class(class("c", "zone=a vendor=b"))
 	g.Expect(extent.Empty()).To(BeTrue())
 	g.Expect(extent.Zones()).To(Equal([]string{}))
 }
 
 func TestAVolumeIsWhereItsAffinityHolds(t *testing.T) {
 	g := NewWithT(t)
-	keys := topology.Keys{}
-	g.Expect(keys.Volume(volume("v")).Zones()).To(BeNil())
-	g.Expect(keys.Volume(volume("v", "vendor=a", "")).Zone()).To(Equal("a"))
-	g.Expect(keys.Volume(volume("v", "zone!=a zone=a,b")).Zone()).To(Equal("b"))
-	g.Expect(keys.Volume(volume("v", "zone!=a")).Zones()).To(BeNil())
-	g.Expect(keys.Volume(volume("v", "zone")).Zones()).To(BeNil())
+	var unknown topology.Hosts
+	g.Expect(unknown.Volume(volume("v")).Zones()).To(BeNil())
+	g.Expect(unknown.Volume(volume("v", "vendor=a", "")).Zone()).To(Equal("a"))
+	g.Expect(unknown.Volume(volume("v", "zone!=a zone=a,b")).Zone()).To(Equal("b"))
+	g.Expect(unknown.Volume(volume("v", "zone!=a")).Zones()).To(BeNil())
+	g.Expect(unknown.Volume(volume("v", "zone")).Zones()).To(BeNil())
 }
 
 func TestTheOperatorCanNameMoreKeys(t *testing.T) {
 	g := NewWithT(t)
 	c := class("c", "csi.hetzner.cloud/location=fsn1 example.com/zone=eu")
-	extent := topology.Keys{Zone: []string{"csi.hetzner.cloud/location"}, Region: []string{"example.com/zone"}}.Class(c)
+	extent := topology.Keys{Zone: []string{"csi.hetzner.cloud/location"}, Region: []string{"example.com/zone"}}.Hosts(nil).Class(c)
 	g.Expect(extent.String()).To(Equal("zone fsn1 in region eu"))
 }
 
 func TestAHostsStandardKeyGoesBeforeVendorsKeys(t *testing.T) {
 	g := NewWithT(t)
 	zoneOf := func(labels map[string]string) string {
-		_, zone := topology.Keys{}.Host(labels)
-		return zone
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}
+		return topology.Keys{}.Hosts([]*corev1.Node{node}).Place(node).Zone
 	}
 	g.Expect(zoneOf(map[string]string{zoneKey: "a", vendorZone: "b"})).To(Equal("a"))
-	g.Expect(zoneOf(map[string]string{vendorZone: "b", "other.io/zone": ""})).To(Equal("b"))
-	g.Expect(zoneOf(map[string]string{vendorZone: "b", "other.io/zone": "c"})).To(BeEmpty())
-	g.Expect(zoneOf(map[string]string{regionKey: "r"})).To(BeEmpty())
+	g.Expect(zoneOf(map[string]string{vendorZone: "b", "topology.other.io/zone": ""})).To(Equal("b"))
+	g.Expect(zoneOf(map[string]string{vendorZone: "b", "topology.other.io/zone": "c"})).To(BeEmpty())
+	g.Expect(zoneOf(map[string]string{regionKey: "r", "csi.hpe.com/zone": "fc"})).To(BeEmpty())
+}
+
+func TestAZoneIsClosedWhileNoHostTakesTheVM(t *testing.T) {
+	tainted := func(effect corev1.TaintEffect) corev1.NodeSpec {
+		return corev1.NodeSpec{Taints: []corev1.Taint{{Key: "repairs", Effect: effect}}}
+	}
+	for name, row := range map[string]struct {
+		schedulable string
+		spec        corev1.NodeSpec
+		tolerations []corev1.Toleration
+		closed      bool
+	}{
+		"open":       {schedulable: "true"},
+		"cordoned":   {schedulable: "true", spec: corev1.NodeSpec{Unschedulable: true}, closed: true},
+		"down":       {schedulable: "false", closed: true},
+		"tainted":    {spec: tainted(corev1.TaintEffectNoSchedule), closed: true},
+		"tolerated":  {spec: tainted(corev1.TaintEffectNoSchedule), tolerations: []corev1.Toleration{{Key: "repairs", Operator: corev1.TolerationOpExists}}},
+		"only shied": {spec: tainted(corev1.TaintEffectPreferNoSchedule)},
+	} {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{kubevirtv1.NodeSchedulable: row.schedulable}}, Spec: row.spec}
+		closed := topology.Keys{}.Hosts([]*corev1.Node{node}).Closed(&kubevirtv1.VirtualMachineInstanceSpec{Tolerations: row.tolerations})
+		NewWithT(t).Expect(closed).To(Equal(row.closed), name)
+	}
 }

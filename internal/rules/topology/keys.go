@@ -1,22 +1,21 @@
-// Package topology decides the region and zone of a machine from its disks, its failure domain and its template.
-//
-// It takes every zone key for a name of the same thing: a host that is in zone a under a vendor's key is in zone a under
-// the standard key, if it has both. The same goes for regions.
+// Package topology works out which hosts a class or a volume admits, and from that the region and zone of a machine.
 package topology
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// Keys tells which host labels name a zone or a region. The zero value knows the standard keys, the beta keys, and
-// vendors' keys that end in /zone or /region.
+// Keys tells which host labels name a zone or a region. The zero value knows the standard keys, the beta keys, and those
+// that follow the CSI drivers' convention, such as topology.gke.io/zone.
 type Keys struct {
 	// Zone and Region are the operator's extra keys.
 	Zone, Region []string
+	// contradicted are the keys under which some host has another name than its zone's or region's.
+	contradicted sets.Set[string]
 }
 
 // level is region or zone.
@@ -35,22 +34,26 @@ var (
 
 func (l level) String() string { return [...]string{region: "region", zone: "zone"}[l] }
 
-// named returns the keys of a level that are known by name rather than by their ending, the most trusted first.
+func (k Keys) extra(l level) []string { return [...][]string{region: k.Region, zone: k.Zone}[l] }
+
+// named returns the keys of a level that are known by name rather than by their form, the most trusted first.
 func (k Keys) named(l level) []string {
-	extra := [...][]string{region: k.Region, zone: k.Zone}
-	return append([]string{standardKeys[l], betaKeys[l]}, extra[l]...)
+	return slices.DeleteFunc(append([]string{standardKeys[l], betaKeys[l]}, k.extra(l)...), k.contradicted.Has)
 }
 
-// level returns what a key names. The operator's word goes before a key's ending.
+// level returns what a key names. The operator's word goes before a key's form.
 func (k Keys) level(key string) (level, bool) {
 	for _, l := range levels {
-		if slices.Contains(k.named(l), key) {
-			return l, true
+		if key == standardKeys[l] || key == betaKeys[l] || slices.Contains(k.extra(l), key) {
+			return l, !k.contradicted.Has(key)
 		}
 	}
-	for _, l := range levels {
-		if strings.HasSuffix(key, "/"+l.String()) {
-			return l, true
+	// An ending alone is not enough: csi.hpe.com/zone marks the hosts that have some adapter.
+	if domain, name, _ := strings.Cut(key, "/"); strings.HasPrefix(domain, "topology.") {
+		for _, l := range levels {
+			if strings.TrimPrefix(name, "k8s-") == l.String() { // vSphere's have this prefix.
+				return l, !k.contradicted.Has(key)
+			}
 		}
 	}
 	return 0, false
@@ -62,32 +65,45 @@ func (k Keys) Knows(key string) bool {
 	return ok
 }
 
-// Host returns the region and zone in a host's labels, each empty if unknown. The standard key goes first, then the beta
-// key, then the operator's, then vendors' keys if they agree.
-func (k Keys) Host(labels map[string]string) (regionName, zoneName string) {
-	return k.hostValue(labels, region), k.hostValue(labels, zone)
-}
+// label is a key with its value.
+type label struct{ key, value string }
 
-func (k Keys) hostValue(labels map[string]string, l level) string {
-	for _, key := range k.named(l) {
-		if labels[key] != "" {
-			return labels[key]
-		}
-	}
-	found := map[string]bool{}
+// locate returns the labels that tell a host's region and zone. The standard key goes first, then the beta key, then the
+// operator's, then drivers' keys if they agree.
+func (k Keys) locate(labels map[string]string) (found [len(levels)]label) {
+	var disputed [len(levels)]bool
 	for key, value := range labels {
-		if keyLevel, ok := k.level(key); ok && keyLevel == l && value != "" {
-			found[value] = true
+		if l, ok := k.level(key); ok && value != "" {
+			disputed[l] = disputed[l] || found[l].value != "" && found[l].value != value
+			if found[l].key == "" || key < found[l].key {
+				found[l] = label{key, value}
+			}
 		}
 	}
-	return sole(slices.Collect(maps.Keys(found)))
+	for _, l := range levels {
+		named := k.named(l)
+		if i := slices.IndexFunc(named, func(key string) bool { return labels[key] != "" }); i >= 0 {
+			found[l] = label{named[i], labels[named[i]]}
+		} else if disputed[l] {
+			found[l] = label{}
+		}
+	}
+	return found
 }
 
-func sole(values []string) string {
-	if len(values) != 1 {
-		return ""
+// borneOutBy returns the keys without those that some host contradicts.
+func (k Keys) borneOutBy(nodes []*corev1.Node) Keys {
+	contradicted := sets.New[string]()
+	for _, node := range nodes {
+		found := k.locate(node.Labels)
+		for key, value := range node.Labels {
+			if l, ok := k.level(key); ok && value != "" && value != found[l].value {
+				contradicted.Insert(key)
+			}
+		}
 	}
-	return values[0]
+	k.contradicted = contradicted
+	return k
 }
 
 // NamesHost reports whether each value of a label key stands for one host.

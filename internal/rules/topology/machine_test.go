@@ -22,6 +22,7 @@ var errForbidden = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New
 
 // infra is an inventory whose reads of one kind can be made to fail.
 type infra struct {
+	nodes       []*corev1.Node
 	classes     []*storagev1.StorageClass
 	dataVolumes []*cdiv1.DataVolume
 	claims      []*corev1.PersistentVolumeClaim
@@ -44,6 +45,10 @@ func find[T metav1.Object](objects []T, name string, err error) (T, error) {
 		}
 	}
 	return none, apierrors.NewNotFound(schema.GroupResource{}, name)
+}
+
+func (i infra) Hosts(_ context.Context, keys topology.Keys) (topology.Hosts, error) {
+	return keys.Hosts(i.nodes), nil
 }
 
 func (i infra) StorageClasses(context.Context) ([]*storagev1.StorageClass, error) {

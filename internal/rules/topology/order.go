@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -39,7 +40,7 @@ func orderOf(annotations map[string]string, spec *cdiv1.DataVolumeSpec) order {
 	case spec.PVC != nil:
 		// CDI passes this form to Kubernetes as it is.
 		o.class, o.volume = spec.PVC.StorageClassName, spec.PVC.VolumeName
-		o.modes = modes{spec.PVC.AccessModes, spec.PVC.VolumeMode}
+		o.modes = modes{spec.PVC.AccessModes, cmp.Or(spec.PVC.VolumeMode, new(corev1.PersistentVolumeFilesystem))}
 	case spec.Storage != nil:
 		o.class, o.volume = spec.Storage.StorageClassName, spec.Storage.VolumeName
 		o.modes = modes{spec.Storage.AccessModes, spec.Storage.VolumeMode}

@@ -53,15 +53,12 @@ func (r Request) diskAffinity() bool {
 func (r Request) diskRules(disks []disk) []rule {
 	rules := make([]rule, len(disks))
 	for i, d := range disks {
-		var extent Extent
-		text := d.unknown
+		extent, text := d.scope.Extent, d.unknown
 		switch {
 		case d.volume != nil:
-			extent = r.Keys.Volume(d.volume)
-			text = "volume " + d.volume.Name + " " + predicate(extent)
+			text = "volume " + d.volume.Name + " " + predicate(d.scope)
 		case d.class != nil:
-			extent = r.Keys.Class(d.class)
-			text = "class " + d.class.Name + " " + predicate(extent) + r.Keys.invalidValue(d.class)
+			text = "class " + d.class.Name + " " + predicate(d.scope) + r.Keys.invalidValue(d.class)
 		}
 		if !r.diskAffinity() {
 			extent = extent.each(func(a *area) { a[region].keys, a[zone].keys = nil, nil })
@@ -71,15 +68,28 @@ func (r Request) diskRules(disks []disk) []rule {
 	return rules
 }
 
-func predicate(e Extent) string {
+func predicate(s Scope) string {
 	switch {
-	case e.Zone() != "":
-		return "is in " + e.String()
-	case len(e.Zones()) > 1:
-		return "spans " + e.String()
+	case s.Zone() != "":
+		return "is in " + s.String()
+	case len(s.Zones()) > 1:
+		return "spans " + s.String()
 	default:
-		return "allows " + e.String()
+		return "allows " + s.String()
 	}
+}
+
+// regionRule returns the region that the hosts of some zones are in, where there are several regions and nothing names one.
+// A tenant's classes name regions there, so a worker needs that label too.
+func (h Hosts) regionRule(e Extent) (rule, bool) {
+	zones := e.Zones()
+	if !h.SeveralRegions() || e.Regions() != nil || zones == nil {
+		return rule{}, false
+	}
+	inZones := h.extentOf(filter(h.Nodes, func(node *corev1.Node) bool { return slices.Contains(zones, h.Place(node).Zone) }))
+	regions := inZones.each(func(a *area) { a[zone] = span{} })
+	fits := regions.Region() != "" && slices.Equal(e.Intersect(inZones).Zones(), zones)
+	return rule{extent: regions, text: "the hosts there are in region " + regions.Region()}, fits
 }
 
 // invalidValue explains why a term of the class matches no host. The API server does not check these values.

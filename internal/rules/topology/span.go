@@ -36,6 +36,14 @@ func (s span) everything() bool { return s.names == nil && len(s.filters) == 0 }
 // listed reports whether every member has a name that could be a label. Some drivers give zoneless hosts the zone "".
 func (s span) listed() bool { return s.names != nil && !slices.Contains(s.names, "") }
 
+// namesOrAny returns "" for members that cannot be listed.
+func (s span) namesOrAny() []string {
+	if !s.listed() {
+		return []string{""}
+	}
+	return s.names
+}
+
 func (s span) intersect(other span) span {
 	if s.names == nil {
 		s, other = other, s

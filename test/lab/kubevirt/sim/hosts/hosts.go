@@ -29,6 +29,16 @@ const (
 // Label marks the Nodes that the simulator runs. Pods on other Nodes are left alone.
 const Label = "lab.berth.cluster.x-k8s.io/host"
 
+// Labels of the kinds that storage drivers and operators give hosts.
+const (
+	// ZoneIDKey has a second name for each zone, as on AWS.
+	ZoneIDKey = "topology.example.com/zone-id"
+	// AdapterKey is "fc" on the hosts of zone b and on the first host of zone c. Despite its ending, it names no place.
+	AdapterKey = "csi.hpe.com/zone"
+	// RackKey has a value of its own on each host.
+	RackKey = "topology.rbd.csi.ceph.com/rack"
+)
+
 // heartbeat is a real kubelet's.
 const heartbeat = 10 * time.Second
 
@@ -42,7 +52,12 @@ func Name(zone string, n int) string { return fmt.Sprintf("host-%s-%d", zone, n)
 func Install(ctx context.Context, c client.Client, perZone int) error {
 	for _, zone := range Zones() {
 		for n := 1; n <= perZone; n++ {
-			if err := register(ctx, c, node(Name(zone, n), zone)); err != nil {
+			host := node(Name(zone, n), zone)
+			host.Labels[ZoneIDKey], host.Labels[RackKey] = "id-of-"+zone, fmt.Sprintf("%s-rack-%d", zone, n)
+			if zone == ZoneB || zone == ZoneC && n == 1 {
+				host.Labels[AdapterKey] = "fc"
+			}
+			if err := register(ctx, c, host); err != nil {
 				return fmt.Errorf("registering host %s: %w", Name(zone, n), err)
 			}
 		}

@@ -2,10 +2,12 @@ package storage
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -20,6 +22,7 @@ const (
 	Longhorn = "driver.longhorn.io"
 	NFS      = "nfs.csi.k8s.io"
 	TopoLVM  = "topolvm.io"
+	HPE      = "csi.hpe.com"
 	// NFSSubdir is no CSI driver. It has no class of the simulator's own, and does not look at a claim's data source.
 	NFSSubdir = "k8s-sigs.io/nfs-subdir-external-provisioner"
 )
@@ -59,6 +62,7 @@ var (
 		LINSTOR:  {Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "linstor"},
 		Ceph:     {Modes: []Mode{sharedBlock, singleBlock, singleFile}, SnapshotClass: "ceph"},
 		Longhorn: {Modes: []Mode{singleBlock, singleFile}, SnapshotClass: "longhorn"},
+		HPE:      {Modes: []Mode{sharedBlock, singleBlock, singleFile}},
 		NFS:      {Modes: []Mode{sharedFile}},
 		TopoLVM:  {Modes: []Mode{singleBlock, singleFile}, local: true},
 
@@ -113,12 +117,18 @@ func (d *Driver) place(ctx context.Context, class *storagev1.StorageClass, selec
 	if len(candidates) == 0 {
 		return nil, errors.New("error generating accessibility requirements: no available topology found")
 	}
+	if candidates = slices.DeleteFunc(candidates, func(host corev1.Node) bool { return !hasPool(class, &host) }); len(candidates) == 0 {
+		return nil, errors.New("rpc error: code = Internal desc = none of the topology constrained pools matched")
+	}
 	host := &candidates[rand.IntN(len(candidates))]
 	keys, _ := allowedKeys(class, host)
 	if backends[class.Provisioner].local || class.Parameters[remoteAccessParameter] == "false" {
 		keys = []string{corev1.LabelHostname}
 	} else if len(keys) == 0 && class.Parameters[zonalPoolsParameter] != "" {
 		keys = []string{corev1.LabelTopologyRegion, corev1.LabelTopologyZone}
+		if strings.Contains(class.Parameters[zonalPoolsParameter], `"rack"`) {
+			keys = append(keys, hosts.RackKey)
+		}
 	}
 	if len(keys) == 0 {
 		return nil, nil
@@ -129,6 +139,18 @@ func (d *Driver) place(ctx context.Context, class *storagev1.StorageClass, selec
 			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{host.Labels[key]}})
 	}
 	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}, nil
+}
+
+// hasPool reports whether a class has no pools, or one for the host.
+func hasPool(class *storagev1.StorageClass, host *corev1.Node) bool {
+	var pools []pool
+	if json.Unmarshal([]byte(class.Parameters[zonalPoolsParameter]), &pools) != nil {
+		return class.Parameters[zonalPoolsParameter] == ""
+	}
+	keys := map[string]string{"region": corev1.LabelTopologyRegion, "zone": corev1.LabelTopologyZone, "rack": hosts.RackKey}
+	return slices.ContainsFunc(pools, func(p pool) bool {
+		return !slices.ContainsFunc(p.Segments, func(s segment) bool { return host.Labels[keys[s.Label]] != s.Value })
+	})
 }
 
 // allowedKeys returns the keys of the first term of the class's allowedTopologies that admits the host.

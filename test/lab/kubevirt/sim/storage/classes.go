@@ -90,22 +90,34 @@ func class(name, provisioner string, mode storagev1.VolumeBindingMode) *storagev
 
 // CephClass returns a class with one Ceph pool in each of the zones.
 func CephClass(name string, mode storagev1.VolumeBindingMode, zones ...string) *storagev1.StorageClass {
-	type pool struct {
-		Name     string              `json:"poolName"`
-		Segments []map[string]string `json:"domainSegments"`
-	}
-	var pools []pool
-	for _, zone := range zones {
-		pools = append(pools, pool{zone, []map[string]string{{"domainLabel": "zone", "value": zone}}})
-	}
-	encoded, _ := json.Marshal(pools) // Strings always encode.
-
-	ceph := class(name, Ceph, mode)
-	ceph.Parameters = map[string]string{zonalPoolsParameter: string(encoded)}
+	ceph := pooled(name, mode, "zone", zones...)
 	ceph.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
 		{Key: corev1.LabelTopologyRegion, Values: []string{hosts.Region}},
 		{Key: corev1.LabelTopologyZone, Values: zones},
 	}}}
+	return ceph
+}
+
+// pool is an entry of Ceph's topologyConstrainedPools.
+type pool struct {
+	Name     string    `json:"poolName"`
+	Segments []segment `json:"domainSegments"`
+}
+
+type segment struct {
+	Label string `json:"domainLabel"`
+	Value string `json:"value"`
+}
+
+// pooled returns a Ceph class with a pool for each value of a label.
+func pooled(name string, mode storagev1.VolumeBindingMode, label string, values ...string) *storagev1.StorageClass {
+	var pools []pool
+	for _, value := range values {
+		pools = append(pools, pool{value, []segment{{label, value}}})
+	}
+	encoded, _ := json.Marshal(pools) // Strings always encode.
+	ceph := class(name, Ceph, mode)
+	ceph.Parameters = map[string]string{zonalPoolsParameter: string(encoded)}
 	return ceph
 }
 
