@@ -39,7 +39,7 @@ func (p *pass) decide(ctx context.Context) (topology.Decision, error) {
 	return decision, err
 }
 
-// checkZoneOpen keeps a control plane machine from being tied to a zone that cannot run it, while another zone can.
+// checkZoneOpen keeps a control plane machine from being tied to a zone that cannot run it, where it has a choice.
 func (p *pass) checkZoneOpen(decision topology.Decision) error {
 	zone := p.owner.Spec.FailureDomain
 	elsewhere := slices.ContainsFunc(p.Cluster.Status.FailureDomains, func(domain clusterv1.FailureDomain) bool {
