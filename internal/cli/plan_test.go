@@ -50,7 +50,7 @@ func TestPlanPrintsItsContractInJSONAndYAML(t *testing.T) {
 	g.Expect(result.Status).To(BeZero())
 	g.Expect(result.Output).To(MatchJSON(`{
 		"machines": [{"kind": "KubevirtMachine", "name": "m", "region": "", "zone": "", "zones": [], "affinity": [],
-			"reason": "disk root: class disk allows any zone", "error": "",
+			"reason": "disk root: class disk allows any zone, on hosts with site, which are not known", "error": "",
 			"liveMigratable": {"status": "False", "reason": "InterfaceNotLiveMigratable",
 				"message": "the pod network is bridged, and the VM would lose its address"},
 			"restartObstacle": "disk root of class disk is bound to the hosts that hold it: TopoLVM keeps each volume on one host"}],
@@ -58,7 +58,7 @@ func TestPlanPrintsItsContractInJSONAndYAML(t *testing.T) {
 		"withheld": [{"infraClass": "disk", "reason": "NodeLocal",
 			"message": "TopoLVM keeps each volume on one host, and such a volume cannot follow a live-migrated worker"}],
 		"unmatched": [],
-		"notes": []}`))
+		"notes": ["class disk selects hosts by site; add the Nodes to the input to see where that leads"]}`))
 	g.Expect(yaml.YAMLToJSON([]byte(runPlan(t, planInput, "-f", "-", "-o", "yaml").Output))).To(MatchJSON(result.Output))
 	g.Expect(runPlan(t, planInput, "-f", "-", "--zone-keys", "site").Output).To(MatchRegexp(`KubevirtMachine/m +- +a +blocked +disk root`))
 }
