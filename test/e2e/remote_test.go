@@ -111,6 +111,7 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 
 	It("holds a deletion while the credential leads elsewhere, and ends it with a rotated one", func(ctx context.Context) {
 		m := must(remote.AwaitMachine(ctx, "first"))
+		edit(ctx, management, must(remote.Bridge(ctx)), func(b *infrav1.StorageBridge) { b.Spec.InfraClusterSecretRef = nil })
 		Expect(theLab.IssueCredential(ctx, lab.Credential{Infra: theLab.Management, Namespace: credential.Namespace, Secret: credential.Secret}, "manager")).To(Succeed())
 		changed := func(kind string) OmegaMatcher {
 			return haveCondition(kind, metav1.ConditionFalse, infrav1.ReasonInfraChanged)
