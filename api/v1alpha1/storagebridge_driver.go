@@ -58,6 +58,34 @@ type Driver struct {
 	// +kubebuilder:validation:Pattern=`^(/[-A-Za-z0-9_.]+)+$`
 	KubeletDir string `json:"kubeletDir,omitempty"`
 
+	// Replicas is how many pods the controller has. One acts at a time. The default is 2, so that the other takes over within
+	// 30 s if its host dies.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=5
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// NodeSelector limits the hosts of the controller's pods, beside kubernetes.io/os.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=32
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// Tolerations are added to the controller's pods. Unless they say otherwise, a pod leaves a silent host after 30 s.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+
+	// PriorityClassName is that of the controller's pods.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	PriorityClassName string `json:"priorityClassName,omitempty"`
+
+	// Labels are added to the controller's pods. Berth's own cannot be replaced.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=32
+	Labels map[string]string `json:"labels,omitempty"`
+
 	// +optional
 	Controller Container `json:"controller,omitzero"`
 	// +optional

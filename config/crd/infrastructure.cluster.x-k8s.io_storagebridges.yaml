@@ -249,6 +249,13 @@ spec:
                     maxLength: 255
                     pattern: ^(/[-A-Za-z0-9_.]+)+$
                     type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels are added to the controller's pods. Berth's
+                      own cannot be replaced.
+                    maxProperties: 32
+                    type: object
                   node:
                     description: Container replaces the defaults of one of the driver's
                       containers.
@@ -316,6 +323,17 @@ spec:
                             type: object
                         type: object
                     type: object
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: NodeSelector limits the hosts of the controller's
+                      pods, beside kubernetes.io/os.
+                    maxProperties: 32
+                    type: object
+                  priorityClassName:
+                    description: PriorityClassName is that of the controller's pods.
+                    maxLength: 253
+                    type: string
                   provisioner:
                     description: Container replaces the defaults of one of the driver's
                       containers.
@@ -383,6 +401,14 @@ spec:
                             type: object
                         type: object
                     type: object
+                  replicas:
+                    description: |-
+                      Replicas is how many pods the controller has. One acts at a time. The default is 2, so that the other takes over within
+                      30 s if its host dies.
+                    format: int32
+                    maximum: 5
+                    minimum: 1
+                    type: integer
                   resizer:
                     description: Container replaces the defaults of one of the driver's
                       containers.
@@ -517,6 +543,49 @@ spec:
                             type: object
                         type: object
                     type: object
+                  tolerations:
+                    description: Tolerations are added to the controller's pods. Unless
+                      they say otherwise, a pod leaves a silent host after 30 s.
+                    items:
+                      description: |-
+                        The pod this Toleration is attached to tolerates any taint that matches
+                        the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: |-
+                            Effect indicates the taint effect to match. Empty means match all taint effects.
+                            When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: |-
+                            Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                            If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: |-
+                            Operator represents a key's relationship to the value.
+                            Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                            Exists is equivalent to wildcard for value, so that a pod can
+                            tolerate all taints of a particular category.
+                            Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                          type: string
+                        tolerationSeconds:
+                          description: |-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                            it is not set, which means tolerate the taint forever (do not evict). Zero and
+                            negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: |-
+                            Value is the taint value the toleration matches to.
+                            If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
                 type: object
               enforcement:
                 default: AllowAll

@@ -25,10 +25,10 @@ import (
 )
 
 // A holder stops acting at most retryPeriod + renewDeadline after its last renewal, well before another copy may start.
-// The deadline rides out the restart of a tenant's only API server.
+// The deadline rides out the restart of a tenant's only API server. A standby looks up to 4.4 s apart, so it takes over within 30 s.
 const (
-	leaseDuration = 30 * time.Second
-	renewDeadline = 20 * time.Second
+	leaseDuration = 21 * time.Second
+	renewDeadline = 16 * time.Second
 	retryPeriod   = 2 * time.Second
 )
 

@@ -11,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/controller"
@@ -26,8 +28,9 @@ const (
 )
 
 const (
-	httpPort = 9808
-	nonRoot  = 65532
+	defaultReplicas = 2
+	httpPort        = 9808
+	nonRoot         = 65532
 	// kubeconfigsAnnotation restarts the pod when a server's address or certificate changes. A renewed token does not.
 	kubeconfigsAnnotation = "berth.cluster.x-k8s.io/kubeconfigs"
 )
@@ -48,33 +51,35 @@ type Wiring struct {
 	TenantKubeconfig, InfraKubeconfig []byte
 }
 
-// Deployment returns the controller with its sidecars. One replica is enough, as mounted volumes do not depend on it.
+// Deployment returns the controller with its sidecars. A standby takes over sooner than Kubernetes would notice a dead host.
 func (d Driver) Deployment(wiring Wiring) *appsv1.Deployment {
-	podLabels := func() map[string]string {
-		return map[string]string{"app.kubernetes.io/name": ControllerName, infrav1.BridgeLabel: d.Bridge.Spec.ClusterName}
-	}
 	digest := sha256.Sum256(slices.Concat(wiring.TenantKubeconfig, wiring.InfraKubeconfig))
 	return &appsv1.Deployment{ObjectMeta: d.Meta(), Spec: appsv1.DeploymentSpec{
-		Replicas: new(int32(1)),
-		Selector: &metav1.LabelSelector{MatchLabels: podLabels()},
+		Replicas: new(ptr.Deref(d.Bridge.Spec.Driver.Replicas, defaultReplicas)),
+		Selector: d.controllerSelector(),
 		Template: corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: podLabels(), Annotations: map[string]string{kubeconfigsAnnotation: fmt.Sprintf("%.8x", digest)}},
-			Spec:       d.controllerPod(wiring),
+			ObjectMeta: metav1.ObjectMeta{
+				Labels:      labels.Merge(d.Bridge.Spec.Driver.Labels, d.controllerSelector().MatchLabels),
+				Annotations: map[string]string{kubeconfigsAnnotation: fmt.Sprintf("%.8x", digest)},
+			},
+			Spec: d.controllerPod(wiring),
 		},
 	}}
 }
 
+func (d Driver) controllerSelector() *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{"app.kubernetes.io/name": ControllerName, infrav1.BridgeLabel: d.Bridge.Spec.ClusterName}}
+}
+
 func (d Driver) controllerPod(wiring Wiring) corev1.PodSpec {
-	// A Liqo virtual node would carry the pod, and its credentials, into another cluster.
-	notVirtual := corev1.NodeSelectorRequirement{Key: "liqo.io/type", Operator: corev1.NodeSelectorOpNotIn, Values: []string{"virtual-node"}}
 	return corev1.PodSpec{
 		AutomountServiceAccountToken: new(false),
 		EnableServiceLinks:           new(false),
 		ImagePullSecrets:             d.Bridge.Spec.Driver.ImagePullSecrets,
-		NodeSelector:                 map[string]string{corev1.LabelOSStable: "linux"},
-		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{notVirtual}}},
-		}}},
+		NodeSelector:                 labels.Merge(d.Bridge.Spec.Driver.NodeSelector, labels.Set{corev1.LabelOSStable: "linux"}),
+		Affinity:                     d.controllerAffinity(),
+		Tolerations:                  d.controllerTolerations(),
+		PriorityClassName:            d.Bridge.Spec.Driver.PriorityClassName,
 		SecurityContext: &corev1.PodSecurityContext{
 			RunAsNonRoot: new(true), RunAsUser: new(int64(nonRoot)), RunAsGroup: new(int64(nonRoot)),
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},

@@ -84,3 +84,22 @@ func TestAKubeconfigKeepsTheServerAndNothingOfTheUser(t *testing.T) {
 		Not(ContainSubstring("admin")), Not(ContainSubstring("client-")),
 	))
 }
+
+func TestThePodsTakeTheBridgesPlacementButKeepTheirOwnLabels(t *testing.T) {
+	g := NewWithT(t)
+	patient := corev1.Toleration{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists}
+	driver := tenantDriver
+	driver.Bridge = driver.Bridge.DeepCopy()
+	driver.Bridge.Spec.Driver = infrav1.Driver{
+		Replicas: new(int32(3)), PriorityClassName: "high", NodeSelector: map[string]string{"pool": "system"}, Tolerations: []corev1.Toleration{patient},
+		Labels: map[string]string{"team": "storage", infrav1.BridgeLabel: "another"},
+	}
+	spec := driver.Deployment(deploy.Wiring{}).Spec
+	g.Expect(spec.Replicas).To(HaveValue(BeEquivalentTo(3)))
+	g.Expect(spec.Selector).To(Equal(tenantDriver.Deployment(deploy.Wiring{}).Spec.Selector), "it cannot be changed")
+	g.Expect(spec.Template.Labels).To(And(HaveKeyWithValue("team", "storage"), HaveKeyWithValue(infrav1.BridgeLabel, "c")))
+	g.Expect(spec.Template.Spec).To(And(
+		HaveField("PriorityClassName", "high"),
+		HaveField("NodeSelector", Equal(map[string]string{"pool": "system", corev1.LabelOSStable: "linux"})),
+		HaveField("Tolerations", ConsistOf(patient, And(HaveField("Key", corev1.TaintNodeNotReady), HaveField("TolerationSeconds", HaveValue(BeEquivalentTo(30))))))))
+}

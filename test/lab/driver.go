@@ -34,11 +34,11 @@ func DriverRunner(supervisor *controlplane.Supervisor, server *controlplane.APIS
 	return podrunner.Runner{Supervisor: supervisor, Server: server, Programs: programs}
 }
 
-// StartDriver makes the StorageBridge deploy the CSI driver, and does not wait.
+// StartDriver makes the StorageBridge deploy the CSI driver without a standby, and does not wait.
 func (c *Cluster) StartDriver(ctx context.Context) error {
 	bridge := &infrav1.StorageBridge{ObjectMeta: c.meta(c.Name)}
 	base := client.MergeFrom(bridge.DeepCopy())
-	bridge.Spec.Driver.Image = DriverImage
+	bridge.Spec.Driver.Image, bridge.Spec.Driver.Replicas = DriverImage, new(int32(1))
 	return c.lab.Management.Client.Patch(ctx, bridge, base)
 }
 
