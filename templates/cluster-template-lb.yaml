@@ -108,6 +108,8 @@ metadata:
 spec:
   clusterName: "${CLUSTER_NAME}"
   replicas: ${WORKER_MACHINE_COUNT:=0}
+  remediation:
+    maxInFlight: 1
   selector:
     matchLabels: {}
   template:
@@ -153,7 +155,8 @@ spec:
                   containerDisk:
                     image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"
 ---
-# Replaces a worker that has lost its Node, or that can neither migrate nor restart when its host is drained.
+# Replaces a worker that never joins, whose Node stays away, or that can neither migrate nor restart when its host is drained.
+# It stops while more are unhealthy than one host's loss would explain, and each MachineDeployment replaces one at a time.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck
 metadata:
@@ -163,5 +166,32 @@ spec:
   selector:
     matchExpressions:
       - {key: cluster.x-k8s.io/deployment-name, operator: Exists}
+  # Long enough for a root disk's import, for a restart on another host, and to install a CNI.
   checks:
-    nodeStartupTimeoutSeconds: 0
+    nodeStartupTimeoutSeconds: ${NODE_STARTUP_TIMEOUT_SECONDS:=1800}
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 600}
+      - {type: Ready, status: "False", timeoutSeconds: 1800}
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: ${WORKER_MAX_UNHEALTHY:=3}
+---
+# The same for the control plane, whose provider also guards etcd's quorum.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchExpressions:
+      - {key: cluster.x-k8s.io/control-plane, operator: Exists}
+  # Long enough for a root disk's import, for a restart on another host, and to install a CNI.
+  checks:
+    nodeStartupTimeoutSeconds: ${NODE_STARTUP_TIMEOUT_SECONDS:=1800}
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 600}
+      - {type: Ready, status: "False", timeoutSeconds: 1800}
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 1

@@ -12,12 +12,24 @@ spec:
     templateRef: {apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlaneTemplate, name: berth}
     machineInfrastructure:
       templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, kind: KubevirtMachineTemplate, name: berth}
+    healthCheck:
+      # Long enough for a root disk's import, for a restart on another host, and to install a CNI.
+      checks: &checks
+        nodeStartupTimeoutSeconds: 1800
+        unhealthyNodeConditions:
+          - {type: Ready, status: Unknown, timeoutSeconds: 600}
+          - {type: Ready, status: "False", timeoutSeconds: 1800}
+      remediation:
+        triggerIf: {unhealthyLessThanOrEqualTo: 1}
   workers:
     machineDeployments:
       - class: worker
-        # Replaces a worker that has lost its Node, or that can neither migrate nor restart when its host is drained.
+        # Replaces a worker that never joins, whose Node stays away, or that can neither migrate nor restart when its host is drained.
         healthCheck:
-          checks: {nodeStartupTimeoutSeconds: 0}
+          checks: *checks
+          remediation:
+            maxInFlight: 1
+            triggerIf: {unhealthyLessThanOrEqualTo: 3}
         bootstrap:
           templateRef: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, name: berth}
         infrastructure:

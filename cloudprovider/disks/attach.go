@@ -8,6 +8,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/fencing"
 )
 
 // Admit has the last word on an attachment. It runs under the lock that WhileDetached holds.
@@ -84,7 +85,9 @@ func (a *attachment) decide(ctx context.Context, infra *infracluster.Access) (st
 // heldOffFor returns what must happen before the VM can take the volume, or "".
 func (a *attachment) heldOffFor(m machine, migrations []*migration) string {
 	at := m.presenceOf(a.disk.Volume)
-	switch {
+	switch guest := m.guests.Of(m.vmi); {
+	case guest != nil && guest.Doubted():
+		return "fencing: " + fencing.Explain(a.vm, *guest)
 	case !m.running():
 		return fmt.Sprintf("VM %s to run; it is %s", a.vm, m.vm.Status.PrintableStatus)
 	case m.hasTarget(migrations) && (!at.wanted() || !at.ready() || a.overtaken(m)):

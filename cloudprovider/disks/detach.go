@@ -11,7 +11,8 @@ import (
 )
 
 // Detach returns once the volume is gone from the VM's template, its pending requests and its VMI. It leaves alone
-// somebody else's VM, and a disk that was not hot-plugged. A VMI that has not started is replaced.
+// somebody else's VM, and a disk that was not hot-plugged. A VMI that has not started is replaced. It returns ErrUnfenced
+// while a guest that is out of reach has the volume.
 func (p *Plugger) Detach(ctx context.Context, vm, volume string) error {
 	return (&detachment{Plugger: p, vm: vm, volume: volume}).run(ctx)
 }
@@ -72,7 +73,11 @@ func (d *detachment) decide(ctx context.Context, infra *infracluster.Access) (st
 
 func (d *detachment) next(infra *infracluster.Access, m machine) (step, error) {
 	at := m.presenceOf(d.volume)
-	switch {
+	switch unfenced := m.requireFenced(d.volume); {
+	case d.ours(m) && unfenced != nil:
+		return step{}, unfenced
+	case d.ours(m) && m.unjudged():
+		return waitFor("Berth's manager to confirm that the last guest of VM %s has stopped", d.vm)
 	case !d.holds(m):
 		return step{}, nil
 	case m.vm != nil && m.vm.DeletionTimestamp != nil:

@@ -29,18 +29,25 @@ func ListUsers(ctx context.Context, conn *infracluster.Connection) (Users, error
 		}
 	}
 	listed := Users{ByClaim: map[client.ObjectKey][]string{}}
-	count := func(obj metav1.Object, m machine) {
-		listed.Machines = append(listed.Machines, obj)
+	key := func(obj metav1.Object) client.ObjectKey {
+		return client.ObjectKey{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	}
+	for vm, m := range pairUp(enter(&listed, vms.Items), enter(&listed, vmis.Items), key) {
 		for claim := range m.presences() {
-			key := client.ObjectKey{Namespace: obj.GetNamespace(), Name: claim}
-			listed.ByClaim[key] = slices.Compact(slices.Sorted(slices.Values(append(listed.ByClaim[key], obj.GetName()))))
+			key := client.ObjectKey{Namespace: vm.Namespace, Name: claim}
+			listed.ByClaim[key] = slices.Sorted(slices.Values(append(listed.ByClaim[key], vm.Name)))
 		}
 	}
-	for i := range vms.Items {
-		count(&vms.Items[i], machine{vm: &vms.Items[i]})
-	}
-	for i := range vmis.Items {
-		count(&vmis.Items[i], machine{vmi: &vmis.Items[i]})
-	}
 	return listed, nil
+}
+
+// enter adds a list's items to the machines, and returns them.
+func enter[T any, P interface {
+	*T
+	metav1.Object
+}](users *Users, items []T) (objects []P) {
+	for i := range items {
+		users.Machines, objects = append(users.Machines, P(&items[i])), append(objects, &items[i])
+	}
+	return objects
 }

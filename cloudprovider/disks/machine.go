@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/hardware"
 )
 
@@ -17,6 +18,9 @@ import (
 type machine struct {
 	vm  *kubevirtv1.VirtualMachine
 	vmi *kubevirtv1.VirtualMachineInstance
+	// guests is the VM's record, unless that is unreadable.
+	guests     record.Guests
+	unreadable error
 }
 
 func watched(ctx context.Context, infra *infracluster.Access, name string) (machine, error) {
@@ -37,7 +41,7 @@ func read(ctx context.Context, name string,
 		return machine{}, err
 	}
 	vmi, err := getVMI(ctx, name)
-	return machine{vm, vmi}, client.IgnoreNotFound(err)
+	return newMachine(vm, vmi), client.IgnoreNotFound(err)
 }
 
 // ours judges by the VMI only when the VM is gone.
@@ -84,10 +88,12 @@ type presence struct {
 	adding             *kubevirtv1.AddVolumeOptions
 	removing           bool
 	status             *kubevirtv1.VolumeStatus
+	// unfenced says that a guest which is out of reach has it.
+	unfenced bool
 }
 
-// presences returns every volume that the machine lists, by the name of its claim. A finished VMI lists none: its guest
-// is gone, and KubeVirt would never let a volume leave it.
+// presences returns every volume that the machine lists, by the name of its claim. A finished VMI lists none, as
+// KubeVirt would never let a volume leave it. The record tells whether its guest is gone too.
 func (m machine) presences() map[string]presence {
 	all := map[string]presence{}
 	m.visit(func(claim string, set func(*presence)) {
@@ -111,6 +117,14 @@ func (m machine) presenceOf(volume string) (p presence) {
 }
 
 func (m machine) visit(note func(claim string, set func(*presence))) {
+	if m.over() {
+		return
+	}
+	for _, guest := range m.guests.All {
+		for _, claim := range guest.Volumes {
+			note(claim, func(p *presence) { p.unfenced = true })
+		}
+	}
 	template := m.template()
 	for i := range template.Volumes {
 		volume := &template.Volumes[i]

@@ -1,17 +1,20 @@
 package disks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/capi-berth/berth/internal/infracluster"
 )
 
-// User is a VM that lists a volume anywhere: in its template, its pending requests or its VMI.
+// User is a VM that lists a volume anywhere: in its template, its pending requests, its VMI, or a guest that is not fenced.
 type User struct {
 	VM string
 	// Ours is false for a VM of another cluster, or of none.
@@ -68,13 +71,17 @@ func (p *Plugger) requireFree(ctx context.Context, volume string, excused func(n
 			}
 		}
 		for name, m := range machines {
-			if excused(name, m) || !m.presenceOf(volume).listed() {
+			at := m.presenceOf(volume)
+			if at.unfenced {
+				name = "" // A VM's next guest is a second writer like any other.
+			}
+			if !at.listed() || excused(name, m) {
 				continue
 			}
 			if !p.ours(m) {
 				return false, fmt.Errorf("%w: a VM outside this cluster lists %s", ErrInUse, volume)
 			}
-			return false, fmt.Errorf("%w: VM %s lists %s", ErrInUse, name, volume)
+			return false, cmp.Or(m.requireFenced(volume), fmt.Errorf("%w: VM %s lists %s", ErrInUse, name, volume))
 		}
 		return true, nil
 	})
@@ -89,14 +96,18 @@ func allMachines(ctx context.Context, infra *infracluster.Access) (map[string]ma
 	if err != nil {
 		return nil, err
 	}
-	machines := make(map[string]machine, len(vms))
-	for _, vm := range vms {
-		machines[vm.Name] = machine{vm: vm}
-	}
+	return pairUp(vms, vmis, metav1.Object.GetName), nil
+}
+
+func pairUp[K comparable](vms []*kubevirtv1.VirtualMachine, vmis []*kubevirtv1.VirtualMachineInstance, key func(metav1.Object) K) map[K]machine {
+	machines := make(map[K]machine, len(vms))
 	for _, vmi := range vmis {
-		machines[vmi.Name] = machine{machines[vmi.Name].vm, vmi}
+		machines[key(vmi)] = machine{vmi: vmi}
 	}
-	return machines, nil
+	for _, vm := range vms {
+		machines[key(vm)] = newMachine(vm, machines[key(vm)].vmi)
+	}
+	return machines
 }
 
 func (p *Plugger) unseenFor(volume string) []string {

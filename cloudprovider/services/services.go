@@ -54,7 +54,7 @@ func (c ControlPlane) Sync(ctx context.Context, infra *infracluster.Access, serv
 		service, err = c.create(ctx, infra)
 	case !c.owns(service):
 		return c.Endpoint, problem.Stalled(infrav1.ReasonNameTaken,
-			"Service %s belongs to someone else; remove it, or use another infra namespace", client.ObjectKeyFromObject(service))
+			"Service %s belongs to someone else; give this cluster another name or infra namespace, or have the owner remove it", client.ObjectKeyFromObject(service))
 	default:
 		before := service.DeepCopy()
 		if c.shape(service); !equality.Semantic.DeepEqual(before, service) {

@@ -80,7 +80,7 @@ func requireFree[T client.Object](ctx context.Context, view infracluster.View[T]
 		return problem.Waiting(infrav1.ReasonNameTaken, "waiting for the old %s %s to go", kind, client.ObjectKeyFromObject(disk))
 	}
 	return problem.Stalled(infrav1.ReasonNameTaken,
-		"%s %s already exists, and the VM would take it over; remove it, or replace this machine", kind, client.ObjectKeyFromObject(disk))
+		"%s %s already exists, and the VM would take it over; give this machine another name, or remove that if its data can go", kind, client.ObjectKeyFromObject(disk))
 }
 
 func putSecret(ctx context.Context, infra *infracluster.Access, owner Owner, secret *corev1.Secret) error {
@@ -95,7 +95,7 @@ func putSecret(ctx context.Context, infra *infracluster.Access, owner Owner, sec
 	}
 	if !owner.Owns(existing) {
 		return problem.Unwatched(infrav1.ReasonNameTaken,
-			"Secret %s belongs to someone else; remove it, or replace this machine", client.ObjectKeyFromObject(existing))
+			"Secret %s belongs to someone else; give this machine another name, or have the owner remove it", client.ObjectKeyFromObject(existing))
 	}
 	if maps.EqualFunc(existing.Data, secret.Data, bytes.Equal) {
 		return nil

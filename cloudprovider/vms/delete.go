@@ -18,6 +18,9 @@ func Delete(ctx context.Context, infra *infracluster.Access, owner Owner) error 
 	case err != nil:
 		return err
 	case state.VM != nil:
+		if err := state.guard(ctx, infra); err != nil {
+			return err
+		}
 		return remove(ctx, infra, "VirtualMachine", state.VM)
 	case state.VMI != nil:
 		// Normally on its way already, but a VM can be deleted without its dependents.

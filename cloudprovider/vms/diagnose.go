@@ -17,6 +17,8 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/claims"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/fencing"
 )
 
 // Diagnose returns nil if the VM runs, and otherwise the problem that best explains why not.
@@ -24,11 +26,17 @@ func (s State) Diagnose(ctx context.Context, infra *infracluster.Access) error {
 	name := client.ObjectKeyFromObject(s.VM)
 	switch {
 	case s.VM.DeletionTimestamp != nil:
-		return problem.Stalled(infrav1.ReasonVMDeleted, "VirtualMachine %s is being deleted; delete the Machine to replace it", name)
+		return problem.Stalled(infrav1.ReasonVMDeleted, "VirtualMachine %s is being deleted; %s", name, s.replace())
 	case metav1.HasLabel(s.VM.ObjectMeta, infrav1.TerminalLabel) || s.VMI != nil && metav1.HasLabel(s.VMI.ObjectMeta, infrav1.TerminalLabel):
-		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s has the label %s; remove it, or delete the Machine", name, infrav1.TerminalLabel)
+		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s has the label %s; remove it, or %s", name, infrav1.TerminalLabel, s.replace())
 	case s.vmiCondition(kubevirtv1.VirtualMachineInstanceReady).Status == corev1.ConditionTrue && !s.VMI.IsFinal():
 		return nil
+	}
+
+	// KubeVirt would call this VM crashed or stopped, and to start it would make a second writer.
+	guests, _ := record.ReadGuests(s.VM)
+	if guest := guests.Find(record.Guest.Doubted); guest != nil && (guest.Holds() || guest.Is(s.VMI)) {
+		return problem.Stalled(infrav1.ReasonWaitingForFencing, "%s", fencing.Explain(s.VM.Name, *guest))
 	}
 
 	disks, refused, err := s.diagnoseDisks(ctx, infra)
@@ -62,14 +70,26 @@ func (s State) diagnoseVM() error {
 		}
 	}
 	if s.VMI != nil && s.VMI.Status.Phase == kubevirtv1.Failed || s.VM.Status.PrintableStatus == kubevirtv1.VirtualMachineStatusCrashLoopBackOff {
-		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s crashed; see its Events, or delete the Machine to replace it", name)
+		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s crashed; see its Events, or %s", name, s.replace())
 	}
 	// A VM that is about to start also reads Stopped for a moment.
 	strategy, _ := s.VM.RunStrategy()
 	if s.VM.Status.PrintableStatus == kubevirtv1.VirtualMachineStatusStopped && strategy != kubevirtv1.RunStrategyAlways {
-		return problem.Stalled(infrav1.ReasonVMStopped, "VirtualMachine %s is stopped; start it, or delete the Machine to replace it", name)
+		return problem.Stalled(infrav1.ReasonVMStopped, "VirtualMachine %s is stopped; start it, or %s", name, s.replace())
 	}
 	return nil
+}
+
+func (s State) replace() string {
+	return HowToReplace(s.VM.Labels[infrav1.RoleLabel] == infrav1.RoleControlPlane)
+}
+
+// HowToReplace is the remedy for a machine that has had a VM. A control plane machine takes its etcd member with it.
+func HowToReplace(controlPlane bool) string {
+	if controlPlane {
+		return "delete the Machine to replace it, but only while most other control plane machines are ready, and never the only one, whose disk has the cluster's data"
+	}
+	return "delete the Machine to replace it"
 }
 
 func (s State) vmiCondition(conditionType kubevirtv1.VirtualMachineInstanceConditionType) kubevirtv1.VirtualMachineInstanceCondition {

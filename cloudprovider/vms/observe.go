@@ -41,11 +41,18 @@ func Observe(ctx context.Context, infra *infracluster.Access, owner Owner) (Stat
 
 // ObserveCached is Observe without a request, so a nil VM may only be one that the cache lacks.
 func ObserveCached(ctx context.Context, infra *infracluster.Access, owner Owner) (State, error) {
-	vm, err := infracluster.OrNil(infra.VMs().Get(ctx, owner.Name))
+	state, err := Peek(ctx, infra, owner)
+	state.VM, state.VMI = state.VM.DeepCopy(), state.VMI.DeepCopy()
+	return state, err
+}
+
+// Peek is ObserveCached for a caller that changes nothing: the objects are shared with the cache.
+func Peek(ctx context.Context, infra *infracluster.Access, owner Owner) (State, error) {
+	vm, err := infracluster.OrNil(infra.VMs().Peek(ctx, owner.Name))
 	if err != nil {
 		return State{}, err
 	}
-	vmi, err := infracluster.OrNil(infra.VMIs().Get(ctx, owner.Name))
+	vmi, err := infracluster.OrNil(infra.VMIs().Peek(ctx, owner.Name))
 	return owner.judge(vm, vmi), err
 }
 
@@ -69,7 +76,7 @@ func (s State) InTheWay(name client.ObjectKey) error {
 	if s.VMI != nil && !s.Taken {
 		return problem.Waiting(infrav1.ReasonNameTaken, "waiting for the old VirtualMachineInstance %s to go", name)
 	}
-	return problem.Unwatched(infrav1.ReasonNameTaken, "VM %s belongs to someone else; remove it, or replace this machine", name)
+	return problem.Unwatched(infrav1.ReasonNameTaken, "VM %s belongs to someone else; give this machine another name, or have the owner remove it", name)
 }
 
 // Host returns the name of the Node that runs the VM, if any.

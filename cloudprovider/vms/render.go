@@ -76,6 +76,7 @@ func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, *corev1
 		},
 		Spec: *spec,
 	}
+	delete(vm.Annotations, infrav1.GuestsAnnotation) // It would hold whatever volumes it names.
 	vm.Spec.Template.ObjectMeta.Labels = labels.Merge(vm.Spec.Template.ObjectMeta.Labels, own)
 	if vm.Spec.RunStrategy == nil && vm.Spec.Running == nil { // Old templates still say running.
 		vm.Spec.RunStrategy = new(kubevirtv1.RunStrategyAlways)

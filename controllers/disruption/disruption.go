@@ -1,4 +1,8 @@
-// Package disruption takes a machine off a drained host, when KubeVirt leaves that to Berth.
+// Package disruption handles a machine whose host has failed or is drained. One controller does both, so that no two act on
+// one VM.
+//
+// A guest that is out of reach keeps its volumes until it is fenced, and then its Node is tainted out of service. A drain that
+// KubeVirt leaves to Berth takes these steps:
 //
 //	Choosing ─→ Migrating ─────────────→ Migrated
 //	  │  ↑_________│ failed or timed out
@@ -14,6 +18,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/keymutex"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
@@ -23,6 +28,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/cloudprovider/vms/guests"
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
@@ -46,7 +52,7 @@ type reconciler struct {
 	turns keymutex.KeyMutex
 }
 
-// pass is one reconcile of a machine that is leaving its host.
+// pass is one reconcile of a machine that has something to record, or is leaving its host.
 type pass struct {
 	*reconciler
 	machine *infrav1.KubevirtMachine
@@ -56,54 +62,83 @@ type pass struct {
 	cluster *clusterv1.Cluster
 	policy  infrav1.EvacuationPolicy
 
-	infra *infracluster.Access
-	state vms.State
+	infra  *infracluster.Access
+	guests *guests.Ledger
+	state  vms.State
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	machine := &infrav1.KubevirtMachine{}
-	if err := r.Client.Get(ctx, req.NamespacedName, machine, client.UnsafeDisableDeepCopy); err != nil || !r.serves(machine) {
+	cached := &infrav1.KubevirtMachine{}
+	if err := r.Client.Get(ctx, req.NamespacedName, cached, client.UnsafeDisableDeepCopy); err != nil || !r.serves(cached) {
 		r.Connector.Release(req.NamespacedName)
+		countDoubt(req.NamespacedName, "", nil)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	at, _ := site.OfVM(machine)
-	infra, infraErr := at.ConnectFor(ctx, r.Connector, req.NamespacedName)
-	evicted := false
-	if infraErr == nil {
-		evicted, infraErr = isEvicted(ctx, infra, machine)
-	}
-	if !evicted && atRest(machine) {
+	p := &pass{reconciler: r}
+	infraErr := p.observe(ctx, cached)
+	evacuates := cached.DeletionTimestamp.IsZero() && (infraErr == nil && p.guests.Evicted() || !atRest(cached))
+	switch {
+	case evacuates:
+		// Evacuations are rare, and a step that was taken from a stale record could not be taken back.
+		p.machine = &infrav1.KubevirtMachine{}
+		if err := r.Live.Get(ctx, req.NamespacedName, p.machine); err != nil || !r.serves(p.machine) {
+			return ctrl.Result{}, client.IgnoreNotFound(err)
+		}
+	case p.guests == nil:
 		// The machine controller reports an infra cluster that cannot be read.
 		return ctrl.Result{}, problem.Transient(infraErr)
+	case infraErr == nil && p.guests.Settled() && !reportsFencing(cached) && !metav1.HasAnnotation(cached.ObjectMeta, infrav1.FencedAnnotation):
+		return ctrl.Result{RequeueAfter: max(0, p.guests.Due.Sub(r.Clock.Now()))}, nil
+	case r.Reports.Outdated(cached):
+		return ctrl.Result{}, nil
+	default:
+		p.machine = cached.DeepCopy()
 	}
+	return p.run(ctx, evacuates, infraErr)
+}
 
-	// Evacuations are rare, and a step that was taken from a stale record could not be taken back.
-	machine = &infrav1.KubevirtMachine{}
-	if err := r.Live.Get(ctx, req.NamespacedName, machine); err != nil || !r.serves(machine) {
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+// observe asks only the caches, as it runs for every machine. It leaves the guests nil if the infra cluster cannot be read.
+func (p *pass) observe(ctx context.Context, machine *infrav1.KubevirtMachine) (err error) {
+	at, _ := site.OfVM(machine)
+	if p.infra, err = at.ConnectFor(ctx, p.Connector, client.ObjectKeyFromObject(machine)); err != nil {
+		return err
 	}
-	p := &pass{reconciler: r, machine: machine, report: r.Reports.Begin(machine), infra: infra}
-	if err := p.findOwners(ctx); err != nil || p.cluster == nil || annotations.IsPaused(p.cluster, machine) {
-		return ctrl.Result{}, client.IgnoreNotFound(err)
-	}
-	err := infraErr
+	state, err := vms.Peek(ctx, p.infra, vms.OwnerOf(machine))
 	if err == nil {
-		err = p.sync(ctx)
+		p.guests, err = guests.Read(ctx, p.infra, state, types.UID(machine.Annotations[infrav1.FencedAnnotation]), p.Clock.Now())
 	}
-	p.setEvacuated(err)
-	return p.report.Finish(ctx)
+	return err
+}
+
+func (p *pass) run(ctx context.Context, evacuates bool, infraErr error) (ctrl.Result, error) {
+	p.report = p.Reports.Begin(p.machine)
+	// A VM that is being deleted must be let go also when its parents have gone.
+	if err := client.IgnoreNotFound(p.findOwners(ctx)); err != nil || annotations.IsPaused(cmp.Or(p.cluster, &clusterv1.Cluster{}), p.machine) {
+		return ctrl.Result{}, err
+	}
+	if p.cluster == nil && p.machine.DeletionTimestamp.IsZero() || infraErr == nil && p.guests.VM != nil && p.Reports.Outdated(p.guests.VM) {
+		return ctrl.Result{}, nil
+	}
+	fenceErr := infraErr
+	if infraErr == nil {
+		fenceErr = p.fence(ctx)
+	}
+	if p.guests != nil {
+		p.setFenced(fenceErr)
+	}
+	if evacuates && p.machine.DeletionTimestamp.IsZero() {
+		if infraErr == nil {
+			infraErr = p.evacuate(ctx)
+		}
+		p.setEvacuated(infraErr)
+	}
+	return p.report.Finish(ctx, fenceErr)
 }
 
 // serves is true of a machine that has a VM, and is this manager's.
 func (r *reconciler) serves(machine *infrav1.KubevirtMachine) bool {
 	_, seen := site.OfVM(machine)
-	return seen && machine.Spec.ProviderID != "" && machine.DeletionTimestamp.IsZero() && !r.Skips(machine) && !annotations.IsExternallyManaged(machine)
-}
-
-// isEvicted asks only the cache, as it runs for every machine.
-func isEvicted(ctx context.Context, infra *infracluster.Access, machine *infrav1.KubevirtMachine) (bool, error) {
-	vmi, err := infracluster.OrNil(infra.VMIs().Peek(ctx, machine.Name))
-	return vmi != nil && vms.OwnerOf(machine).Owns(vmi) && vms.State{VMI: vmi}.Evicted(), err
+	return seen && machine.Spec.ProviderID != "" && !r.Skips(machine) && !annotations.IsExternallyManaged(machine)
 }
 
 // atRest is true if the machine was never evacuated, or its status tells how the last evacuation ended.
@@ -128,9 +163,13 @@ func (p *pass) findOwners(ctx context.Context) (err error) {
 	return err
 }
 
-func (p *pass) sync(ctx context.Context) (err error) {
+func (p *pass) evacuate(ctx context.Context) (err error) {
 	if p.record, err = record.ReadEvacuation(p.machine); err != nil {
 		return problem.Stalled(infrav1.ReasonInvalidRecord, "%v; remove the annotation to start afresh", err)
+	}
+	// No migration or restart gets a guest off a host that does not answer.
+	if guest := p.guests.Of(p.guests.VMI); guest != nil && !p.guests.VMI.IsFinal() && (guest.Doubted() || guest.Fenced()) {
+		return problem.Waiting(infrav1.ReasonWaitingForFencing, "waiting for host %s to answer, or for the VMI to go; see the condition %s", p.guests.Host(), infrav1.FencedCondition)
 	}
 	if p.state, err = vms.Observe(ctx, p.infra, vms.OwnerOf(p.machine)); err != nil {
 		return err

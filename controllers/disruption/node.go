@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,16 +33,18 @@ func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
 
 var restarts = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-	return readiness(before) != readiness(after) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
+	return !equality.Semantic.DeepEqual(readyCondition(before), readyCondition(after)) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
 }}
 
-func readiness(node *corev1.Node) corev1.ConditionStatus {
+func readiness(node *corev1.Node) corev1.ConditionStatus { return readyCondition(node).Status }
+
+func readyCondition(node *corev1.Node) corev1.NodeCondition {
 	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady {
-			return c.Status
+			return c
 		}
 	}
-	return corev1.ConditionUnknown
+	return corev1.NodeCondition{Status: corev1.ConditionUnknown}
 }
 
 // cordon signs its cordon in the same write, so that no crash can leave one that Berth does not know for its own.

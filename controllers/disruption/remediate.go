@@ -7,11 +7,15 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util"
 	"sigs.k8s.io/cluster-api/util/annotations"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -31,18 +35,14 @@ func (p *pass) remediate(ctx context.Context) error {
 		return err
 	}
 	if err != nil || obstacle == "" || p.policy.LiveMigration == infrav1.LiveMigrationRequired {
-		if err := p.withdrawRemediation(ctx); err != nil {
+		if err := p.withdrawRemediation(ctx, signature); err != nil {
 			return err
 		}
 		return p.enter(ctx, record.Choosing)
 	}
 
-	if !annotations.HasRemediateMachine(p.owner) {
-		patch := client.MergeFromWithOptions(p.owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
-		metav1.SetMetaDataAnnotation(&p.owner.ObjectMeta, clusterv1.RemediateMachineAnnotation, signature)
-		if err := p.Client.Patch(ctx, p.owner, patch); err != nil {
-			return fmt.Errorf("marking Machine %s for remediation: %w", p.owner.Name, err)
-		}
+	if err := p.requestRemediation(ctx, signature); err != nil {
+		return err
 	}
 	return problem.Waiting(infrav1.ReasonRemediating, "waiting for MachineHealthCheck %s to have Machine %s replaced%s, because %s",
 		check.Name, p.owner.Name, holdUp(check, p.owner), obstacle)
@@ -63,9 +63,15 @@ func holdUp(check *clusterv1.MachineHealthCheck, machine *clusterv1.Machine) str
 
 // healthCheck returns one that would remediate the machine, or a stall if the request would go unheard.
 func (p *pass) healthCheck(ctx context.Context, obstacle string) (*clusterv1.MachineHealthCheck, error) {
+	const must = "Machine %s must be replaced, because %s; but %s"
+	controlPlane := util.IsControlPlaneMachine(p.owner)
 	blocked := func(lack string) error {
-		return problem.Stalled(infrav1.ReasonRemediationBlocked, "Machine %s must be replaced, because %s; but %s, or delete the Machine",
-			p.owner.Name, obstacle, lack)
+		return problem.Stalled(infrav1.ReasonRemediationBlocked, must+", or %s", p.owner.Name, obstacle, lack, vms.HowToReplace(controlPlane))
+	}
+	if status := p.cluster.Status.ControlPlane; controlPlane && status != nil && ptr.Deref(status.DesiredReplicas, 0) == 1 {
+		return nil, problem.Stalled(infrav1.ReasonRemediationBlocked, must, p.owner.Name, obstacle,
+			"it is the control plane's only one, which no health check replaces and which must not be deleted: "+
+				"roll the control plane out, which makes the next machine first; for a KubeadmControlPlane, set spec.rollout.after to the present time")
 	}
 	if annotations.HasSkipRemediation(p.owner) {
 		return nil, blocked("it has the annotation " + clusterv1.MachineSkipRemediationAnnotation + ": remove that")
@@ -93,8 +99,21 @@ func (p *pass) healthCheck(ctx context.Context, obstacle string) (*clusterv1.Mac
 	return found, nil
 }
 
-// withdrawRemediation takes back only a request that Berth signed.
-func (p *pass) withdrawRemediation(ctx context.Context) error {
+func (p *pass) requestRemediation(ctx context.Context, signature string) error {
+	if annotations.HasRemediateMachine(p.owner) {
+		return nil
+	}
+	patch := client.MergeFromWithOptions(p.owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	metav1.SetMetaDataAnnotation(&p.owner.ObjectMeta, clusterv1.RemediateMachineAnnotation, signature)
+	if err := p.Client.Patch(ctx, p.owner, patch); err != nil {
+		return fmt.Errorf("marking Machine %s for remediation: %w", p.owner.Name, err)
+	}
+	ctrl.LoggerFrom(ctx).Info("Asked for the Machine to be replaced", "signature", signature)
+	return nil
+}
+
+// withdrawRemediation takes back only a request with this signature.
+func (p *pass) withdrawRemediation(ctx context.Context, signature string) error {
 	owner := &clusterv1.Machine{}
 	if err := p.Live.Get(ctx, client.ObjectKeyFromObject(p.owner), owner); err != nil || owner.Annotations[clusterv1.RemediateMachineAnnotation] != signature {
 		return err

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/cloudprovider/vms/migrations"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/drain"
@@ -29,7 +30,7 @@ func (p *pass) stopping() error {
 func (p *pass) awaitReturn(ctx context.Context) error {
 	switch {
 	case p.state.VM == nil:
-		return problem.Stalled(infrav1.ReasonVMDeleted, "the VM was deleted; delete Machine %s to replace it", p.owner.Name)
+		return problem.Stalled(infrav1.ReasonVMDeleted, "the VM was deleted; %s", vms.HowToReplace(util.IsControlPlaneMachine(p.owner)))
 	case p.state.VMI != nil && p.state.VMI.UID == p.record.Instance && !p.state.VMI.IsFinal():
 		return p.stopping()
 	}

@@ -19,13 +19,13 @@ import (
 	"github.com/capi-berth/berth/internal/site"
 )
 
-// leavingIndex holds only the machines that are being evacuated, so that events cost nothing while there are none.
+// leavingIndex holds only the machines that are being evacuated or fenced, so that events cost nothing while there are none.
 const leavingIndex = "evacuation.clusterName"
 
 // Setup adds the reconciler to a manager.
 func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
 	err := mgr.GetFieldIndexer().IndexField(ctx, &infrav1.KubevirtMachine{}, leavingIndex, func(machine client.Object) []string {
-		if evacuation, _ := record.ReadEvacuation(machine); !evacuation.Open() {
+		if evacuation, _ := record.ReadEvacuation(machine); !evacuation.Open() && !reportsFencing(machine.(*infrav1.KubevirtMachine)) {
 			return nil
 		}
 		return []string{site.ClusterName(machine)}
@@ -49,7 +49,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	return r.BuildForMachines(b, r)
 }
 
-// leavingNear returns the machines that are being evacuated in an object's cluster.
+// leavingNear returns the machines that are being evacuated or fenced in an object's cluster.
 func (r *reconciler) leavingNear(ctx context.Context, obj client.Object) []ctrl.Request {
 	cluster := site.ClusterName(obj)
 	switch obj := obj.(type) {

@@ -4,10 +4,14 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/fencing"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 // setEvacuated takes what the last step waits for, which is nil only once the evacuation has ended.
@@ -28,6 +32,26 @@ func (p *pass) setEvacuated(err error) {
 		outcome.Reason, outcome.Message = infrav1.ReasonInterrupted, "the VM stopped, or is no longer asked to leave host "+p.record.Host
 	}
 	p.report.Set(infrav1.EvacuatedCondition, outcome)
+}
+
+// setFenced takes what kept the pass from acting.
+func (p *pass) setFenced(err error) {
+	doubted, fenced := p.guests.Find(record.Guest.Doubted), p.guests.Find(record.Guest.Fenced)
+	switch countDoubt(client.ObjectKeyFromObject(p.machine), site.ClusterName(p.machine), doubted); {
+	case doubted != nil:
+		p.report.Set(infrav1.FencedCondition, report.Outcome{Err: problem.Stalled(doubted.Doubt, "%s", fencing.Explain(p.machine.Name, *doubted))})
+	case err != nil:
+		p.report.Set(infrav1.FencedCondition, report.Outcome{Err: err})
+	case fenced != nil:
+		reason, message := fencing.Proof(*fenced)
+		p.report.Set(infrav1.FencedCondition, report.Outcome{Reason: reason, Message: message})
+	default:
+		meta.RemoveStatusCondition(&p.machine.Status.Conditions, infrav1.FencedCondition)
+	}
+}
+
+func reportsFencing(machine *infrav1.KubevirtMachine) bool {
+	return meta.FindStatusCondition(machine.Status.Conditions, infrav1.FencedCondition) != nil
 }
 
 // cause tells why the VM did not migrate.

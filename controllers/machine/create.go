@@ -27,7 +27,7 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 	switch {
 	case p.machine.Spec.ProviderID != "":
 		return nil, problem.Stalled(infrav1.ReasonVMDeleted,
-			"VirtualMachine %s was deleted and is not rebuilt; delete Machine %s to replace it", name, p.owner.Name)
+			"VirtualMachine %s was deleted and is not rebuilt; %s", name, vms.HowToReplace(util.IsControlPlaneMachine(p.owner)))
 	case state.Taken, state.VMI != nil:
 		return nil, state.InTheWay(name)
 	case !p.owner.DeletionTimestamp.IsZero():
@@ -83,7 +83,7 @@ func (p *pass) userdata(ctx context.Context) ([]byte, error) {
 	secret := &corev1.Secret{}
 	switch err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.owner.Namespace, Name: name}, secret); {
 	case apierrors.IsNotFound(err):
-		return nil, problem.Unwatched(infrav1.ReasonWaitingForBootstrapData, "the bootstrap Secret %s does not exist; create it", name)
+		return nil, problem.Unwatched(infrav1.ReasonWaitingForBootstrapData, "the bootstrap Secret %s does not exist; create it if it is your own, or else delete the Machine, which has no VM yet", name)
 	case err != nil:
 		return nil, fmt.Errorf("reading the bootstrap Secret %s: %w", name, err)
 	case len(secret.Data[bootstrapKey]) == 0:

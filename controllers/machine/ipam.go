@@ -67,7 +67,7 @@ func (p *pass) ensureClaim(ctx context.Context, name string, pool ipamv1.IPPoolR
 	case err != nil:
 		return nil, err
 	case !metav1.IsControlledBy(claim, p.machine):
-		return nil, problem.Unwatched(infrav1.ReasonNameTaken, "it belongs to someone else; remove it, or replace this machine")
+		return nil, problem.Unwatched(infrav1.ReasonNameTaken, "it belongs to someone else; give this machine another name, or have the owner remove it")
 	default:
 		return claim, nil
 	}

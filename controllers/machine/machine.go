@@ -95,6 +95,9 @@ func (p *pass) sync(ctx context.Context) {
 	if !p.inGrace(found.ReadyGrace(p.Clock.Now())) {
 		found.running = report.Outcome{Err: p.nameFailureDomain(found.Diagnose(ctx, p.infra)), Reason: infrav1.ReasonVMRunning}
 	}
+	if found.running.Err == nil && p.machine.Status.NodeUpdated {
+		found.running.Err = found.CheckRejoined()
+	}
 	found.mobility, found.mobilityErr = p.readMobility(ctx)
 	found.placement, found.topology = p.readPlacement(ctx)
 	// The Node waits for a decision that is about to be known, but not for one that may never be.

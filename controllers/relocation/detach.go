@@ -48,11 +48,12 @@ func (p *pass) withdraw(ctx context.Context, m *move) error {
 		switch {
 		case errors.Is(err, disks.ErrRefused):
 			return problem.Unwatched(infrav1.ReasonRejected, "%v", err)
+		case errors.Is(err, disks.ErrUnfenced):
+			wait = problem.Stalled(infrav1.ReasonWaitingForFencing, "%v", err)
 		case err != nil:
 			return err
 		case waitingFor != "":
-			wait = problem.Waiting(infrav1.ReasonWaitingForDetach,
-				"waiting for %s; if the VM's host is down, make sure that it stays off, and then delete its Node in the infra cluster", waitingFor)
+			wait = problem.Waiting(infrav1.ReasonWaitingForDetach, "waiting for %s", waitingFor)
 		}
 	}
 	return wait

@@ -28,7 +28,7 @@ func (p *pass) claimCluster(ctx context.Context) error {
 		return err
 	}
 	if first := slices.MinFunc(append(bridges.Items, *p.bridge), incumbentFirst); first.Name != p.bridge.Name {
-		return problem.Stalled(infrav1.ReasonDuplicateBridge, "StorageBridge %s already serves Cluster %s; delete one of the two", first.Name, p.Cluster.Name)
+		return problem.Stalled(infrav1.ReasonDuplicateBridge, "StorageBridge %s already serves Cluster %s; delete this one, and make your changes there", first.Name, p.Cluster.Name)
 	}
 
 	id, err := identity.Ensure(ctx, p.Client, p.Cluster)

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,6 +30,7 @@ type kindCache struct {
 	started     time.Time
 	store       cache.Store
 	subscribers subscribers
+	sightings   *utilcache.Expiring
 
 	// settled is closed when the first listing has arrived or failed.
 	settled chan struct{}
@@ -46,6 +48,7 @@ type kindCache struct {
 
 func newKindCache(k *kind, where string, transport http.RoundTripper, grace time.Duration) *kindCache {
 	c := &kindCache{kind: k, where: where, transport: transport, grace: grace, started: time.Now(), settled: make(chan struct{})}
+	c.sightings = utilcache.NewExpiring()
 	c.settle = sync.OnceFunc(func() { close(c.settled) })
 	return c
 }
@@ -57,6 +60,7 @@ func (c *kindCache) start(ctx context.Context, slim func(client.Object), source 
 		ObjectType:    c.kind.object,
 		Transform: func(item any) (any, error) {
 			slim(item.(client.Object))
+			c.notice(item.(client.Object)) // Before the store has it, so that no reader finds a later state first.
 			return c.kind.transform(item)
 		},
 		Handler: cache.ResourceEventHandlerFuncs{

@@ -2,14 +2,12 @@ package infracluster
 
 import (
 	"context"
-	"maps"
 	"reflect"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -84,17 +82,7 @@ func init() {
 		&cdiv1.StorageProfile{}, &cdiv1.CDIConfig{}, &cdiv1.CDI{}, &snapshotv1.VolumeSnapshotClass{}, &snapshotv1.VolumeSnapshotContent{})
 	register(kind{namespaced: true, fields: "type=Warning,involvedObject.kind=PersistentVolumeClaim"}, &corev1.Event{})
 	register(kind{fields: metav1.ObjectNameField + "=" + metav1.NamespaceSystem}, &corev1.Namespace{})
-	register(kind{
-		trim: func(node client.Object) client.Object {
-			return &corev1.Node{
-				ObjectMeta: metav1.ObjectMeta{Name: node.GetName(), ResourceVersion: node.GetResourceVersion(), Labels: node.GetLabels()},
-				Spec:       corev1.NodeSpec{Unschedulable: node.(*corev1.Node).Spec.Unschedulable, Taints: node.(*corev1.Node).Spec.Taints},
-			}
-		},
-		same: func(a, b client.Object) bool {
-			return maps.Equal(a.GetLabels(), b.GetLabels()) && equality.Semantic.DeepEqual(a.(*corev1.Node).Spec, b.(*corev1.Node).Spec)
-		},
-	}, &corev1.Node{})
+	register(kind{trim: trimHost, same: sameHost}, &corev1.Node{})
 }
 
 // Of reads one of the kinds above. Those that are read in many places have a method.
@@ -151,5 +139,5 @@ func (i *Access) SnapshotClasses() View[*snapshotv1.VolumeSnapshotClass] {
 	return Of[*snapshotv1.VolumeSnapshotClass](i)
 }
 
-// Hosts reads the infra cluster's Nodes. The cache holds only their names, labels, cordons and taints.
+// Hosts reads the infra cluster's Nodes. The cache holds only what trimHost leaves of them.
 func (i *Access) Hosts() View[*corev1.Node] { return Of[*corev1.Node](i) }

@@ -1,7 +1,10 @@
 package infracluster
 
 import (
+	"maps"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -36,4 +39,29 @@ func whereabouts(spec *kubevirtv1.VirtualMachineInstanceSpec) kubevirtv1.Virtual
 		kept.Affinity = &corev1.Affinity{NodeAffinity: spec.Affinity.NodeAffinity}
 	}
 	return kept
+}
+
+// trimHost keeps what decides whether a VM can start on a host, and whether one may still be running there.
+func trimHost(obj client.Object) client.Object {
+	node := obj.(*corev1.Node)
+	kept := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion, Labels: node.Labels},
+		Spec:       corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints},
+		Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID}},
+	}
+	if heartbeat, ok := node.Annotations[kubevirtv1.VirtHandlerHeartbeat]; ok {
+		kept.Annotations = map[string]string{kubevirtv1.VirtHandlerHeartbeat: heartbeat}
+	}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			kept.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
+		}
+	}
+	return kept
+}
+
+// sameHost leaves out the heartbeat, which would wake every reader once a minute for each host.
+func sameHost(a, b client.Object) bool {
+	before, after := a.(*corev1.Node), b.(*corev1.Node)
+	return maps.Equal(before.Labels, after.Labels) && equality.Semantic.DeepEqual(before.Spec, after.Spec) && equality.Semantic.DeepEqual(before.Status, after.Status)
 }

@@ -83,9 +83,11 @@ var _ = Describe("KubeVirt", Label("contract"), func() {
 		}
 		Eventually(ctx, s.vm("vm")).Should(HaveField("Status.PrintableStatus", kubevirtv1.VirtualMachineStatusStopped))
 		Expect(s.vmi("vm")(ctx)).To(And(HaveField("UID", vmi.UID), beInPhase(kubevirtv1.Failed)))
+		// That tells the host's word from virt-controller's guess.
+		Expect(s.vmi("vm")(ctx)).To(HaveField("Status.Conditions", Not(ContainElement(HaveField("Reason", kubevirtv1.PodNotExistsReason)))))
 	},
 		Entry("starts another VMI under the run strategy Always", kubevirtv1.RunStrategyAlways, true),
 		Entry("starts another VMI under the run strategy RerunOnFailure", kubevirtv1.RunStrategyRerunOnFailure, true),
-		Entry("keeps the failed VMI under the run strategy Once", kubevirtv1.RunStrategyOnce, false),
+		Entry("keeps the failed VMI, and its launcher, under the run strategy Once", kubevirtv1.RunStrategyOnce, false),
 	)
 })

@@ -24,11 +24,7 @@ var firstHost = hosts.Name(hosts.ZoneA, 1)
 // onFirstHost is a worker that runs on firstHost while that is open. Without a network, its pod network is bridged.
 func onFirstHost(network func(*kubevirtv1.VirtualMachineSpec), classes ...string) lab.Worker {
 	return lab.Worker{Classes: classes, VM: func(vm *kubevirtv1.VirtualMachineSpec) {
-		vm.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: corev1.NodeSelectorTerm{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{firstHost}}},
-			}}},
-		}}
+		lab.Preferring(firstHost)(vm)
 		if network != nil {
 			network(vm)
 		}

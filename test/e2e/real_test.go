@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"context"
 	"os"
+	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/ginkgo/v2"
@@ -143,6 +144,41 @@ var _ = Describe("Berth on the real KubeVirt", Label("real"), Ordered, func() {
 		for claim, witness := range witnesses {
 			witness.expectToRead(ctx, blue, claim, witness.written())
 		}
+	})
+
+	It("moves nothing off a host that is cut off while its guest writes on, and everything once it is fenced", func(ctx context.Context) {
+		const claim = "on-block"
+		infra, witness := theLab.Management, witnesses[claim]
+		// Its writes need no network, unlike a witness's.
+		user := witness.pod(claim, "cd /data; while :; do date >clock; sync clock; sleep 1; done")
+		blue.add(ctx, user)
+		Eventually(ctx, reread(blue, user)).Should(HaveField("Status.Phase", corev1.PodRunning))
+		was := must(blue.Machine(ctx, migrating.Name))
+		host, machine := was.Host.Name, kubevirtMachine(blue.Cluster, was.VM.Name)
+
+		Expect(infra.Platform.CutOffHost(ctx, host)).To(Succeed())
+		DeferCleanup(infra.Platform.ReconnectHost, host)
+		Expect(hosts.MarkSilent(ctx, management, host)).To(Succeed())
+		Eventually(ctx, machine).Should(awaitFencing(infrav1.ReasonHostNotReady, host))
+		Eventually(ctx, kubevirtMachine(green.Cluster, restarts.Name)).Should(awaitFencing(infrav1.ReasonHostNotReady, host))
+		Expect(infra.ForceDeletePods(ctx, "real", host)).To(Succeed())
+		Eventually(ctx, reread(management, was.VMI)).Should(beInPhase(kubevirtv1.Failed))
+		Eventually(ctx, reread(blue, was.Node)).Should(And(report(corev1.NodeReady, corev1.ConditionUnknown), Not(beOutOfService())))
+		lastWrite := func() time.Time { return must(os.Stat(volumes[claim].File)).ModTime() }
+		Eventually(ctx, lastWrite).WithTimeout(2*time.Minute).Should(BeTemporally(">", time.Now()), "the guest goes on writing")
+		Expect(reread(management, was.VMI)(ctx)).To(HaveField("UID", was.VMI.UID))
+		Expect(machine(ctx)).To(awaitFencing(infrav1.ReasonHostNotReady, host))
+
+		Expect(infra.Platform.PowerOffHost(ctx, host)).To(Succeed())
+		Expect(infra.SetOutOfService(ctx, host, true)).To(Succeed())
+		DeferCleanup(infra.SetOutOfService, host, false)
+		Eventually(ctx, reread(blue, was.Node)).Should(beOutOfService())
+		Eventually(ctx, lookUp(blue, user)).Should(beNotFound())
+		Eventually(ctx, attachmentsOf(blue, volumes[claim])).Should(BeEmpty())
+		Eventually(ctx, reread(blue, was.Node)).Should(And(report(corev1.NodeReady, corev1.ConditionTrue), Not(beOutOfService())))
+		Expect(must(blue.AwaitMachine(ctx, was.Name)).Host.Name).NotTo(Equal(host))
+		must(green.AwaitMachine(ctx, restarts.Name))
+		witness.expectToRead(ctx, blue, claim, witness.written())
 	})
 
 	It("relocates a volume to another tenant with its bytes", func(ctx context.Context) {

@@ -62,6 +62,18 @@ var _ = Describe("Under faults,", Label("soak"), Ordered, func() {
 				&kubevirtv1.Disk{DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusSCSI}}})
 			plantVM(ctx, cluster, vm)
 		}),
+		Entry("a second writer, which a guest that was cut off unnoticed is to its successor", soak.ErrTwoWriters,
+			func(ctx context.Context, cluster *lab.Cluster, _ lab.Machine, _ lab.Volume) {
+				const host = "host-of-a-second-writer"
+				addHosts(ctx, cluster.Infra, host)
+				vm := &kubevirtv1.VirtualMachine{ObjectMeta: named(cluster.InfraNamespace, "writer"), Spec: lab.Worker{Classes: []string{storage.Replicated}, VM: lab.Preferring(host)}.VirtualMachine()}
+				plantVM(ctx, cluster, vm)
+				Eventually(ctx, instanceOf(cluster, vm.Name)).Should(And(beInPhase(kubevirtv1.Running), HaveField("Status.NodeName", host)))
+				Expect(cluster.Infra.Platform.CutOffHost(ctx, host)).To(Succeed())
+				DeferCleanup(cluster.Infra.Simulator().RebootHost, host)
+				edit(ctx, cluster.Infra.Client, &corev1.Node{ObjectMeta: named("", host)}, func(n *corev1.Node) { n.Spec.Unschedulable = true })
+				Expect(cluster.Infra.ForceDeletePods(ctx, vm.Namespace, host)).To(Succeed())
+			}),
 		Entry("a duplicated VM", soak.ErrDuplicated, func(ctx context.Context, cluster *lab.Cluster, m lab.Machine, _ lab.Volume) {
 			plantVM(ctx, cluster, haltedCopy(m, "twin", m.Name))
 		}),

@@ -104,7 +104,7 @@ func (l *Lab) simulate(ctx context.Context, infra *Infra) (err error) {
 			l.end(fmt.Errorf("the guests of %s failed: %w", infra.Name, err))
 		}
 	})
-	infra.drivers = &podrunner.Kubelet{Runner: DriverRunner(l.Supervisor, infra.APIServer), Selects: runsDriver}
+	infra.drivers = &podrunner.Kubelet{Runner: DriverRunner(l.Supervisor, infra.APIServer), Selects: runsDriver, IsDown: hosts.IsDown}
 	l.background.Go(func() {
 		if err := infra.drivers.Run(l.life); err != nil {
 			l.end(fmt.Errorf("running the CSI controllers of %s failed: %w", infra.Name, err))

@@ -39,6 +39,9 @@ func (s *Soak) unfinished(ctx context.Context) error {
 		s.unfinishedMachines(ctx, &c, t)
 		s.unfinishedStorage(ctx, &c, t)
 	}
+	if len(s.outage.stages) > 0 {
+		c.add("host %s is down, with %d stages to go", s.outage.host, len(s.outage.stages))
+	}
 	for _, taken := range s.snapshots {
 		if taken.handle == "" {
 			c.add("%s is not ready", taken.Name)
@@ -67,6 +70,9 @@ func (s *Soak) unfinishedMachines(ctx context.Context, c *complaints, t *tenant)
 		c.add("%s has %d Nodes for %d machines", t.Name, len(nodes), len(machines))
 	}
 	for _, machine := range machines {
+		if conditions.Has(&machine, infrav1.FencedCondition) {
+			c.add("machine %s is being fenced: %s", machine.Name, conditions.GetMessage(&machine, infrav1.FencedCondition))
+		}
 		if conditions.IsFalse(&machine, infrav1.EvacuatedCondition) {
 			c.add("machine %s is being evacuated: %s", machine.Name, conditions.GetMessage(&machine, infrav1.EvacuatedCondition))
 		}

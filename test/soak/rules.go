@@ -25,6 +25,7 @@ var (
 	ErrLost       = errors.New("a volume is lost")
 	ErrLeaked     = errors.New("a volume is leaked")
 	ErrTwoVMs     = errors.New("a volume is attached to two VMs")
+	ErrTwoWriters = errors.New("a volume has two writers")
 	ErrDuplicated = errors.New("a VM is duplicated")
 	ErrOrphaned   = errors.New("a VM is orphaned")
 	ErrWrongZone  = errors.New("a zone label does not match the VM's host")
@@ -56,19 +57,13 @@ func (s *Soak) checkNow(ctx context.Context) error {
 			c.add("%w: %s reads %q: %v", ErrLost, claim.name, text, err)
 		}
 	}
-	holders := map[string]string{}
-	for _, vmi := range list[kubevirtv1.VirtualMachineInstanceList](ctx, &c, s.infra.server.Client, inInfra).Items {
-		for _, status := range vmi.Status.VolumeStatus {
-			if status.HotplugVolume == nil || status.Phase != kubevirtv1.VolumeReady || vmi.IsFinal() {
-				continue
-			}
-			if first, taken := holders[status.Name]; taken {
-				c.add("%w: %s is in %s and %s", ErrTwoVMs, status.Name, first, vmi.Name)
-			}
-			holders[status.Name] = vmi.Name
+	writers, err := s.infraCluster.Simulator().Writers(ctx)
+	for claim, guests := range writers {
+		if claim.Namespace == infraNamespace && len(guests) > 1 {
+			c.add("%w: %s is in %s", ErrTwoWriters, claim.Name, strings.Join(guests, " and "))
 		}
 	}
-	return errors.Join(c...)
+	return errors.Join(append(c, err)...)
 }
 
 func (s *Soak) checkVolumes(ctx context.Context, c *complaints) {

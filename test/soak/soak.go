@@ -43,6 +43,7 @@ type Soak struct {
 
 	hostile  *lab.Cluster
 	visitors []visitor
+	outage   outage
 
 	// What the users have made, and so what must be there.
 	tenants      []*tenant
@@ -73,7 +74,7 @@ func Start(ctx context.Context, l *lab.Lab, infra *lab.Infra, seed uint64, log i
 		return s, err
 	}
 	// A short run might draw none of these.
-	for _, once := range neighbourly {
+	for _, once := range append(slices.Clone(neighbourly), fenceHost) {
 		if err := s.take(ctx, []step{once}); err != nil {
 			return s, err
 		}
@@ -85,7 +86,7 @@ func Start(ctx context.Context, l *lab.Lab, infra *lab.Infra, seed uint64, log i
 func (s *Soak) Run(ctx context.Context, count int) error {
 	for n := 1; n <= count; n++ {
 		next := time.After(pace)
-		if err := errors.Join(s.take(ctx, faults), s.take(ctx, slices.Concat(actions, neighbourly)), s.tend(ctx)); err != nil {
+		if err := errors.Join(s.take(ctx, slices.Concat(faults, hostFaults)), s.take(ctx, slices.Concat(actions, neighbourly)), s.tend(ctx)); err != nil {
 			return fmt.Errorf("at fault %d: %w", n, err)
 		}
 		if err := s.checkNow(ctx); err != nil {
@@ -124,7 +125,7 @@ func (s *Soak) take(ctx context.Context, steps []step) error {
 
 // tend does what kubelets and applications would do by themselves.
 func (s *Soak) tend(ctx context.Context) error {
-	return errors.Join(s.managers.revive(), s.reviveDrivers(ctx), s.followClaims(ctx), s.followSnapshots(ctx), s.seeOffVisitors(ctx))
+	return errors.Join(s.managers.revive(), s.reviveDrivers(ctx), s.followOutage(ctx), s.followClaims(ctx), s.followSnapshots(ctx), s.seeOffVisitors(ctx))
 }
 
 // Settle waits until all that the users asked for is there and no rule is broken. It fails with what is not so.
@@ -132,6 +133,9 @@ func (s *Soak) Settle(ctx context.Context) error {
 	deadline := time.Now().Add(settleTime)
 	for look := 1; ; look++ {
 		err := s.tend(ctx)
+		if harm := s.checkNow(ctx); errors.Is(harm, ErrTwoWriters) {
+			return harm
+		}
 		if err == nil {
 			err = errors.Join(s.unfinished(ctx), s.lingeringVisitors(), s.Check(ctx))
 		}

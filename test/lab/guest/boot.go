@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,12 +17,17 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-berth/berth/internal/rules/rootdisk"
 )
 
 const retryInterval = 500 * time.Millisecond
 
-// errPowerOff tells the end of one VM from the end of the lab.
-var errPowerOff = errors.New("the VM has stopped")
+// Only a guest that is shut down tells its tenant. One that crashes or loses its host just falls silent.
+var (
+	errPowerOff = errors.New("the VM has stopped")
+	errLost     = errors.New("the VM is lost")
+)
 
 type guest struct {
 	infra   client.Reader
@@ -108,7 +114,7 @@ func (g *guest) connect(ctx context.Context, config *kubeadm) error {
 	return g.disks.connect(vmi, networkData, config.networkAtEveryBoot)
 }
 
-// join does what `kubeadm init` or `kubeadm join` would. A guest that has been through it before only boots.
+// join does what `kubeadm init` or `kubeadm join` would. A guest whose root disk has been through it before only boots.
 func (g *guest) join(ctx context.Context, config *kubeadm) (tenant *Tenant, err error) {
 	tenant = g.tenants.At(config.endpoint)
 	if config.init != nil && (tenant == nil || !bytes.Equal(tenant.Authority.Cert, config.authority.Cert)) {
@@ -119,8 +125,17 @@ func (g *guest) join(ctx context.Context, config *kubeadm) (tenant *Tenant, err 
 	if tenant == nil {
 		return nil, fmt.Errorf("no API server at %s", config.endpoint)
 	}
-	if _, joined := tenant.joined.Load(g.hostname()); joined {
+	before, joined := tenant.joined.Load(g.hostname())
+	if before == g.rootDisk() {
 		return tenant, nil
+	}
+	if joined {
+		if err := g.tryBlank(ctx, config, tenant); err != nil {
+			// cloud-init runs kubeadm once.
+			ctrl.LoggerFrom(ctx).Info("Cannot join again with a blank root disk", "reason", err.Error())
+			<-ctx.Done()
+			return nil, err
+		}
 	}
 
 	if config.init != nil {
@@ -137,8 +152,34 @@ func (g *guest) join(ctx context.Context, config *kubeadm) (tenant *Tenant, err 
 	if config.controlPlane {
 		tenant.etcd.add(g.hostname())
 	}
-	tenant.joined.Store(g.hostname(), true)
+	tenant.joined.Store(g.hostname(), g.rootDisk())
 	return tenant, nil
+}
+
+// rootDisk names the contents of the guest's root disk, which last only as long as the VMI unless the disk is persistent.
+func (g *guest) rootDisk() string {
+	vmi := g.vmi.Load()
+	if root := rootdisk.Of(&vmi.Spec); rootdisk.Persistent(root) {
+		return root.Name
+	}
+	return string(vmi.UID)
+}
+
+// tryBlank fails where kubeadm would for a guest that has forgotten its first join.
+func (g *guest) tryBlank(ctx context.Context, config *kubeadm, tenant *Tenant) error {
+	if config.controlPlane {
+		return errors.New("its etcd member has lost its data")
+	}
+	var node corev1.Node
+	if err := tenant.Client.Get(ctx, client.ObjectKey{Name: g.hostname()}, &node); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}) {
+		return errors.New("a Node of its name is Ready")
+	}
+	return config.discovery.verify(ctx, tenant)
 }
 
 // startControlPlane makes the mirror Pods of a control plane Node. One set of real processes stands behind all of them.

@@ -7,15 +7,19 @@ import (
 	"context"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 )
 
 // Run keeps a guest in every running VMI of an infra cluster, until ctx ends.
@@ -29,6 +33,7 @@ func Run(ctx context.Context, infra *rest.Config, tenants *Tenants) error {
 	err = ctrl.NewControllerManagedBy(manager).
 		Named("guest").
 		For(&kubevirtv1.VirtualMachineInstance{}).
+		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(g.on), builder.WithPredicates(hosts.GoesOrComes)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 8, SkipNameValidation: new(true)}).
 		Complete(g)
 	if err != nil {
@@ -51,8 +56,17 @@ type guests struct {
 // instance is the guest of one VMI.
 type instance struct {
 	*guest
-	uid      types.UID
-	powerOff func()
+	uid types.UID
+	end func(cause error)
+}
+
+func (g *guests) on(ctx context.Context, host client.Object) (requests []ctrl.Request) {
+	var vmis kubevirtv1.VirtualMachineInstanceList
+	_ = g.cache.List(ctx, &vmis, client.MatchingLabels{kubevirtv1.NodeNameLabel: host.GetName()}) // The cache fails only while it stops.
+	for _, vmi := range vmis.Items {
+		requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&vmi)})
+	}
+	return requests
 }
 
 func (g *guests) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
@@ -60,7 +74,12 @@ func (g *guests) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resu
 	if err := g.cache.Get(ctx, request.NamespacedName, vmi); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	runs := vmi.IsRunning() && vmi.DeletionTimestamp == nil
+	// To its tenant, a guest that is cut off is as good as dead.
+	lost, err := hosts.IsDown(ctx, g.cache, vmi.Status.NodeName)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	runs := vmi.IsRunning() && vmi.DeletionTimestamp == nil && !lost
 
 	if value, found := g.running.Load(request); found {
 		current := value.(*instance)
@@ -68,7 +87,11 @@ func (g *guests) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resu
 			current.observe(vmi)
 			return ctrl.Result{}, nil
 		}
-		current.powerOff()
+		if lost || vmi.Status.Phase == kubevirtv1.Failed {
+			current.end(errLost)
+		} else {
+			current.end(errPowerOff)
+		}
 		g.running.Delete(request)
 	}
 	if runs {
@@ -86,8 +109,8 @@ func (g *guests) powerOn(vmi *kubevirtv1.VirtualMachineInstance) *instance {
 		defer close(done)
 		guest.run(ctx)
 	})
-	return &instance{guest: guest, uid: vmi.UID, powerOff: func() {
-		cancel(errPowerOff)
+	return &instance{guest: guest, uid: vmi.UID, end: func(cause error) {
+		cancel(cause)
 		<-done
 	}}
 }

@@ -71,7 +71,7 @@ type Tenant struct {
 	clientset   kubernetes.Interface
 	kubeletPort int32
 	etcd        *membership
-	joined      sync.Map // Hostnames that have been through kubeadm.
+	joined      sync.Map // From a hostname to the root disk that has been through kubeadm.
 
 	mu      sync.Mutex
 	holders sets.Set[string] // Control plane guests that run.

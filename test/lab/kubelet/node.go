@@ -156,6 +156,22 @@ func (n *Node) Kill(ctx context.Context, pod *corev1.Pod) error {
 	return err
 }
 
+// KillContainers kills the node's containers of a name, also those whose Pods have gone.
+func (n *Node) KillContainers(ctx context.Context, name string) error {
+	ids, err := n.Run(ctx, "ctr", "--namespace=k8s.io", "containers", "list", "--quiet", `labels."io.kubernetes.container.name"==`+name)
+	if err != nil {
+		return err
+	}
+	running, err := n.Run(ctx, "ctr", "--namespace=k8s.io", "tasks", "list", "--quiet")
+	for id := range strings.FieldsSeq(ids) {
+		if strings.Contains(running, id) {
+			_, killed := n.Run(ctx, "ctr", "--namespace=k8s.io", "tasks", "kill", "--all", "--signal=KILL", id)
+			err = errors.Join(err, killed)
+		}
+	}
+	return err
+}
+
 func (n *Node) runc(ctx context.Context, verb string, pod *corev1.Pod, args ...string) (string, error) {
 	if len(pod.Status.ContainerStatuses) == 0 {
 		return "", fmt.Errorf("pod %s has no container yet", pod.Name)

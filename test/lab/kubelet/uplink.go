@@ -25,7 +25,7 @@ func (u Uplink) podNetwork() string {
 }
 
 func (n *Node) connect(ctx context.Context, uplink Uplink) error {
-	outside := "node" + n.pid
+	outside := n.link()
 	if err := IP(ctx,
 		fmt.Sprintf("link add %s type veth peer name eth0 netns %s", outside, n.pid),
 		fmt.Sprintf("link set %s master %s up", outside, uplink.Bridge),
@@ -38,6 +38,13 @@ func (n *Node) connect(ctx context.Context, uplink Uplink) error {
 		"link set eth0 up",
 		fmt.Sprintf("route add default via %s", uplink.Gateway),
 	)
+}
+
+func (n *Node) link() string { return "node" + n.pid }
+
+// SetLink sets the node's link to the bridge up or down.
+func (n *Node) SetLink(ctx context.Context, state string) error {
+	return IP(ctx, fmt.Sprintf("link set %s %s", n.link(), state))
 }
 
 // IP runs commands of iproute2 in this process's network namespace, which must be one that Isolate made.

@@ -28,6 +28,13 @@ type Platform interface {
 	// Crash kills a VM's launcher, so that its VMI fails.
 	Crash(ctx context.Context, vm client.ObjectKey) error
 
+	// CutOffHost takes a host's network away, except to its storage. Its guests go on writing.
+	CutOffHost(ctx context.Context, host string) error
+	// PowerOffHost ends the guests of a host, which stays cut off.
+	PowerOffHost(ctx context.Context, host string) error
+	// ReconnectHost undoes CutOffHost.
+	ReconnectHost(ctx context.Context, host string) error
+
 	// Stop ends the platform and removes the volumes' contents.
 	Stop() error
 }

@@ -25,6 +25,8 @@ const syncInterval = time.Second
 type Kubelet struct {
 	Runner  Runner
 	Selects func(*corev1.Pod) bool
+	// IsDown says whether a Node has been lost. It may be nil.
+	IsDown func(ctx context.Context, c client.Reader, node string) (bool, error)
 
 	cache   client.Reader
 	running sync.Map // From the object's key to its *instance.
@@ -68,7 +70,17 @@ func (k *Kubelet) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	if err := k.cache.Get(ctx, key, object); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	wanted := object.Spec.NodeName != "" && object.DeletionTimestamp == nil
+	if k.IsDown != nil {
+		if down, err := k.IsDown(ctx, k.cache, object.Spec.NodeName); err != nil {
+			return ctrl.Result{}, err
+		} else if down {
+			if found, ok := k.running.LoadAndDelete(key); ok {
+				found.(*instance).Kill()
+			}
+			return ctrl.Result{RequeueAfter: syncInterval}, nil
+		}
+	}
+	wanted := object.Spec.NodeName != "" && object.DeletionTimestamp == nil && object.Status.Phase != corev1.PodFailed
 	if found, ok := k.running.Load(key); ok && (!wanted || found.(*instance).uid != object.UID) {
 		k.running.Delete(key) // First, so that nobody is given a Pod whose ports are closing.
 		found.(*instance).Stop()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -59,6 +60,7 @@ type Simulator struct {
 	client     client.Client
 	driver     *storage.Driver
 	migrations *migration.Controller
+	stranded   stranded
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -111,6 +113,7 @@ func (s *Simulator) start(ctx context.Context, admin *rest.Config, options Optio
 		return err
 	}
 	s.running.Go(func() { s.failure = errors.Join(mgr.Start(ctx), os.RemoveAll(s.driver.Dir)) })
+	s.running.Go(func() { wait.UntilWithContext(ctx, s.stranded.write, writeInterval) })
 	return awaitServing(ctx, admin)
 }
 

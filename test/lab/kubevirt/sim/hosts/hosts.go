@@ -3,13 +3,16 @@ package hosts
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"strconv"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -66,11 +69,15 @@ func Install(ctx context.Context, c client.Client, perZone int) error {
 }
 
 func register(ctx context.Context, c client.Client, host *corev1.Node) error {
-	if err := loop.Create(ctx, c, host); err != nil {
+	taints, err := json.Marshal(host.Spec.Taints)
+	if err == nil {
+		err = loop.Create(ctx, c, host)
+	}
+	if err != nil {
 		return err
 	}
 	// Admission taints every new Node as not ready, and the controller that lifts the taint may not be running.
-	return c.Patch(ctx, host, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"taints":null}}`)))
+	return c.Patch(ctx, host, client.RawPatch(client.Merge.Type(), fmt.Appendf(nil, `{"spec":{"taints":%s}}`, taints)))
 }
 
 // node has no address, so that the API server has nothing to dial for logs or exec.
@@ -95,7 +102,7 @@ func node(name, zone string) *corev1.Node {
 		Status: corev1.NodeStatus{
 			Capacity:    capacity,
 			Allocatable: capacity,
-			NodeInfo:    corev1.NodeSystemInfo{OperatingSystem: "linux", Architecture: "amd64"},
+			NodeInfo:    corev1.NodeSystemInfo{OperatingSystem: "linux", Architecture: "amd64", BootID: string(uuid.NewUUID())},
 			Conditions: []corev1.NodeCondition{{
 				Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady",
 				LastHeartbeatTime: now, LastTransitionTime: now,
@@ -126,6 +133,13 @@ func renewLeases(ctx context.Context, c client.Client) error {
 		return err
 	}
 	for _, host := range nodes {
+		if down(&host) {
+			continue
+		}
+		// virt-handler's own comes only every minute or two.
+		if err := annotate(ctx, c, host.Name, kubevirtv1.VirtHandlerHeartbeat, strconv.Quote(time.Now().UTC().Format(time.RFC3339))); client.IgnoreNotFound(err) != nil {
+			return err
+		}
 		lease := &coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: host.Name},
 			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &host.Name, RenewTime: new(metav1.NowMicro())},

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -34,12 +35,14 @@ func (k *Kubelet) Setup(mgr manager.Manager) error {
 	})); err != nil {
 		return err
 	}
-	return loop.New(mgr, "kubelet", &corev1.Pod{}).Complete(loop.Timed(k.Client, k.reconcile))
+	return loop.New(mgr, "kubelet", &corev1.Pod{}).
+		Watches(&corev1.Node{}, loop.All(k.Client, &corev1.PodList{}), builder.WithPredicates(GoesOrComes)).
+		Complete(loop.Timed(k.Client, k.reconcile))
 }
 
 func (k *Kubelet) reconcile(ctx context.Context, pod *corev1.Pod) (time.Duration, error) {
 	host, err := loop.Find[corev1.Node](ctx, k.Client, "", pod.Spec.NodeName)
-	if host == nil || host.Labels[Label] == "" {
+	if host == nil || host.Labels[Label] == "" || down(host) {
 		return 0, err
 	}
 	switch {
@@ -114,18 +117,22 @@ func (k *Kubelet) run(ctx context.Context, pod *corev1.Pod) error {
 	return loop.SaveStatus(ctx, k.Client, before, pod)
 }
 
-// Exit ends a Pod's containers, leaving it Succeeded or Failed.
+// Exit ends a Pod's containers, leaving it Succeeded or Failed. A host that is down reports nothing.
 func Exit(ctx context.Context, c client.Client, pod *corev1.Pod, phase corev1.PodPhase) error {
-	if Finished(pod) {
-		return nil
+	if down, err := IsDown(ctx, c, pod.Spec.NodeName); Finished(pod) || down || err != nil {
+		return err
 	}
 	before := pod.DeepCopy()
+	terminate(pod, phase)
+	return client.IgnoreNotFound(loop.SaveStatus(ctx, c, before, pod))
+}
+
+func terminate(pod *corev1.Pod, phase corev1.PodPhase) {
 	end := &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: metav1.Now()}
 	if phase == corev1.PodFailed {
 		end.Reason, end.ExitCode = "Error", 1
 	}
 	report(pod, phase, corev1.ContainerState{Terminated: end})
-	return client.IgnoreNotFound(loop.SaveStatus(ctx, c, before, pod))
 }
 
 func report(pod *corev1.Pod, phase corev1.PodPhase, state corev1.ContainerState) {

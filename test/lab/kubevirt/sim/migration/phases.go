@@ -88,6 +88,15 @@ func (c *Controller) copyMemory(ctx context.Context, j job) (time.Duration, erro
 			return 0, c.fail(ctx, j, "the target cannot open disk "+volume.Name)
 		}
 	}
+	// A source that is down can report nothing, and one that is up gives up a target that is.
+	if down, err := hosts.IsDown(ctx, c.Live, j.vmi.Status.NodeName); down || err != nil {
+		return time.Second, err
+	}
+	if down, err := hosts.IsDown(ctx, c.Live, j.target.Spec.NodeName); err != nil {
+		return 0, err
+	} else if down {
+		return 0, c.fail(ctx, j, "lost the connection to the target")
+	}
 	if left := c.copying.Left(j.UID, c.Timing.Copy); left > 0 {
 		return left, nil
 	}

@@ -4,6 +4,7 @@ package vmi
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -41,6 +43,8 @@ type instance struct {
 	pods     []corev1.Pod
 	// launcher is the Pod of the guest, or nil.
 	launcher *corev1.Pod
+	// cutOff says that virt-handler cannot report.
+	cutOff bool
 }
 
 // syncError is a failure that the VMI reports in its Synchronized condition.
@@ -58,6 +62,7 @@ func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
 	users := loop.Indexed(c.Client, &kubevirtv1.VirtualMachineInstanceList{}, byClaim)
 	return loop.New(mgr, "vmi", &kubevirtv1.VirtualMachineInstance{}).
 		Watches(&corev1.Pod{}, loop.Named(virt.InstanceName)).
+		Watches(&corev1.Node{}, loop.All(c.Client, &kubevirtv1.VirtualMachineInstanceList{}), builder.WithPredicates(hosts.GoesOrComes)).
 		Watches(&cdiv1.DataVolume{}, users).
 		Watches(&corev1.PersistentVolumeClaim{}, users).
 		Complete(loop.Timed(c.Client, c.reconcile))
@@ -90,6 +95,9 @@ func (c *Controller) observe(ctx context.Context, vmi *kubevirtv1.VirtualMachine
 	if in.backings, err = virt.Backings(ctx, c.Client, vmi.Namespace, &vmi.Spec); err != nil {
 		return nil, err
 	}
+	if in.cutOff, err = hosts.IsDown(ctx, c.Client, vmi.Status.NodeName); err != nil {
+		return nil, err
+	}
 	if err := in.listPods(ctx, c.Client); err != nil {
 		return nil, err
 	}
@@ -119,6 +127,10 @@ func (in *instance) pod(name string) *corev1.Pod {
 }
 
 func (c *Controller) advance(ctx context.Context, in *instance) (time.Duration, error) {
+	// virt-controller fails a VMI whose launcher is missing, and does not ask whether its guest has stopped.
+	if in.cutOff && in.launcher != nil {
+		return 0, nil
+	}
 	if phase := in.ending(); phase != "" {
 		in.setPhase(phase)
 		return 0, nil
@@ -170,7 +182,11 @@ func (in *instance) reportReadiness() {
 	case !in.IsRunning():
 		reason, message = kubevirtv1.GuestNotRunningReason, "Guest VM is not reported as running"
 	}
-	virt.SetCondition(in.VirtualMachineInstance, kubevirtv1.VirtualMachineInstanceReady, reason == "", reason, message)
+	// The launcher of a silent host is marked not ready without a reason.
+	ready := reason == "" && !slices.ContainsFunc(in.launcher.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse
+	})
+	virt.SetCondition(in.VirtualMachineInstance, kubevirtv1.VirtualMachineInstanceReady, ready, reason, message)
 }
 
 // retireLaunchers ends the deleted launchers that hold no guest, and the attachment Pods of launchers that have ended.

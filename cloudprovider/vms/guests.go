@@ -1,0 +1,78 @@
+package vms
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/disks"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/rootdisk"
+)
+
+// BlankGrace is how long a guest that has restarted blank gets to join again. Talos can; kubeadm's token has mostly expired.
+const BlankGrace = 3 * time.Minute
+
+// Outlive is true if any of the claims is not deleted with the VM.
+func (s State) Outlive(claims []string) bool {
+	return slices.ContainsFunc(claims, func(claim string) bool {
+		return !slices.ContainsFunc(s.VM.Spec.DataVolumeTemplates, func(t kubevirtv1.DataVolumeTemplateSpec) bool { return t.Name == claim })
+	})
+}
+
+// guard keeps a VM's record past its deletion. Its host may have died unnoticed, and no finalizer can be added afterwards.
+func (s State) guard(ctx context.Context, infra *infracluster.Access) error {
+	guests, _ := record.ReadGuests(s.VM) // The machine's condition tells of one that cannot be read.
+	unfenced := guests.Find(func(guest record.Guest) bool { return !guest.Fenced() })
+	if unfenced == nil || s.VM.DeletionTimestamp != nil || !s.Outlive(slices.Concat(disks.Claims(s.VM, s.VMI), unfenced.Volumes)) {
+		return nil
+	}
+	vm := s.VM.DeepCopy()
+	if !controllerutil.AddFinalizer(vm, infrav1.FencingFinalizer) {
+		return nil
+	}
+	if err := infra.Client().Patch(ctx, vm, client.MergeFromWithOptions(s.VM, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("adding a finalizer to VirtualMachine %s: %w", vm.Name, err)
+	}
+	return nil
+}
+
+// RunningSince returns when the guest started, or zero if none runs.
+func (s State) RunningSince() time.Time {
+	if s.VMI == nil || !s.VMI.IsRunning() {
+		return time.Time{}
+	}
+	for _, transition := range s.VMI.Status.PhaseTransitionTimestamps {
+		if transition.Phase == kubevirtv1.Running {
+			return transition.PhaseTransitionTimestamp.Time
+		}
+	}
+	return s.VMI.CreationTimestamp.Time
+}
+
+// RestartedBlank is true if the running guest has lost the root disk of an earlier one, which the record keeps until the Node is back.
+func (s State) RestartedBlank(guests record.Guests) bool {
+	if s.RunningSince().IsZero() || guests.Find(func(guest record.Guest) bool { return !guest.Is(s.VMI) && !guest.Holds() }) == nil {
+		return false
+	}
+	root := rootdisk.Of(&s.VMI.Spec)
+	return root.Name != "" && !rootdisk.Persistent(root)
+}
+
+// CheckRejoined returns a problem if RestartedBlank.
+func (s State) CheckRejoined() error {
+	if guests, _ := record.ReadGuests(s.VM); !s.RestartedBlank(guests) {
+		return nil
+	}
+	return problem.Stalled(infrav1.ReasonRestartedBlank,
+		"VirtualMachine %s has restarted with a blank root disk, and its Node has not joined again; after %s Berth asks a MachineHealthCheck to replace it, or you can %s",
+		client.ObjectKeyFromObject(s.VM), BlankGrace, s.replace())
+}

@@ -1,0 +1,133 @@
+package disruption
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/vms"
+	"github.com/capi-berth/berth/controllers/internal/tenants"
+	"github.com/capi-berth/berth/internal/record"
+)
+
+const (
+	// detachTime is how long a deleted VM is kept for the tenant to detach its volumes, which takes about 20 s. Once the Node has
+	// gone with its taint, Kubernetes would wait six minutes.
+	detachTime = 2 * time.Minute
+	detachPoll = 2 * time.Second
+	// blankSignature is the value of Berth's request to replace a machine that has restarted blank.
+	blankSignature = "berth-restarted-blank"
+)
+
+var outOfService = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: infrav1.FencingTaintValue, Effect: corev1.TaintEffectNoExecute}
+
+// fence stores what is known of the VM's guests, and then has the tenant act on it.
+func (p *pass) fence(ctx context.Context) error {
+	leaving := !p.machine.DeletionTimestamp.IsZero() || p.guests.VM != nil && p.guests.VM.DeletionTimestamp != nil
+	guard := p.guests.Endangers(leaving)
+	// The record goes first and does not wait for the tenant, whose API server may be the very VM that is to start again.
+	if err := p.storeGuests(ctx, guard || leaving && p.guests.Guarded()); err != nil {
+		return err
+	}
+	p.report.Before(p.guests.Due)
+	// Whether it was taken or not, it must not count for a later failure.
+	delete(p.machine.Annotations, infrav1.FencedAnnotation)
+
+	var node *corev1.Node
+	var err error
+	if (p.guests.Eventful() || reportsFencing(p.machine)) && p.cluster != nil && p.cluster.DeletionTimestamp.IsZero() {
+		if node, err = p.fenceNode(ctx); tenants.Away(err) {
+			err = nil
+		}
+	}
+	return errors.Join(err, p.storeGuests(ctx, guard || leaving && p.guests.Guarded() && p.detaching(node)))
+}
+
+func (p *pass) storeGuests(ctx context.Context, guard bool) error {
+	before := p.guests.VM
+	err := p.guests.Store(ctx, p.infra, guard)
+	if before != p.guests.VM {
+		p.Reports.Note(before, p.guests.VM)
+	}
+	return err
+}
+
+// fenceNode taints a Node whose guest is fenced, so that Kubernetes moves its pods and volumes, and undoes that when it is back.
+func (p *pass) fenceNode(ctx context.Context) (*corev1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	tenant, node, err := p.node(ctx)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case node == nil || p.isBack(node):
+		if err := errors.Join(untaint(ctx, tenant, node), p.withdrawRemediation(ctx, blankSignature)); err != nil {
+			return node, err
+		}
+		p.guests.Forget()
+		return node, nil
+	case readiness(node) != corev1.ConditionTrue && p.guests.Find(record.Guest.Fenced) != nil && p.guests.Find(record.Guest.Doubted) == nil:
+		err = taint(ctx, tenant, node)
+	}
+	if p.guests.RestartedBlank(p.guests.Guests) && !p.report.Before(p.guests.RunningSince().Add(vms.BlankGrace)) && !annotations.HasSkipRemediation(p.owner) {
+		err = errors.Join(err, p.requestRemediation(ctx, blankSignature))
+	}
+	return node, err
+}
+
+// isBack is true once the running guest's kubelet has reported. A Node stays Ready for most of a minute after its kubelet has
+// gone, and one that is back may not get Ready while the taint keeps its network's pod away.
+func (p *pass) isBack(node *corev1.Node) bool {
+	ready, since := readyCondition(node), p.guests.RunningSince()
+	if guest := p.guests.Of(p.guests.VMI); since.IsZero() || guest == nil || guest.Fenced() {
+		return false
+	}
+	return ready.LastHeartbeatTime.After(since) || ready.Status == corev1.ConditionTrue && slices.ContainsFunc(node.Spec.Taints, isOurs)
+}
+
+// detaching is true while the tenant has yet to free the volumes of a Node that Berth has tainted.
+func (p *pass) detaching(node *corev1.Node) bool {
+	fenced := p.guests.Find(record.Guest.Fenced)
+	if node == nil || fenced == nil || len(node.Status.VolumesAttached) == 0 || !slices.ContainsFunc(node.Spec.Taints, isOurs) {
+		return false
+	}
+	p.report.RevisitIn(detachPoll)
+	return p.report.Before(fenced.Ended.Add(detachTime))
+}
+
+func isOurs(taint corev1.Taint) bool {
+	return outOfService.MatchTaint(&taint) && taint.Value == outOfService.Value
+}
+
+func taint(ctx context.Context, tenant client.Client, node *corev1.Node) error {
+	if slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return outOfService.MatchTaint(&taint) }) {
+		return nil
+	}
+	return setTaints(ctx, tenant, node, append(slices.Clone(node.Spec.Taints), outOfService), "Tainted the Node out of service")
+}
+
+func untaint(ctx context.Context, tenant client.Client, node *corev1.Node) error {
+	if node == nil || !slices.ContainsFunc(node.Spec.Taints, isOurs) {
+		return nil
+	}
+	return setTaints(ctx, tenant, node, slices.DeleteFunc(slices.Clone(node.Spec.Taints), isOurs), "Lifted the Node's out-of-service taint")
+}
+
+func setTaints(ctx context.Context, tenant client.Client, node *corev1.Node, taints []corev1.Taint, act string) error {
+	patch := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	node.Spec.Taints = taints
+	if err := tenant.Patch(ctx, node, patch); err != nil {
+		return fmt.Errorf("changing the taints of Node %s: %w", node.Name, err)
+	}
+	ctrl.LoggerFrom(ctx).Info(act)
+	return nil
+}
