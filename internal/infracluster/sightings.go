@@ -35,10 +35,10 @@ func outOfService(host *corev1.Node) bool {
 func ending(vmi *kubevirtv1.VirtualMachineInstance) *kubevirtv1.VirtualMachineInstance {
 	status := &vmi.Status
 	return &kubevirtv1.VirtualMachineInstance{
-		ObjectMeta: metav1.ObjectMeta{UID: vmi.UID},
+		ObjectMeta: metav1.ObjectMeta{UID: vmi.UID, DeletionTimestamp: vmi.DeletionTimestamp},
 		Spec:       kubevirtv1.VirtualMachineInstanceSpec{Volumes: vmi.Spec.Volumes},
 		Status: kubevirtv1.VirtualMachineInstanceStatus{
-			Phase: status.Phase, Reason: status.Reason, Conditions: status.Conditions,
+			Phase: status.Phase, Reason: status.Reason, Conditions: status.Conditions, PhaseTransitionTimestamps: status.PhaseTransitionTimestamps,
 			NodeName: status.NodeName, MigrationState: status.MigrationState, VolumeStatus: status.VolumeStatus,
 		},
 	}

@@ -15,10 +15,10 @@ import (
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
-// recordGuest plays the manager.
-func (f *tenant) recordGuest(vm string, guest record.Guest) {
+// recordGuest plays the manager, for the VM worker.
+func (f *tenant) recordGuest(guest record.Guest) {
 	obj := &kubevirtv1.VirtualMachine{}
-	f.edit(vm, obj, func() { record.Guests{All: []record.Guest{guest}}.Write(obj) })
+	f.edit("worker", obj, func() { record.Guests{All: []record.Guest{guest}}.Write(obj) })
 }
 
 func TestAGuestKeepsItsVolumeAfterItsVMIUntilItIsFenced(t *testing.T) {
@@ -28,13 +28,13 @@ func TestAGuestKeepsItsVolumeAfterItsVMIUntilItIsFenced(t *testing.T) {
 	volume := f.create(storage.Replicated)
 	f.Expect(f.publish(volume, "worker")).To(Succeed())
 	guest := record.Guest{Instance: get(f, "worker", &kubevirtv1.VirtualMachineInstance{}).UID, Boots: []record.Boot{{Host: "lost"}}}
-	f.recordGuest("worker", guest)
+	f.recordGuest(guest)
 	f.halt("worker")
 	unpublish := f.hurried(func(f *tenant) error { return f.unpublish(volume, "worker") })
 	f.Eventually(unpublish).Should(failWith(codes.DeadlineExceeded, "Berth's manager to confirm"), "while the manager is down")
 
 	guest.Doubt, guest.Volumes = infrav1.ReasonHostNotReady, []string{volume.VolumeId}
-	f.recordGuest("worker", guest)
+	f.recordGuest(guest)
 	vm := &kubevirtv1.VirtualMachine{}
 	f.edit("worker", vm, func() {
 		spec := &vm.Spec.Template.Spec
@@ -47,7 +47,7 @@ func TestAGuestKeepsItsVolumeAfterItsVMIUntilItIsFenced(t *testing.T) {
 	f.Expect(f.delete(volume)).To(unfenced)
 
 	guest.Doubt, guest.Volumes, guest.Ended = "", nil, new(metav1.Now())
-	f.recordGuest("worker", guest)
+	f.recordGuest(guest)
 	f.Eventually(unpublish).Should(Succeed())
 	f.Expect(f.publish(volume, "other")).To(Succeed())
 }
@@ -67,7 +67,7 @@ func TestAFencedGuestFreesItsVolumeThoughItsVMIStillRuns(t *testing.T) {
 			f.Expect(simulator.RebootHost(context.WithoutCancel(f.ctx), vmi.Status.NodeName)).To(Succeed())
 		})
 
-		f.recordGuest("worker", record.Guest{Instance: vmi.UID, Ended: new(metav1.Now())})
+		f.recordGuest(record.Guest{Instance: vmi.UID, Ended: new(metav1.Now())})
 		f.Expect(f.unpublish(volume, "worker")).To(Succeed())
 		f.Expect(f.publish(volume, "other")).To(Succeed())
 		f.Expect(f.vmi("worker")).To(HaveField("Status.Phase", kubevirtv1.Running))

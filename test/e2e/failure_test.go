@@ -163,7 +163,7 @@ var _ = Describe("When hosts and guests fail,", Label("failure"), Ordered, func(
 
 		address := must(controlplane.FreeAddress(controlplane.Loopback)).String()
 		Expect(theLab.Berth.Restart(ctx, "--diagnostics-address="+address, "--insecure-diagnostics")).To(Succeed())
-		Eventually(ctx, func() (*http.Response, error) { return http.Get("http://" + address + "/metrics") }).Should( //nolint:bodyclose,noctx // The matcher closes it.
+		Eventually(ctx, func() (*http.Response, error) { return http.Get("http://" + address + "/metrics") }).Should(
 			HaveHTTPBody(MatchRegexp(`berth_machine_waiting_for_fencing\{cluster="failing",host="dead",.*\} 1`)))
 	})
 

@@ -72,6 +72,15 @@ func ends(phase kubevirtv1.VirtualMachineInstancePhase, reason string) event {
 	}
 }
 
+func deletedAfter(phases ...kubevirtv1.VirtualMachineInstancePhase) event {
+	return func(w *world) {
+		w.VMI.DeletionTimestamp = &metav1.Time{Time: w.Now}
+		for _, phase := range phases {
+			w.VMI.Status.PhaseTransitionTimestamps = append(w.VMI.Status.PhaseTransitionTimestamps, kubevirtv1.VirtualMachineInstancePhaseTransitionTimestamp{Phase: phase})
+		}
+	}
+}
+
 func silent(host string) event {
 	return func(w *world) {
 		w.Hosts[host].Node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(w.Now)}}
@@ -124,6 +133,10 @@ func TestOnlyProofEndsAGuest(t *testing.T) {
 		"a failure while the host is away": {[]event{silent("a"), crashes}, infrav1.ReasonHostNotReady},
 		"virt-controller's failure": {[]event{together(func(w *world) { w.VMI.Status.Reason = "NodeUnresponsive" }, crashes)},
 			infrav1.ReasonEndUnconfirmed},
+
+		"a deletion before the start": {[]event{deletedAfter(kubevirtv1.Scheduled), forceDeleted}, infrav1.ReasonGuestEnded},
+		"the same on a silent host":   {[]event{deletedAfter(kubevirtv1.Scheduled), silent("a"), forceDeleted}, infrav1.ReasonHostNotReady},
+		"a deletion after the start":  {[]event{deletedAfter(kubevirtv1.Scheduled, kubevirtv1.Running), forceDeleted}, infrav1.ReasonEndUnconfirmed},
 
 		"a silent host":                  {[]event{silent("a")}, infrav1.ReasonHostNotReady},
 		"a year":                         {[]event{silent("a"), forceDeleted, passes(365 * 24 * time.Hour)}, infrav1.ReasonHostNotReady},

@@ -131,6 +131,10 @@ func (c *Controller) advance(ctx context.Context, in *instance) (time.Duration, 
 	if in.cutOff && in.launcher != nil {
 		return 0, nil
 	}
+	// virt-handler has no guest to report on, so such a VMI ends only when its launcher has gone.
+	if in.IsScheduled() && in.DeletionTimestamp != nil && in.launcher != nil {
+		return 0, errors.Join(hosts.Exit(ctx, c.Client, in.launcher, corev1.PodSucceeded), loop.Delete(ctx, c.Client, in.launcher))
+	}
 	if phase := in.ending(); phase != "" {
 		in.setPhase(phase)
 		return 0, nil
