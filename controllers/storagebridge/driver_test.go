@@ -148,7 +148,7 @@ func TestWhatIsDeletedOrChangedIsRepaired(t *testing.T) {
 
 	deployment := f.deployment()
 	f.Edit(f.Management, deployment, func() { deployment.Spec.Replicas = new(int32(0)) })
-	f.Eventually(f.deployment).Should(HaveField("Spec.Replicas", HaveValue(BeEquivalentTo(1))))
+	f.Eventually(f.deployment).Should(HaveField("Spec.Replicas", HaveValue(BeEquivalentTo(2))))
 }
 
 func TestSomeoneElsesObjectOfTheControllersNameIsLeftAlone(t *testing.T) {

@@ -214,7 +214,9 @@ var _ = Describe("Berth on the real KubeVirt", Label("real"), Ordered, func() {
 			g.Expect(listIn[kubevirtv1.VirtualMachineList](ctx, management, "real")).To(none)
 			g.Expect(listIn[kubevirtv1.VirtualMachineInstanceList](ctx, management, "real")).To(none)
 			g.Expect(listIn[corev1.PodList](ctx, management, "real")).To(none)
-			g.Expect(listIn[corev1.SecretList](ctx, management, "real")).To(none)
+			// The lab made these, for its hosted control planes.
+			g.Expect(listIn[corev1.SecretList](ctx, management, "real")).To(
+				HaveField("Items", HaveEach(HaveField("Name", BeElementOf("blue-ca", "blue-kubeconfig", "green-ca", "green-kubeconfig")))))
 		}).Should(Succeed())
 	})
 })
