@@ -46,11 +46,7 @@ func (w *world) startProvider(ctx context.Context, command []string) (p *provide
 	if p.scraper, err = w.newScraper(ctx); err != nil {
 		return nil, err
 	}
-	if err := p.Start(ctx, "--diagnostics-address="+p.diagnostics.String()); err != nil {
-		return nil, err
-	}
-	// A manager is ready before its diagnostics server, which first makes a certificate, listens.
-	return p, p.Await(ctx, controlplane.Answers(p.scraper, "https://"+p.diagnostics.String()+"/metrics"))
+	return p, p.Start(ctx, "--diagnostics-address="+p.diagnostics.String())
 }
 
 // providerKubeconfig has every permission, so that any provider can use it.
@@ -81,6 +77,10 @@ func (w *world) newScraper(ctx context.Context) (*http.Client, error) {
 }
 
 func (p *provider) scrape(ctx context.Context, path string) ([]byte, error) {
+	// A manager is ready before its diagnostics server listens. The floor has none, so this cannot be part of the start.
+	if err := p.Await(ctx, controlplane.Answers(p.scraper, "https://"+p.diagnostics.String()+"/metrics")); err != nil {
+		return nil, err
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+p.diagnostics.String()+path, nil)
 	if err != nil {
 		return nil, err
