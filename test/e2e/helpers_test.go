@@ -59,7 +59,13 @@ func externalCredential(cluster string) *lab.Credential {
 func create(ctx context.Context, c client.Client, obj client.Object) {
 	GinkgoHelper()
 	Expect(c.Create(ctx, obj)).To(Succeed())
-	DeferCleanup(func(ctx context.Context) error { return client.IgnoreNotFound(c.Delete(ctx, obj)) })
+	DeferCleanup(remove, c, obj)
+}
+
+// remove deletes an object. The guard of a namespace goes by the API server's watch, which may still hold a volume that was just deleted.
+func remove(ctx context.Context, c client.Client, obj client.Object) {
+	GinkgoHelper()
+	Eventually(ctx, func() error { return client.IgnoreNotFound(c.Delete(ctx, obj)) }).Should(Succeed())
 }
 
 // edit patches an object with what change does to it.
