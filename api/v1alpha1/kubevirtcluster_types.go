@@ -6,7 +6,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// KubevirtCluster is the infrastructure of one tenant cluster: its control plane Service and its failure domains.
+// KubevirtCluster is the infrastructure of one tenant cluster: its control plane Service, its failure domains and its network.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:path=kubevirtclusters,scope=Namespaced,categories=cluster-api
@@ -47,6 +47,15 @@ type KubevirtClusterSpec struct {
 	// Evacuation says how the cluster's machines leave a drained host.
 	// +optional
 	Evacuation EvacuationPolicy `json:"evacuation,omitzero"`
+
+	// TenantLoadBalancers serves the tenant's Services of type LoadBalancer, even if it is empty. Removing it deletes their
+	// infra Services, which gives up their addresses.
+	// +optional
+	TenantLoadBalancers *TenantLoadBalancers `json:"tenantLoadBalancers,omitempty"`
+
+	// Isolation keeps a NetworkPolicy around the cluster's VMs, even if it is empty.
+	// +optional
+	Isolation *Isolation `json:"isolation,omitempty"`
 
 	// SSHKeys is kept for objects that CAPK stored. Berth never connects to a guest, and ignores it.
 	// +optional

@@ -275,6 +275,166 @@ spec:
                             type: string
                         type: object
                         x-kubernetes-map-type: atomic
+                      isolation:
+                        description: Isolation keeps a NetworkPolicy around the cluster's
+                          VMs, even if it is empty.
+                        properties:
+                          infraRanges:
+                            description: |-
+                              InfraRanges are the address ranges of the infra cluster's Pods and Services, as CIDRs. All else is the outside.
+                              By default they are all the private ranges, since Kubernetes does not tell which of them its Pods use.
+                            items:
+                              maxLength: 43
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a CIDR such as 10.244.0.0/16, and
+                                  not all addresses
+                                rule: isCIDR(self) && cidr(self).prefixLength() >
+                                  0
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-type: set
+                          peers:
+                            description: Peers are admitted too, in both directions
+                              and on every port.
+                            items:
+                              description: |-
+                                NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of
+                                fields are allowed
+                              properties:
+                                ipBlock:
+                                  description: |-
+                                    ipBlock defines policy on a particular IPBlock. If this field is set then
+                                    neither of the other fields can be.
+                                  properties:
+                                    cidr:
+                                      description: |-
+                                        cidr is a string representing the IPBlock
+                                        Valid examples are "192.168.1.0/24" or "2001:db8::/64"
+                                      type: string
+                                    except:
+                                      description: |-
+                                        except is a slice of CIDRs that should not be included within an IPBlock
+                                        Valid examples are "192.168.1.0/24" or "2001:db8::/64"
+                                        Except values will be rejected if they are outside the cidr range
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                  required:
+                                  - cidr
+                                  type: object
+                                namespaceSelector:
+                                  description: |-
+                                    namespaceSelector selects namespaces using cluster-scoped labels. This field follows
+                                    standard label selector semantics; if present but empty, it selects all namespaces.
+
+                                    If podSelector is also set, then the NetworkPolicyPeer as a whole selects
+                                    the pods matching podSelector in the namespaces selected by namespaceSelector.
+                                    Otherwise it selects all pods in the namespaces selected by namespaceSelector.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: |-
+                                          A label selector requirement is a selector that contains values, a key, and an operator that
+                                          relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: |-
+                                              operator represents a key's relationship to a set of values.
+                                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: |-
+                                              values is an array of string values. If the operator is In or NotIn,
+                                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: |-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                podSelector:
+                                  description: |-
+                                    podSelector is a label selector which selects pods. This field follows standard label
+                                    selector semantics; if present but empty, it selects all pods.
+
+                                    If namespaceSelector is also set, then the NetworkPolicyPeer as a whole selects
+                                    the pods matching podSelector in the Namespaces selected by NamespaceSelector.
+                                    Otherwise it selects the pods matching podSelector in the policy's own namespace.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: |-
+                                          A label selector requirement is a selector that contains values, a key, and an operator that
+                                          relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: |-
+                                              operator represents a key's relationship to a set of values.
+                                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: |-
+                                              values is an array of string values. If the operator is In or NotIn,
+                                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: |-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                              type: object
+                            maxItems: 100
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        type: object
                       sshKeys:
                         description: SSHKeys is kept for objects that CAPK stored.
                           Berth never connects to a guest, and ignores it.
@@ -326,6 +486,73 @@ spec:
                           dataSecretName:
                             type: string
                         type: object
+                      tenantLoadBalancers:
+                        description: |-
+                          TenantLoadBalancers serves the tenant's Services of type LoadBalancer, even if it is empty. Removing it deletes their
+                          infra Services, which gives up their addresses.
+                        properties:
+                          allowAddresses:
+                            description: AllowAddresses copies a tenant's externalIPs
+                              and loadBalancerIP. With them a tenant can take the
+                              traffic for any address.
+                            type: boolean
+                          allowedAnnotations:
+                            description: AllowedAnnotations are the keys that are
+                              copied from a tenant's Service. A final * stands for
+                              any text.
+                            items:
+                              maxLength: 317
+                              pattern: ^([-A-Za-z0-9_./]+\*?|\*)$
+                              type: string
+                            maxItems: 100
+                            type: array
+                            x-kubernetes-list-type: set
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations are set on every infra Service,
+                              and win over a tenant's.
+                            type: object
+                          backends:
+                            description: Backends is EndpointSlices (the default),
+                              which Berth writes, or Selector, for a balancer that
+                              refuses a Service without one.
+                            enum:
+                            - EndpointSlices
+                            - Selector
+                            type: string
+                          loadBalancerClass:
+                            description: LoadBalancerClass is the class of new infra
+                              Services. That of an existing one cannot change.
+                            maxLength: 317
+                            type: string
+                          maxPorts:
+                            default: 200
+                            description: MaxPorts is how many ports they may have
+                              together. Each takes one of the infra cluster's node
+                              ports.
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          maxServices:
+                            default: 50
+                            description: MaxServices is how many Services are served.
+                              Lowering it removes none.
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          network:
+                            description: Network names the network of the VMs that
+                              takes the traffic. By default it is that of each machine's
+                              first internal address.
+                            maxLength: 63
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a selector reaches only the pod network, so network
+                            cannot be set with it
+                          rule: '!(has(self.network) && has(self.backends) && self.backends
+                            == ''Selector'')'
                     type: object
                 required:
                 - spec
