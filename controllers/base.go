@@ -40,6 +40,8 @@ type Base struct {
 	// Connector and Tenants wake an object when something that it has read there changes.
 	Connector *infracluster.Connector
 	Tenants   *tenants.Connector
+	// ServesExternallyManaged is for work that no other manager of the object does, and that its spec has to ask for.
+	ServesExternallyManaged bool
 }
 
 // NewBase also returns the builder of the reconciler's controller, for Build or BuildForMachines to finish.
@@ -92,7 +94,7 @@ func (b *Base) Get(ctx context.Context, req ctrl.Request, obj client.Object) (bo
 	skipped := err != nil || b.Skips(obj)
 	switch obj.(type) {
 	case *infrav1.KubevirtCluster, *infrav1.KubevirtMachine:
-		skipped = skipped || annotations.IsExternallyManaged(obj)
+		skipped = skipped || annotations.IsExternallyManaged(obj) && !b.ServesExternallyManaged
 	}
 	if skipped {
 		b.Connector.Release(req.NamespacedName)

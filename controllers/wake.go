@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -49,6 +50,15 @@ func OfCluster(cluster client.ObjectKey) client.ListOption {
 // BridgesOf returns a request for each StorageBridge of a cluster.
 func (b *Base) BridgesOf(ctx context.Context, cluster client.ObjectKey) []ctrl.Request {
 	return Requests(ctx, b.Client, &infrav1.StorageBridgeList{}, OfCluster(cluster))
+}
+
+// InfraClusterOf returns a request for the KubevirtCluster of a Cluster.
+func InfraClusterOf(_ context.Context, cluster client.Object) []ctrl.Request {
+	ref := cluster.(*clusterv1.Cluster).Spec.InfrastructureRef
+	if ref.Kind != infrav1.ClusterKind {
+		return nil
+	}
+	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: cluster.GetNamespace(), Name: ref.Name}}}
 }
 
 // ByKey is for requests that depend only on the name of what has changed.

@@ -77,3 +77,41 @@ type Isolation struct {
 	// +kubebuilder:validation:MaxItems=100
 	Peers []networkingv1.NetworkPolicyPeer `json:"peers,omitempty"`
 }
+
+// Conditions that a KubevirtCluster has while the part of its spec is set. Neither counts towards Ready.
+const (
+	// TenantLoadBalancersReadyCondition is true while every LoadBalancer Service of the tenant has its infra Service.
+	TenantLoadBalancersReadyCondition = "TenantLoadBalancersReady"
+	// IsolatedCondition is true while the NetworkPolicy is in place around every VM.
+	IsolatedCondition = "Isolated"
+)
+
+// LoadBalancerCondition is on a tenant's Service, and is true while that has the address of an infra Service in its shape.
+const LoadBalancerCondition = "berth.cluster.x-k8s.io/LoadBalancer"
+
+// Reasons of those conditions.
+const (
+	ReasonServed = "Served"
+	// ReasonPartlyServed is healthy: a Service is served without the addresses that it asks for.
+	ReasonPartlyServed           = "PartlyServed"
+	ReasonOtherControllerRunning = "OtherControllerRunning"
+	ReasonNoSuchNetwork          = "NoSuchNetwork"
+	ReasonPolicyApplied          = "PolicyApplied"
+	ReasonRangesIncomplete       = "RangesIncomplete"
+	ReasonMachineElsewhere       = "MachineElsewhere"
+)
+
+const (
+	// NetworkAnnotation records the infra namespaces of a KubevirtCluster's load balancers and NetworkPolicies, so that deletion looks there.
+	NetworkAnnotation = "berth.cluster.x-k8s.io/network"
+	// NetworkFinalizer holds a KubevirtCluster until those are gone.
+	NetworkFinalizer = "berth.cluster.x-k8s.io/network"
+	// ExternalCloudProviderAnnotation marks a tenant Node whose kubelet leaves its addresses to Berth.
+	ExternalCloudProviderAnnotation = "berth.cluster.x-k8s.io/external-cloud-provider"
+)
+
+// Labels that name a tenant's Service on its infra Service, as cloud-provider-kubevirt's do.
+const (
+	TenantServiceNameLabel      = "cluster.x-k8s.io/tenant-service-name"
+	TenantServiceNamespaceLabel = "cluster.x-k8s.io/tenant-service-namespace"
+)

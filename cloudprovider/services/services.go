@@ -1,4 +1,4 @@
-// Package services keeps the Service in front of a cluster's control plane VMs.
+// Package services keeps the Services in front of a cluster's VMs: that of its control plane, and its tenant's load balancers.
 package services
 
 import (
@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -18,26 +17,27 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/rules/network"
 )
 
 // ControlPlane describes the Service of one cluster.
 type ControlPlane struct {
-	ClusterName, ClusterNamespace, ClusterID string
-	Template                                 infrav1.ControlPlaneServiceTemplate
+	network.Cluster
+	Template infrav1.ControlPlaneServiceTemplate
 	// Endpoint holds as much of the endpoint as is fixed already.
 	Endpoint infrav1.APIEndpoint
 	// FromCAPK is true if CAPK managed the cluster. Its Services carry no mark of ownership.
 	FromCAPK bool
 }
 
-func (c ControlPlane) name() string { return c.ClusterName + "-lb" }
+func (c ControlPlane) name() string { return c.Name + "-lb" }
 
 func (c ControlPlane) owns(service *corev1.Service) bool {
 	if id, stamped := service.Labels[infrav1.ClusterID]; stamped {
-		return id == c.ClusterID
+		return id == c.ID
 	}
 	return c.FromCAPK && maps.Equal(service.Spec.Selector, map[string]string{
-		infrav1.RoleLabel: infrav1.RoleControlPlane, clusterv1.ClusterNameLabel: c.ClusterName,
+		infrav1.RoleLabel: infrav1.RoleControlPlane, clusterv1.ClusterNameLabel: c.Name,
 	})
 }
 
@@ -57,9 +57,8 @@ func (c ControlPlane) Sync(ctx context.Context, infra *infracluster.Access, serv
 			"Service %s belongs to someone else; give this cluster another name or infra namespace, or have the owner remove it", client.ObjectKeyFromObject(service))
 	default:
 		before := service.DeepCopy()
-		if c.shape(service); !equality.Semantic.DeepEqual(before, service) {
-			err = infra.Client().Patch(ctx, service, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-		}
+		c.shape(service)
+		err = infra.Save(ctx, before, service)
 	}
 	if err != nil {
 		return c.Endpoint, infracluster.Refusal(err, infrav1.ReasonRejected, "Service "+c.name())

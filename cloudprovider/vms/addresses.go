@@ -13,26 +13,34 @@ import (
 
 // Addresses returns the VM's name and IP addresses.
 func (s State) Addresses(policy infrav1.NetworkPolicy) []clusterv1.MachineAddress {
-	names, ips := s.interfaces()
-	internal, external := policy.Internal, policy.External
-	if len(internal)+len(external) == 0 {
-		internal, external = names, names
-	}
-
 	addresses := []clusterv1.MachineAddress{{Type: clusterv1.MachineHostName, Address: s.VM.Name}}
 	add := func(addressType clusterv1.MachineAddressType, interfaces []string) {
-		for _, name := range interfaces {
-			for _, ip := range ips[name] {
-				address := clusterv1.MachineAddress{Type: addressType, Address: ip.String()}
-				if !ip.IsLinkLocalUnicast() && !ip.IsUnspecified() && !slices.Contains(addresses, address) {
-					addresses = append(addresses, address)
-				}
+		if len(interfaces) == 0 && len(policy.Internal)+len(policy.External) > 0 {
+			return
+		}
+		for _, ip := range s.IPs(interfaces...) {
+			addresses = append(addresses, clusterv1.MachineAddress{Type: addressType, Address: ip.String()})
+		}
+	}
+	add(clusterv1.MachineInternalIP, policy.Internal)
+	add(clusterv1.MachineExternalIP, policy.External)
+	return append(addresses, clusterv1.MachineAddress{Type: clusterv1.MachineInternalDNS, Address: s.VM.Name})
+}
+
+// IPs returns the addresses of the named interfaces, or of all.
+func (s State) IPs(interfaces ...string) (found []netip.Addr) {
+	all, ips := s.interfaces()
+	if len(interfaces) == 0 {
+		interfaces = all
+	}
+	for _, name := range interfaces {
+		for _, ip := range ips[name] {
+			if !ip.IsLinkLocalUnicast() && !ip.IsUnspecified() && !slices.Contains(found, ip) {
+				found = append(found, ip)
 			}
 		}
 	}
-	add(clusterv1.MachineInternalIP, internal)
-	add(clusterv1.MachineExternalIP, external)
-	return append(addresses, clusterv1.MachineAddress{Type: clusterv1.MachineInternalDNS, Address: s.VM.Name})
+	return found
 }
 
 // interfaces returns the interfaces in KubeVirt's order, which may repeat, and their addresses with static ones first.

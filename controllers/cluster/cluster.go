@@ -72,7 +72,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 func (p *pass) sync(ctx context.Context) findings {
-	if p.Cluster == nil || p.isCopy() {
+	if p.Cluster == nil || p.IsCopy() {
 		return findings{ownerErr: problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef")}
 	}
 	id, err := identity.Ensure(ctx, p.Client, p.Cluster)
@@ -89,13 +89,8 @@ func (p *pass) sync(ctx context.Context) findings {
 	return findings{endpoint: p.syncEndpoint(ctx), domains: p.findFailureDomains(ctx)}
 }
 
-// isCopy is true if the owner reference came with the manifest of another KubevirtCluster, whose Service it would take.
-func (p *pass) isCopy() bool {
-	return p.Cluster != nil && p.Cluster.Spec.InfrastructureRef.IsDefined() && p.Cluster.Spec.InfrastructureRef.Name != p.InfraCluster.Name
-}
-
 func (p *pass) delete(ctx context.Context) error {
-	if p.isCopy() || !controllerutil.ContainsFinalizer(p.InfraCluster, infrav1.ClusterFinalizer) {
+	if p.IsCopy() || !controllerutil.ContainsFinalizer(p.InfraCluster, infrav1.ClusterFinalizer) {
 		controllerutil.RemoveFinalizer(p.InfraCluster, infrav1.ClusterFinalizer)
 		return nil
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/services"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/problem"
-	"github.com/capi-berth/berth/internal/site"
+	"github.com/capi-berth/berth/internal/rules/network"
 )
 
 func (p *pass) syncEndpoint(ctx context.Context) report.Outcome {
@@ -47,7 +47,7 @@ func (p *pass) syncService(ctx context.Context) error {
 
 func (p *pass) withoutService(ctx context.Context) error {
 	if endpoint := &p.InfraCluster.Spec.ControlPlaneEndpoint; endpoint.Host != "" {
-		endpoint.Port = cmp.Or(endpoint.Port, services.APIServerPort)
+		endpoint.Port = cmp.Or(endpoint.Port, network.APIServerPort)
 	}
 	if !controllerutil.ContainsFinalizer(p.InfraCluster, infrav1.ClusterFinalizer) {
 		return nil
@@ -66,11 +66,9 @@ func (p *pass) removeService(ctx context.Context) error {
 
 func (p *pass) service() services.ControlPlane {
 	return services.ControlPlane{
-		ClusterName:      site.ClusterName(p.InfraCluster),
-		ClusterNamespace: p.InfraCluster.Namespace,
-		ClusterID:        p.InfraCluster.Annotations[infrav1.ClusterID],
-		Template:         p.InfraCluster.Spec.ControlPlaneServiceTemplate,
-		Endpoint:         p.InfraCluster.Spec.ControlPlaneEndpoint,
+		Cluster:  p.Identity(),
+		Template: p.InfraCluster.Spec.ControlPlaneServiceTemplate,
+		Endpoint: p.InfraCluster.Spec.ControlPlaneEndpoint,
 		// CAPK makes a key pair for every cluster that it manages.
 		FromCAPK: p.InfraCluster.Spec.SSHKeys.DataSecretName != nil,
 	}

@@ -7,7 +7,6 @@ import (
 	"sigs.k8s.io/cluster-api/controllers/external"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
@@ -21,18 +20,10 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 	r := &reconciler{Base: base, inNamespace: handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(base.Client, &infrav1.KubevirtClusterList{}))}
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	b.For(&infrav1.KubevirtCluster{}).
-		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(infraClusterOf)).
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controllers.InfraClusterOf)).
 		Watches(&clusterv1.MachineDeployment{}, r.inNamespace, specChanged).
 		Watches(&infrav1.KubevirtMachineTemplate{}, r.inNamespace, specChanged)
 	err := r.Build(b, r)
 	r.controlPlanes = external.ObjectTracker{Controller: r.Tenants.Controller, Cache: mgr.GetCache(), Scheme: mgr.GetScheme(), PredicateLogger: new(mgr.GetLogger())}
 	return err
-}
-
-func infraClusterOf(_ context.Context, cluster client.Object) []ctrl.Request {
-	ref := cluster.(*clusterv1.Cluster).Spec.InfrastructureRef
-	if ref.Kind != infrav1.ClusterKind {
-		return nil
-	}
-	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: cluster.GetNamespace(), Name: ref.Name}}}
 }

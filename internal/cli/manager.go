@@ -22,6 +22,7 @@ import (
 	"github.com/capi-berth/berth/controllers/credential"
 	"github.com/capi-berth/berth/controllers/disruption"
 	"github.com/capi-berth/berth/controllers/machine"
+	"github.com/capi-berth/berth/controllers/network"
 	"github.com/capi-berth/berth/controllers/relocation"
 	"github.com/capi-berth/berth/controllers/retention"
 	"github.com/capi-berth/berth/controllers/template"
@@ -38,6 +39,7 @@ func (f *managerFlags) reconcilers() map[string]controllers.Setup {
 		"cluster":       cluster.Setup,
 		"evacuation":    disruption.Setup,
 		"machine":       machine.Setup,
+		"network":       network.Setup,
 		"template":      template.Setup,
 		"relocation":    relocation.Setup,
 		"storagebridge": controllers.Together(f.bridge.Setup, retention.Setup),

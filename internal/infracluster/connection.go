@@ -7,8 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/rest"
@@ -149,6 +152,21 @@ func onlyNamed(name string) func(*kind, *metav1.ListOptions) {
 	return func(_ *kind, options *metav1.ListOptions) {
 		options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
 	}
+}
+
+// Save creates an object that has no resource version, and patches any other with what has changed since before. It fails
+// with a conflict if the object was read stale, or was only thought absent.
+func (c *Connection) Save(ctx context.Context, before, obj client.Object) (err error) {
+	isStale := apierrors.IsNotFound
+	if obj.GetResourceVersion() == "" {
+		err, isStale = c.client.Create(ctx, obj), apierrors.IsAlreadyExists
+	} else if !equality.Semantic.DeepEqual(before, obj) {
+		err = c.client.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	}
+	if isStale(err) {
+		return apierrors.NewConflict(schema.GroupResource{}, obj.GetName(), err)
+	}
+	return err
 }
 
 // Delete deletes the very object that was read, and never a later one of its name. One that is gone, or on its way, is

@@ -6,6 +6,8 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -76,6 +78,7 @@ func init() {
 	register(kind{ofTenants: true}, &rbacv1.ClusterRole{}, &rbacv1.ClusterRoleBinding{})
 	register(kind{namespaced: true},
 		&kubevirtv1.VirtualMachineInstanceMigration{}, &cdiv1.DataVolume{}, &corev1.PersistentVolumeClaim{}, &snapshotv1.VolumeSnapshot{}, &corev1.Service{},
+		&discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}, &corev1.Endpoints{}, //nolint:staticcheck // Kubernetes still writes them.
 		&corev1.Secret{}, &instancetypev1.VirtualMachinePreference{}, &instancetypev1.VirtualMachineInstancetype{}, &kubevirtv1.KubeVirt{})
 	register(kind{},
 		&instancetypev1.VirtualMachineClusterPreference{}, &instancetypev1.VirtualMachineClusterInstancetype{}, &corev1.PersistentVolume{}, &storagev1.StorageClass{},

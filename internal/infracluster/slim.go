@@ -23,7 +23,7 @@ func slim(obj client.Object) {
 	case *kubevirtv1.VirtualMachineInstance:
 		spec := whereabouts(&obj.Spec)
 		domain := &obj.Spec.Domain
-		spec.EvictionStrategy = obj.Spec.EvictionStrategy
+		spec.EvictionStrategy, spec.Networks = obj.Spec.EvictionStrategy, obj.Spec.Networks
 		spec.Domain = kubevirtv1.DomainSpec{Devices: domain.Devices, Machine: domain.Machine, Memory: domain.Memory}
 		if domain.Memory == nil || domain.Memory.Guest == nil {
 			spec.Domain.Resources = domain.Resources

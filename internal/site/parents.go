@@ -12,6 +12,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/rules/network"
 )
 
 // Parents are the objects from which others inherit their site. Each is nil if it does not exist.
@@ -47,6 +48,16 @@ func FindParents(ctx context.Context, c client.Reader, namespace, clusterName st
 	key, infraCluster := client.ObjectKey{Namespace: namespace, Name: p.Cluster.Spec.InfrastructureRef.Name}, &infrav1.KubevirtCluster{}
 	p.InfraCluster, err = infracluster.OrNil(infraCluster, c.Get(ctx, key, infraCluster, client.UnsafeDisableDeepCopy))
 	return p, err
+}
+
+// IsCopy is true if the KubevirtCluster's owner reference came with the manifest of another, whose infra objects it would take.
+func (p Parents) IsCopy() bool {
+	return p.Cluster != nil && p.Cluster.Spec.InfrastructureRef.IsDefined() && p.Cluster.Spec.InfrastructureRef.Name != p.InfraCluster.Name
+}
+
+// Identity returns what the KubevirtCluster has recorded of its Cluster, which may be gone.
+func (p Parents) Identity() network.Cluster {
+	return network.Cluster{Name: ClusterName(p.InfraCluster), Namespace: p.InfraCluster.Namespace, ID: p.InfraCluster.Annotations[infrav1.ClusterID]}
 }
 
 // credential returns the cluster's. Nil means the management cluster, so it waits until the parents are there to say.

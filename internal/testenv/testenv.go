@@ -77,7 +77,7 @@ func Start(crds ...CRDs) (*Server, error) {
 		Set("advertise-address", "127.0.0.1").
 		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement"). // As OpenShift does.
 		Set("endpoint-reconciler-type", "none").
-		Set("service-cluster-ip-range", "127.96.0.0/16").
+		Set("service-cluster-ip-range", "127.96.0.0/16,fd00:96::/112").
 		Set("shutdown-watch-termination-grace-period", "1s")
 	for _, set := range crds {
 		env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, Path(string(set)))

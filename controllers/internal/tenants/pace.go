@@ -76,3 +76,14 @@ func (p paced) Apply(ctx context.Context, configuration runtime.ApplyConfigurati
 func (p paced) Delete(ctx context.Context, obj client.Object, options ...client.DeleteOption) error {
 	return p.write(obj, 2, func() error { return p.Client.Delete(ctx, obj, options...) })
 }
+
+func (p paced) Status() client.SubResourceWriter { return pacedStatus{p.Client.Status(), p} }
+
+type pacedStatus struct {
+	client.SubResourceWriter
+	paced paced
+}
+
+func (s pacedStatus) Patch(ctx context.Context, obj client.Object, patch client.Patch, options ...client.SubResourcePatchOption) error {
+	return s.paced.write(obj, 1, func() error { return s.SubResourceWriter.Patch(ctx, obj, patch, options...) })
+}

@@ -1,0 +1,142 @@
+// Package network reconciles the network of a KubevirtCluster: the load balancers of its tenant, and its isolation.
+package network
+
+import (
+	"cmp"
+	"context"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/controllers/internal/identity"
+	"github.com/capi-berth/berth/controllers/internal/report"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/site"
+)
+
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtclusters/status,verbs=patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachines,verbs=get;list;watch
+
+type reconciler struct{ *controllers.Base }
+
+// pass is one reconcile of one KubevirtCluster.
+type pass struct {
+	*reconciler
+	// Parents has no Cluster when that does not exist, which a deletion must bear.
+	site.Parents
+	report  *report.Report
+	session *infracluster.Session
+	// balancers and isolation are nil when they are off, as both are in a deletion.
+	balancers *infrav1.TenantLoadBalancers
+	isolation *infrav1.Isolation
+	record    record.Network
+	layout
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	infraCluster := &infrav1.KubevirtCluster{}
+	if due, err := r.Get(ctx, req, infraCluster); !due {
+		return ctrl.Result{}, err
+	}
+	cluster, err := util.GetOwnerCluster(ctx, r.Client, infraCluster.ObjectMeta)
+	if err := client.IgnoreNotFound(err); err != nil || annotations.IsPaused(cmp.Or(cluster, &clusterv1.Cluster{}), infraCluster) {
+		return ctrl.Result{}, err
+	}
+	p := &pass{reconciler: r, Parents: site.Parents{Cluster: cluster, InfraCluster: infraCluster}, report: r.Reports.Begin(infraCluster)}
+	if !p.leaving() {
+		p.balancers, p.isolation = infraCluster.Spec.TenantLoadBalancers, infraCluster.Spec.Isolation
+	}
+	p.session = r.Connector.Begin(req.NamespacedName)
+	defer p.session.End()
+
+	if p.record, err = record.ReadNetwork(infraCluster); err != nil {
+		unreadable := report.Outcome{Err: problem.Stalled(infrav1.ReasonInvalidRecord, "%v", err)}
+		p.report.Set(infrav1.IsolatedCondition, unreadable)
+		p.report.Set(infrav1.TenantLoadBalancersReadyCondition, unreadable)
+		return p.report.Finish(ctx)
+	}
+	isolated, served := p.sync(ctx)
+	p.keepRecord()
+	p.setCondition(infrav1.IsolatedCondition, p.isolates(), isolated)
+	p.setCondition(infrav1.TenantLoadBalancersReadyCondition, p.serves(), served)
+	return p.report.Finish(ctx)
+}
+
+func (p *pass) leaving() bool { return p.InfraCluster.DeletionTimestamp != nil }
+
+// isolates and serves stay true until what was made for them is gone.
+func (p *pass) isolates() bool { return p.isolation != nil || len(p.record.Policies) > 0 }
+func (p *pass) serves() bool   { return p.balancers != nil || len(p.record.LoadBalancers) > 0 }
+
+func (p *pass) sync(ctx context.Context) (isolated, served report.Outcome) {
+	if !p.isolates() && !p.serves() {
+		return isolated, served
+	}
+	if err := p.identify(ctx); err != nil {
+		return report.Outcome{Err: err}, report.Outcome{Err: err}
+	}
+	// The tenant is told of an infra cluster that is away, so its load balancers have their turn all the same.
+	infraErr := p.survey(ctx)
+	if infraErr == nil {
+		infraErr = p.recordNamespaces(ctx)
+	}
+	if isolated.Err = infraErr; infraErr == nil && p.isolates() {
+		isolated = p.syncIsolation(ctx)
+	}
+	if p.serves() {
+		served = report.Outcome{Err: p.syncLoadBalancers(ctx, infraErr), Reason: infrav1.ReasonServed}
+	}
+	return isolated, served
+}
+
+func (p *pass) identify(ctx context.Context) error {
+	if p.leaving() {
+		return nil
+	}
+	if p.Cluster == nil || p.IsCopy() {
+		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef")
+	}
+	id, err := identity.Ensure(ctx, p.Client, p.Cluster)
+	if err == nil {
+		identity.Stamp(p.InfraCluster, p.Cluster, id)
+	}
+	return err
+}
+
+// recordNamespaces stores where objects may be made, before any is.
+func (p *pass) recordNamespaces(ctx context.Context) error {
+	if p.balancers != nil {
+		p.record.LoadBalancers = union(p.record.LoadBalancers, p.vmNamespaces)
+	}
+	if p.isolation != nil {
+		p.record.Policies = union(p.record.Policies, p.vmNamespaces)
+	}
+	p.keepRecord()
+	return p.report.Save(ctx)
+}
+
+func (p *pass) keepRecord() {
+	if p.record.Write(p.InfraCluster); p.record.Empty() {
+		controllerutil.RemoveFinalizer(p.InfraCluster, infrav1.NetworkFinalizer)
+	} else if !p.leaving() {
+		controllerutil.AddFinalizer(p.InfraCluster, infrav1.NetworkFinalizer)
+	}
+}
+
+func (p *pass) setCondition(conditionType string, applies bool, outcome report.Outcome) {
+	if applies {
+		p.report.Set(conditionType, outcome)
+	} else {
+		meta.RemoveStatusCondition(&p.InfraCluster.Status.Conditions, conditionType)
+	}
+}
