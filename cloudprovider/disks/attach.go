@@ -154,7 +154,7 @@ func (a *attachment) add(ctx context.Context, infra *infracluster.Access, m mach
 	if err := a.admit(ctx, m.vm, m.vmi); err != nil {
 		return err
 	}
-	if err := a.requireFree(ctx, a.disk.Volume, a.excuses); err != nil {
+	if err := a.requireFree(ctx, a.disk.Volume, a.vm, a.disk.Shared); err != nil {
 		return err
 	}
 	a.admitted = true
@@ -170,16 +170,12 @@ func (a *attachment) add(ctx context.Context, infra *infracluster.Access, m mach
 	return err
 }
 
-func (a *attachment) excuses(name string, m machine) bool {
-	return name == a.vm || a.disk.Shared && a.ours(m)
-}
-
 // yieldToEarlier settles a race with another process, such as the volume's former cluster. The watch that shows this
 // request has shown every earlier one, so whoever asked second finds the first here, and withdraws.
 func (a *attachment) yieldToEarlier(ctx context.Context) error {
 	a.setUnseen(a.disk.Volume, a.vm, false)
 	a.seen = true
-	return a.requireFree(ctx, a.disk.Volume, a.excuses)
+	return a.requireFree(ctx, a.disk.Volume, a.vm, a.disk.Shared)
 }
 
 // confirm vouches for an attachment that an earlier call began. That call may have ended before it could yield, and
@@ -197,5 +193,5 @@ func (a *attachment) confirm(ctx context.Context, infra *infracluster.Access) er
 		return err
 	}
 	a.admitted = true
-	return a.requireFree(ctx, a.disk.Volume, a.excuses)
+	return a.requireFree(ctx, a.disk.Volume, a.vm, a.disk.Shared)
 }

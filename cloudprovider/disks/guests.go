@@ -51,10 +51,13 @@ func (m machine) requireFenced(volume string) error {
 	return nil
 }
 
-// Claims returns, in no order, those that a VM or a VMI lists anywhere. Either may be nil, and the VMI may have ended.
-func Claims(vm *kubevirtv1.VirtualMachine, vmi *kubevirtv1.VirtualMachineInstance) []string {
-	if vmi != nil {
-		vmi = &kubevirtv1.VirtualMachineInstance{Spec: vmi.Spec, Status: kubevirtv1.VirtualMachineInstanceStatus{VolumeStatus: vmi.Status.VolumeStatus}}
+// Claims returns, in no order, those that a VM or any of the VMIs lists anywhere. Each may be nil, and a VMI may have ended.
+func Claims(vm *kubevirtv1.VirtualMachine, vmis ...*kubevirtv1.VirtualMachineInstance) (claims []string) {
+	for _, vmi := range vmis {
+		if vmi != nil {
+			vmi = &kubevirtv1.VirtualMachineInstance{Spec: vmi.Spec, Status: kubevirtv1.VirtualMachineInstanceStatus{VolumeStatus: vmi.Status.VolumeStatus}}
+		}
+		claims = slices.AppendSeq(claims, maps.Keys(machine{vm: vm, vmi: vmi}.presences()))
 	}
-	return slices.Collect(maps.Keys(machine{vm: vm, vmi: vmi}.presences()))
+	return claims
 }

@@ -28,26 +28,19 @@ func ListUsers(ctx context.Context, conn *infracluster.Connection) (Users, error
 			return Users{}, err
 		}
 	}
-	listed := Users{ByClaim: map[client.ObjectKey][]string{}}
-	key := func(obj metav1.Object) client.ObjectKey {
-		return client.ObjectKey{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	listed, machines := Users{ByClaim: map[client.ObjectKey][]string{}}, map[client.ObjectKey]machine{}
+	for _, vmi := range vmis.Items {
+		listed.Machines, machines[client.ObjectKeyFromObject(&vmi)] = append(listed.Machines, &vmi), machine{vmi: &vmi}
 	}
-	for vm, m := range pairUp(enter(&listed, vms.Items), enter(&listed, vmis.Items), key) {
+	for _, vm := range vms.Items {
+		key := client.ObjectKeyFromObject(&vm)
+		listed.Machines, machines[key] = append(listed.Machines, &vm), newMachine(&vm, machines[key].vmi)
+	}
+	for vm, m := range machines {
 		for claim := range m.presences() {
 			key := client.ObjectKey{Namespace: vm.Namespace, Name: claim}
 			listed.ByClaim[key] = slices.Sorted(slices.Values(append(listed.ByClaim[key], vm.Name)))
 		}
 	}
 	return listed, nil
-}
-
-// enter adds a list's items to the machines, and returns them.
-func enter[T any, P interface {
-	*T
-	metav1.Object
-}](users *Users, items []T) (objects []P) {
-	for i := range items {
-		users.Machines, objects = append(users.Machines, P(&items[i])), append(objects, &items[i])
-	}
-	return objects
 }

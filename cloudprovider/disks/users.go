@@ -7,9 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/capi-berth/berth/internal/infracluster"
 )
@@ -50,14 +48,14 @@ func (p *Plugger) WhileDetached(ctx context.Context, volume string, do func() er
 		return err
 	}
 	defer unlock()
-	if err := p.requireFree(ctx, volume, func(string, machine) bool { return false }); err != nil {
+	if err := p.requireFree(ctx, volume, "", false); err != nil {
 		return err
 	}
 	return do()
 }
 
-// requireFree returns ErrInUse if a machine that is not excused lists the volume.
-func (p *Plugger) requireFree(ctx context.Context, volume string, excused func(name string, m machine) bool) error {
+// requireFree returns ErrInUse if any machine but the taker, which may be "", lists the volume. A shared one may be in all of ours.
+func (p *Plugger) requireFree(ctx context.Context, volume, taker string, shared bool) error {
 	// First, as an entry leaves only once the watch has caught up with it.
 	unseen := p.unseenFor(volume)
 	return p.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
@@ -71,11 +69,8 @@ func (p *Plugger) requireFree(ctx context.Context, volume string, excused func(n
 			}
 		}
 		for name, m := range machines {
-			at := m.presenceOf(volume)
-			if at.unfenced {
-				name = "" // A VM's next guest is a second writer like any other.
-			}
-			if !at.listed() || excused(name, m) {
+			// To a guest that is not fenced, its VM's next one is a second writer like any other.
+			if at := m.presenceOf(volume); !at.listed() || name == taker && !at.unfenced || shared && p.ours(m) {
 				continue
 			}
 			if !p.ours(m) {
@@ -96,18 +91,14 @@ func allMachines(ctx context.Context, infra *infracluster.Access) (map[string]ma
 	if err != nil {
 		return nil, err
 	}
-	return pairUp(vms, vmis, metav1.Object.GetName), nil
-}
-
-func pairUp[K comparable](vms []*kubevirtv1.VirtualMachine, vmis []*kubevirtv1.VirtualMachineInstance, key func(metav1.Object) K) map[K]machine {
-	machines := make(map[K]machine, len(vms))
+	machines := make(map[string]machine, len(vms))
 	for _, vmi := range vmis {
-		machines[key(vmi)] = machine{vmi: vmi}
+		machines[vmi.Name] = machine{vmi: vmi}
 	}
 	for _, vm := range vms {
-		machines[key(vm)] = newMachine(vm, machines[key(vm)].vmi)
+		machines[vm.Name] = newMachine(vm, machines[vm.Name].vmi)
 	}
-	return machines
+	return machines, nil
 }
 
 func (p *Plugger) unseenFor(volume string) []string {

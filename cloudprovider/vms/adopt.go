@@ -16,6 +16,7 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/safely"
 	"github.com/capi-berth/berth/internal/scheme"
 )
 
@@ -87,10 +88,8 @@ func Label(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.Virtu
 }
 
 func patchMetadata(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, change func()) error {
-	patch := client.MergeFromWithOptions(vm.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	change()
-	if err := infra.Client().Patch(ctx, vm, patch); err != nil {
-		return fmt.Errorf("labelling VirtualMachine %s: %w", vm.Name, err)
+	if err := safely.Patch(ctx, infra.Client(), vm, change); err != nil {
+		return fmt.Errorf("changing the metadata of VirtualMachine %s: %w", vm.Name, err)
 	}
 	return nil
 }

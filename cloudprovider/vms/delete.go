@@ -6,9 +6,12 @@ import (
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 // Delete removes a machine's VM, and then its userdata. It returns nil once they and the VMI are confirmed gone.
@@ -18,8 +21,12 @@ func Delete(ctx context.Context, infra *infracluster.Access, owner Owner) error 
 	case err != nil:
 		return err
 	case state.VM != nil:
-		if err := state.guard(ctx, infra); err != nil {
-			return err
+		// The machine's condition tells of a record that cannot be read.
+		if guests, _ := record.ReadGuests(state.VM); state.VM.DeletionTimestamp == nil && state.Endangers(guests, true) {
+			err := patchMetadata(ctx, infra, state.VM, func() { controllerutil.AddFinalizer(state.VM, infrav1.FencingFinalizer) })
+			if client.IgnoreNotFound(err) != nil {
+				return err
+			}
 		}
 		return remove(ctx, infra, "VirtualMachine", state.VM)
 	case state.VMI != nil:

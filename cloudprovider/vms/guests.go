@@ -1,18 +1,14 @@
 package vms
 
 import (
-	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/disks"
-	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/rootdisk"
@@ -21,28 +17,15 @@ import (
 // BlankGrace is how long a guest that has restarted blank gets to join again. Talos can; kubeadm's token has mostly expired.
 const BlankGrace = 3 * time.Minute
 
-// Outlive is true if any of the claims is not deleted with the VM.
-func (s State) Outlive(claims []string) bool {
-	return slices.ContainsFunc(claims, func(claim string) bool {
+// Endangers is true if the VM's deletion could free a volume that a guest still writes to, so that it needs the fencing finalizer.
+// Once it is leaving, any guest counts: its host may have died unnoticed, and no finalizer can be added afterwards.
+func (s State) Endangers(guests record.Guests, leaving bool) bool {
+	outlives := func(claim string) bool {
 		return !slices.ContainsFunc(s.VM.Spec.DataVolumeTemplates, func(t kubevirtv1.DataVolumeTemplateSpec) bool { return t.Name == claim })
-	})
-}
-
-// guard keeps a VM's record past its deletion. Its host may have died unnoticed, and no finalizer can be added afterwards.
-func (s State) guard(ctx context.Context, infra *infracluster.Access) error {
-	guests, _ := record.ReadGuests(s.VM) // The machine's condition tells of one that cannot be read.
-	unfenced := guests.Find(func(guest record.Guest) bool { return !guest.Fenced() })
-	if unfenced == nil || s.VM.DeletionTimestamp != nil || !s.Outlive(slices.Concat(disks.Claims(s.VM, s.VMI), unfenced.Volumes)) {
-		return nil
 	}
-	vm := s.VM.DeepCopy()
-	if !controllerutil.AddFinalizer(vm, infrav1.FencingFinalizer) {
-		return nil
-	}
-	if err := infra.Client().Patch(ctx, vm, client.MergeFromWithOptions(s.VM, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("adding a finalizer to VirtualMachine %s: %w", vm.Name, err)
-	}
-	return nil
+	return guests.Find(func(guest record.Guest) bool {
+		return slices.ContainsFunc(guest.Volumes, outlives) || leaving && !guest.Fenced() && slices.ContainsFunc(disks.Claims(s.VM, s.VMI), outlives)
+	}) != nil
 }
 
 // RunningSince returns when the guest started, or zero if none runs.

@@ -105,7 +105,7 @@ func (p *pass) observe(ctx context.Context, machine *infrav1.KubevirtMachine) (e
 	}
 	state, err := vms.Peek(ctx, p.infra, vms.OwnerOf(machine))
 	if err == nil {
-		p.guests, err = guests.Read(ctx, p.infra, state, types.UID(machine.Annotations[infrav1.FencedAnnotation]), p.Clock.Now())
+		p.guests, err = guests.Read(ctx, p.infra, state, types.UID(machine.Annotations[infrav1.FencedAnnotation]), p.Clock.Now(), p.Reports.Note)
 	}
 	return err
 }

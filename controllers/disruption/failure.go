@@ -16,6 +16,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 const (
@@ -32,9 +33,8 @@ var outOfService = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: infrav
 // fence stores what is known of the VM's guests, and then has the tenant act on it.
 func (p *pass) fence(ctx context.Context) error {
 	leaving := !p.machine.DeletionTimestamp.IsZero() || p.guests.VM != nil && p.guests.VM.DeletionTimestamp != nil
-	guard := p.guests.Endangers(leaving)
 	// The record goes first and does not wait for the tenant, whose API server may be the very VM that is to start again.
-	if err := p.storeGuests(ctx, guard || leaving && p.guests.Guarded()); err != nil {
+	if err := p.guests.Store(ctx, leaving); err != nil {
 		return err
 	}
 	p.report.Before(p.guests.Due)
@@ -48,14 +48,8 @@ func (p *pass) fence(ctx context.Context) error {
 			err = nil
 		}
 	}
-	return errors.Join(err, p.storeGuests(ctx, guard || leaving && p.guests.Guarded() && p.detaching(node)))
-}
-
-func (p *pass) storeGuests(ctx context.Context, guard bool) error {
-	before := p.guests.VM
-	err := p.guests.Store(ctx, p.infra, guard)
-	if before != p.guests.VM {
-		p.Reports.Note(before, p.guests.VM)
+	if leaving && p.guests.Guarded() && !p.guests.Endangers(p.guests.Guests, leaving) && !p.detaching(node) {
+		return errors.Join(err, p.guests.Release(ctx))
 	}
 	return err
 }
@@ -73,8 +67,7 @@ func (p *pass) fenceNode(ctx context.Context) (*corev1.Node, error) {
 		if err := errors.Join(untaint(ctx, tenant, node), p.withdrawRemediation(ctx, blankSignature)); err != nil {
 			return node, err
 		}
-		p.guests.Forget()
-		return node, nil
+		return node, p.guests.Forget(ctx)
 	case readiness(node) != corev1.ConditionTrue && p.guests.Find(record.Guest.Fenced) != nil && p.guests.Find(record.Guest.Doubted) == nil:
 		err = taint(ctx, tenant, node)
 	}
@@ -123,9 +116,7 @@ func untaint(ctx context.Context, tenant client.Client, node *corev1.Node) error
 }
 
 func setTaints(ctx context.Context, tenant client.Client, node *corev1.Node, taints []corev1.Taint, act string) error {
-	patch := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	node.Spec.Taints = taints
-	if err := tenant.Patch(ctx, node, patch); err != nil {
+	if err := safely.Patch(ctx, tenant, node, func() { node.Spec.Taints = taints }); err != nil {
 		return fmt.Errorf("changing the taints of Node %s: %w", node.Name, err)
 	}
 	ctrl.LoggerFrom(ctx).Info(act)

@@ -5,10 +5,12 @@ package guests
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,6 +23,7 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/fencing"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // heartbeatPoll is how often the cache is asked for a heartbeat, which wakes nobody.
@@ -34,26 +37,29 @@ type Ledger struct {
 	// Due is when time alone may change the record, or zero.
 	Due time.Time
 
-	stored record.Guests
-	claims []string
+	infra  *infracluster.Access
+	wrote  func(before, after metav1.Object)
+	stored []record.Guest
 }
 
 // Read asks only the caches, as it runs for every machine. A record that cannot be read gives an empty ledger with the error.
-func Read(ctx context.Context, infra *infracluster.Access, state vms.State, vouched types.UID, now time.Time) (*Ledger, error) {
-	l := &Ledger{State: state}
+// The ledger tells wrote of each of its writes.
+func Read(ctx context.Context, infra *infracluster.Access, state vms.State, vouched types.UID, now time.Time, wrote func(before, after metav1.Object)) (_ *Ledger, err error) {
+	l := &Ledger{State: state, infra: infra, wrote: wrote}
 	if l.VM == nil {
 		return l, nil
 	}
-	var err error
-	if l.stored, err = record.ReadGuests(l.VM); err != nil {
+	if l.Guests, err = record.ReadGuests(l.VM); err != nil {
 		return l, problem.Stalled(infrav1.ReasonInvalidRecord, "%v; once no earlier guest of the VM can be running, remove the annotation", err)
 	}
-	facts := fencing.Facts{Now: now, VMI: l.VMI, Vouched: vouched, Claims: disks.Claims(l.VM, l.VMI), Endings: map[types.UID]*kubevirtv1.VirtualMachineInstance{}}
+	facts := fencing.Facts{Now: now, VMI: l.VMI, Vouched: vouched, Endings: map[types.UID]*kubevirtv1.VirtualMachineInstance{}}
+	facts.Claims = func() []string {
+		return disks.Claims(l.VM, append(slices.Collect(maps.Values(facts.Endings)), l.VMI)...)
+	}
 	hosts := fencing.HostsOf(l.VMI)
-	for _, guest := range l.stored.All {
+	for _, guest := range l.All {
 		if ending := infra.Ending(guest.Instance); ending != nil && !guest.Fenced() {
-			facts.Endings[guest.Instance], facts.Claims = ending, append(facts.Claims, disks.Claims(nil, ending)...)
-			hosts = append(hosts, fencing.HostsOf(ending)...)
+			facts.Endings[guest.Instance], hosts = ending, append(hosts, fencing.HostsOf(ending)...)
 		}
 		for _, boot := range guest.Boots {
 			hosts = append(hosts, boot.Host)
@@ -62,8 +68,7 @@ func Read(ctx context.Context, infra *infracluster.Access, state vms.State, vouc
 	if facts.Hosts, err = readHosts(ctx, infra, hosts); err != nil {
 		return nil, err
 	}
-	l.Guests, l.claims = l.stored, facts.Claims
-	l.All = fencing.Advance(l.stored.All, facts)
+	l.stored, l.All = l.All, fencing.Advance(l.All, facts)
 	if l.Find(func(guest record.Guest) bool { return guest.Doubt == infrav1.ReasonEndUnconfirmed }) != nil {
 		l.Due = now.Add(heartbeatPoll)
 	} else if facts.Hosts == nil && l.VMI != nil {
@@ -94,7 +99,7 @@ func (l *Ledger) Eventful() bool {
 
 // Settled is true if the VM has no more than the one guest that its record already tells of.
 func (l *Ledger) Settled() bool {
-	return l.VM == nil || !l.Eventful() && l.RunStrategy == "" && !l.Guarded() && equality.Semantic.DeepEqual(l.All, l.stored.All)
+	return l.VM == nil || !l.Eventful() && l.RunStrategy == "" && !l.Guarded() && equality.Semantic.DeepEqual(l.All, l.stored)
 }
 
 // Guarded is true if the VM has Berth's finalizer.
@@ -102,40 +107,49 @@ func (l *Ledger) Guarded() bool {
 	return l.VM != nil && controllerutil.ContainsFinalizer(l.VM, infrav1.FencingFinalizer)
 }
 
-// Forget drops the guests before the current one, except those that hold volumes.
-func (l *Ledger) Forget() {
-	l.All = slices.DeleteFunc(l.All, func(guest record.Guest) bool { return !guest.Is(l.VMI) && !guest.Holds() })
-}
-
-// Endangers is true if the VM's deletion could free a volume that a guest still writes to.
-func (l *Ledger) Endangers(leaving bool) bool {
-	return l.Find(func(guest record.Guest) bool {
-		return l.Outlive(guest.Volumes) || leaving && !guest.Fenced() && l.Outlive(l.claims)
-	}) != nil
-}
-
-// Store writes the record, with the run strategy and the finalizer that follow from it, and leaves l.VM as written.
-func (l *Ledger) Store(ctx context.Context, infra *infracluster.Access, guard bool) error {
-	if l.VM == nil || len(l.All) == 0 && len(l.stored.All) == 0 && !l.Guarded() {
+// Store writes the record, with the run strategy and the finalizer that follow from it. A VM that is leaving keeps its finalizer
+// until Release.
+func (l *Ledger) Store(ctx context.Context, leaving bool) error {
+	if len(l.All) == 0 && !l.Guarded() {
 		return nil
 	}
-	vm := l.VM.DeepCopy()
-	l.steer(vm)
-	if l.Write(vm); !guard {
-		controllerutil.RemoveFinalizer(vm, infrav1.FencingFinalizer)
-	} else if vm.DeletionTimestamp == nil {
-		controllerutil.AddFinalizer(vm, infrav1.FencingFinalizer)
-	}
-	if !equality.Semantic.DeepEqual(vm, l.VM) {
-		if err := infra.Client().Patch(ctx, vm, client.MergeFromWithOptions(l.VM, client.MergeFromWithOptimisticLock{})); err != nil {
-			return client.IgnoreNotFound(fmt.Errorf("recording the guests of VirtualMachine %s: %w", vm.Name, err))
+	err := l.patch(ctx, func(vm *kubevirtv1.VirtualMachine) {
+		l.steer(vm)
+		l.Write(vm)
+		if endangers := l.Endangers(l.Guests, leaving); endangers && vm.DeletionTimestamp == nil {
+			controllerutil.AddFinalizer(vm, infrav1.FencingFinalizer)
+		} else if !leaving {
+			controllerutil.RemoveFinalizer(vm, infrav1.FencingFinalizer)
 		}
-		l.VM, l.stored = vm, l.Guests
-		l.stored.All = slices.Clone(l.All)
+	})
+	if err == nil && (l.intrudes() || l.obstructs()) {
+		return l.infra.Delete(ctx, l.VMI)
 	}
-	if l.intrudes() || l.obstructs() {
-		return infra.Delete(ctx, l.VMI)
+	return err
+}
+
+// Forget drops the guests before the current one, except those that hold volumes.
+func (l *Ledger) Forget(ctx context.Context) error {
+	if len(l.All) == 0 {
+		return nil
 	}
+	l.All = slices.DeleteFunc(l.All, func(guest record.Guest) bool { return !guest.Is(l.VMI) && !guest.Holds() })
+	return l.patch(ctx, func(vm *kubevirtv1.VirtualMachine) { l.Write(vm) })
+}
+
+// Release lets a guarded VM go.
+func (l *Ledger) Release(ctx context.Context) error {
+	return l.patch(ctx, func(vm *kubevirtv1.VirtualMachine) { controllerutil.RemoveFinalizer(vm, infrav1.FencingFinalizer) })
+}
+
+// patch leaves l.VM as written.
+func (l *Ledger) patch(ctx context.Context, change func(*kubevirtv1.VirtualMachine)) error {
+	vm := l.VM.DeepCopy()
+	if err := safely.Patch(ctx, l.infra.Client(), vm, func() { change(vm) }); err != nil {
+		return client.IgnoreNotFound(fmt.Errorf("recording the guests of VirtualMachine %s: %w", vm.Name, err))
+	}
+	l.wrote(l.VM, vm)
+	l.VM = vm
 	return nil
 }
 

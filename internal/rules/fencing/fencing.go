@@ -27,8 +27,8 @@ type Facts struct {
 	Endings map[types.UID]*instance
 	// Hosts is nil if they cannot be read.
 	Hosts map[string]Host
-	// Claims are those that the VM or any of these VMIs lists.
-	Claims []string
+	// Claims returns those that the VM or any of these VMIs lists. It is asked only about a doubted guest.
+	Claims func() []string
 	// Vouched is the VMI that the operator says is fenced.
 	Vouched types.UID
 }
@@ -87,7 +87,7 @@ func (f Facts) judge(guest record.Guest) record.Guest {
 	case doubt != "" && live && f.answers(vmi):
 		return record.Guest{Instance: guest.Instance, Boots: f.currentBoots(guest, vmi)}
 	case doubt != "" && f.Vouched != guest.Instance:
-		guest.Doubt, guest.Volumes = doubt, sets.List(sets.New(guest.Volumes...).Insert(f.Claims...))
+		guest.Doubt, guest.Volumes = doubt, sets.List(sets.New(guest.Volumes...).Insert(f.Claims()...))
 		return guest
 	}
 	for i := range guest.Boots {

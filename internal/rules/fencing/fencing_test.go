@@ -26,7 +26,7 @@ type event func(*world)
 
 func newWorld(events ...event) *world {
 	w := &world{Facts: fencing.Facts{
-		Now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), Claims: []string{"data"},
+		Now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), Claims: func() []string { return []string{"data"} },
 		Endings: map[types.UID]*kubevirtv1.VirtualMachineInstance{}, Hosts: map[string]fencing.Host{},
 	}}
 	for _, name := range []string{"a", "b"} {
@@ -189,7 +189,7 @@ func TestOnlyProofEndsAGuest(t *testing.T) {
 }
 
 func TestADoubtedGuestKeepsAVolumeThatIsNoLongerListed(t *testing.T) {
-	w := newWorld(silent("a"), func(w *world) { w.Claims = []string{"other"} })
+	w := newWorld(silent("a"), func(w *world) { w.Claims = func() []string { return []string{"other"} } })
 	NewWithT(t).Expect(w.guests[0].Volumes).To(ConsistOf("data", "other"))
 }
 
