@@ -14,13 +14,12 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/rules/reported"
 )
 
 // Filled reports whether a DataVolume has its contents. CDI calls a storage driver's clone Succeeded before it is made.
 func Filled(dv *cdiv1.DataVolume) bool {
-	return dv.Status.Phase == cdiv1.Succeeded && !slices.ContainsFunc(dv.Status.Conditions, func(c cdiv1.DataVolumeCondition) bool {
-		return c.Type == cdiv1.DataVolumeBound && c.Status == corev1.ConditionFalse
-	})
+	return dv.Status.Phase == cdiv1.Succeeded && reported.ByDataVolume(dv, cdiv1.DataVolumeBound).Status != corev1.ConditionFalse
 }
 
 // Obstacle is what keeps a DataVolume's claim from being filled, in the infra cluster's words.

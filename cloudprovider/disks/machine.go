@@ -12,6 +12,7 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/hardware"
+	"github.com/capi-berth/berth/internal/rules/reported"
 )
 
 // machine is a VM and its VMI. Either may be nil.
@@ -72,12 +73,8 @@ func (m machine) running() bool {
 
 // syncFailure returns why KubeVirt cannot bring the guest in line with its VMI, or "".
 func (m machine) syncFailure() string {
-	if m.vmi != nil {
-		for _, c := range m.vmi.Status.Conditions {
-			if c.Type == kubevirtv1.VirtualMachineInstanceSynchronized && c.Status == corev1.ConditionFalse {
-				return c.Message
-			}
-		}
+	if c := reported.ByVMI(m.vmi, kubevirtv1.VirtualMachineInstanceSynchronized); c.Status == corev1.ConditionFalse {
+		return c.Message
 	}
 	return ""
 }

@@ -15,6 +15,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/hardware"
 	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/safely"
 	"github.com/capi-berth/berth/internal/scheme"
@@ -66,9 +67,7 @@ func Guaranteed(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.
 
 // lasting leaves out the hot-plugged volumes.
 func lasting(volumes []kubevirtv1.Volume) []kubevirtv1.Volume {
-	return slices.DeleteFunc(slices.Clone(volumes), func(v kubevirtv1.Volume) bool {
-		return v.DataVolume != nil && v.DataVolume.Hotpluggable || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.Hotpluggable
-	})
+	return slices.DeleteFunc(slices.Clone(volumes), hardware.Hotpluggable)
 }
 
 func decideFor(ctx context.Context, infra *infracluster.Access, spec kubevirtv1.VirtualMachineSpec, keys topology.Keys) (_ topology.Decision, err error) {

@@ -1,10 +1,8 @@
 package vms
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +12,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // Create makes the userdata Secret and then the VM, and returns the VM. It can be repeated after any failure.
@@ -97,10 +96,5 @@ func putSecret(ctx context.Context, infra *infracluster.Access, owner Owner, sec
 		return problem.Unwatched(infrav1.ReasonNameTaken,
 			"Secret %s belongs to someone else; give this machine another name, or have the owner remove it", client.ObjectKeyFromObject(existing))
 	}
-	if maps.EqualFunc(existing.Data, secret.Data, bytes.Equal) {
-		return nil
-	}
-	patch := client.MergeFromWithOptions(existing.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	existing.Data = secret.Data
-	return infra.Client().Patch(ctx, existing, patch)
+	return safely.Patch(ctx, infra.Client(), existing, func() { existing.Data = secret.Data })
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/fencing"
+	"github.com/capi-berth/berth/internal/rules/reported"
 )
 
 // Diagnose returns nil if the VM runs, and otherwise the problem that best explains why not.
@@ -29,7 +30,7 @@ func (s State) Diagnose(ctx context.Context, infra *infracluster.Access) error {
 		return problem.Stalled(infrav1.ReasonVMDeleted, "VirtualMachine %s is being deleted; %s", name, s.replace())
 	case metav1.HasLabel(s.VM.ObjectMeta, infrav1.TerminalLabel) || s.VMI != nil && metav1.HasLabel(s.VMI.ObjectMeta, infrav1.TerminalLabel):
 		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s has the label %s; remove it, or %s", name, infrav1.TerminalLabel, s.replace())
-	case s.vmiCondition(kubevirtv1.VirtualMachineInstanceReady).Status == corev1.ConditionTrue && !s.VMI.IsFinal():
+	case reported.ByVMI(s.VMI, kubevirtv1.VirtualMachineInstanceReady).Status == corev1.ConditionTrue && !s.VMI.IsFinal():
 		return nil
 	}
 
@@ -58,10 +59,10 @@ func (s State) Diagnose(ctx context.Context, infra *infracluster.Access) error {
 
 func (s State) diagnoseVM() error {
 	name := client.ObjectKeyFromObject(s.VM)
-	if c := s.vmiCondition(kubevirtv1.VirtualMachineInstanceConditionType(corev1.PodScheduled)); c.Reason == corev1.PodReasonUnschedulable {
+	if c := reported.ByVMI(s.VMI, kubevirtv1.VirtualMachineInstanceConditionType(corev1.PodScheduled)); c.Reason == corev1.PodReasonUnschedulable {
 		return problem.Stalled(infrav1.ReasonUnschedulable, "no host can run VirtualMachine %s%s", name, detail(c.Message))
 	}
-	if c := s.vmiCondition(kubevirtv1.VirtualMachineInstanceSynchronized); c.Status == corev1.ConditionFalse {
+	if c := reported.ByVMI(s.VMI, kubevirtv1.VirtualMachineInstanceSynchronized); c.Status == corev1.ConditionFalse {
 		return problem.Stalled(infrav1.ReasonVMFailed, "KubeVirt cannot start VirtualMachine %s%s", name, detail(c.Message))
 	}
 	for _, c := range s.VM.Status.Conditions {
@@ -90,17 +91,6 @@ func HowToReplace(controlPlane bool) string {
 		return "delete the Machine to replace it, but only while most other control plane machines are ready, and never the only one, whose disk has the cluster's data"
 	}
 	return "delete the Machine to replace it"
-}
-
-func (s State) vmiCondition(conditionType kubevirtv1.VirtualMachineInstanceConditionType) kubevirtv1.VirtualMachineInstanceCondition {
-	if s.VMI != nil {
-		for _, c := range s.VMI.Status.Conditions {
-			if c.Type == conditionType {
-				return c
-			}
-		}
-	}
-	return kubevirtv1.VirtualMachineInstanceCondition{}
 }
 
 // diagnoseDisks returns the gravest problem among the DataVolumes that the VM boots with, and whether that is a refusal by
@@ -157,15 +147,7 @@ func (s State) dataVolumeNames() []string {
 }
 
 func diagnoseDataVolume(dv *cdiv1.DataVolume, obstacle *claims.Obstacle) error {
-	var bound, running cdiv1.DataVolumeCondition
-	for _, c := range dv.Status.Conditions {
-		switch c.Type {
-		case cdiv1.DataVolumeBound:
-			bound = c
-		case cdiv1.DataVolumeRunning:
-			running = c
-		}
-	}
+	bound, running := reported.ByDataVolume(dv, cdiv1.DataVolumeBound), reported.ByDataVolume(dv, cdiv1.DataVolumeRunning)
 	name, phase := client.ObjectKeyFromObject(dv), dv.Status.Phase
 	switch {
 	case claims.Filled(dv):

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/capi-berth/berth/internal/rules/reported"
 )
 
 // briefGap is far longer than the switch between launchers at the end of a migration, and shorter than the silence
@@ -14,7 +16,7 @@ const briefGap = 30 * time.Second
 
 // ReadyGrace returns how much longer a running VMI that has stopped being ready should be taken for ready.
 func (s State) ReadyGrace(now time.Time) time.Duration {
-	ready := s.vmiCondition(kubevirtv1.VirtualMachineInstanceReady)
+	ready := reported.ByVMI(s.VMI, kubevirtv1.VirtualMachineInstanceReady)
 	if ready.Status == corev1.ConditionTrue {
 		return 0
 	}

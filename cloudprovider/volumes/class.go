@@ -11,6 +11,7 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/rules/topology"
@@ -31,9 +32,7 @@ func (c Class) vague() bool {
 
 // DefaultClass returns the class that CDI would choose. It is empty if there is none, or if classes may not be read.
 func (s *Store) DefaultClass(ctx context.Context) (string, error) {
-	all, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
-		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
-	})
+	all, err := s.storageClasses(ctx)
 	if class := topology.DefaultClass(all); class != nil {
 		return class.Name, nil
 	}
@@ -56,7 +55,7 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 		} else if !infracluster.IsUnreadable(err) && !apierrors.IsNotFound(err) {
 			return known, err
 		}
-		hosts, err := readHosts(ctx, infra, keys)
+		hosts, err := vms.ReadHosts(ctx, infra, keys)
 		known.Hosts = hosts
 		return known, err
 	})
@@ -66,6 +65,13 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 		found.Places = append(whole, partial...).Named()
 	}
 	return found, err
+}
+
+// storageClasses returns none if classes may not be read.
+func (s *Store) storageClasses(ctx context.Context) ([]*storagev1.StorageClass, error) {
+	return infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
+		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
+	})
 }
 
 // storageClass returns nil if classes may not be read, or if the name is empty.
@@ -83,12 +89,6 @@ func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.Stora
 		return nil, fmt.Errorf("%w: the infra cluster says: %w", ErrInvalid, err)
 	}
 	return class, err
-}
-
-// readHosts returns none if hosts may not be read.
-func readHosts(ctx context.Context, infra *infracluster.Access, keys topology.Keys) (topology.Hosts, error) {
-	nodes, err := optional(infra.Hosts().List(ctx, labels.Everything()))
-	return keys.Hosts(nodes), err
 }
 
 // optional turns a read that is not allowed into an empty answer.

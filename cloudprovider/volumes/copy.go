@@ -7,13 +7,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	"github.com/capi-berth/berth/cloudprovider/disks"
-	"github.com/capi-berth/berth/internal/infracluster"
 )
 
 // usePopulator is "false" on a claim whose class CDI found to have no CSI driver.
@@ -29,9 +26,7 @@ func (s *Store) driverClones(ctx context.Context, source Volume, claim *corev1.P
 	case spec.Class.Name == class, spec.Class.Name == source.Class:
 		return true, nil
 	}
-	all, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) ([]*storagev1.StorageClass, error) {
-		return optional(infra.StorageClasses().List(ctx, labels.Everything()))
-	})
+	all, err := s.storageClasses(ctx)
 	drivers := map[string]string{}
 	for _, class := range all {
 		drivers[class.Name] = class.Provisioner

@@ -11,6 +11,7 @@ import (
 
 	"github.com/capi-berth/berth/cloudprovider/claims"
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // Delete deletes a volume and its data, unless a VM lists it or a relocation holds it. One that is not the cluster's counts as deleted.
@@ -23,7 +24,7 @@ func (s *Store) Delete(ctx context.Context, id string) error {
 		if err := errors.Join(requireNotHeld(dv), s.requireNoCopies(ctx, Source{Volume: id})); err != nil {
 			return err
 		}
-		if err := s.plug.WhileDetached(ctx, id, func() error { return deleteUnchanged(ctx, s.conn, dv) }); err != nil {
+		if err := s.plug.WhileDetached(ctx, id, func() error { return safely.Delete(ctx, s.conn.Client(), dv) }); err != nil {
 			return err
 		}
 		return s.awaitDeletion(ctx, dv)
@@ -40,12 +41,6 @@ func (s *Store) awaitDeletion(ctx context.Context, deleted *cdiv1.DataVolume) er
 		}
 		return dv.UID != deleted.UID || dv.DeletionTimestamp != nil, nil
 	})
-}
-
-// deleteUnchanged conflicts with any write since the object was read, as that may have given it to another cluster.
-func deleteUnchanged(ctx context.Context, conn *infracluster.Connection, obj client.Object) error {
-	unchanged := client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}
-	return client.IgnoreNotFound(conn.Client().Delete(ctx, obj, unchanged))
 }
 
 // requireNoCopies protects the source of a late-binding copy, which the tenant takes for finished before it has begun.

@@ -18,6 +18,7 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // +kubebuilder:rbac:groups=cdi.kubevirt.io,resources=datavolumes,verbs=patch;delete
@@ -120,9 +121,9 @@ func (i *Item) Finish(ctx context.Context, conn *infracluster.Connection, places
 	return nil
 }
 
-// Delete deletes the item and its data. It conflicts with any write since the item was read.
+// Delete deletes the item and its data. It conflicts with any write since the item was read, which may have given it to another cluster.
 func (i *Item) Delete(ctx context.Context, conn *infracluster.Connection) error {
-	return deleteUnchanged(ctx, conn, i.Object)
+	return safely.Delete(ctx, conn.Client(), i.Object)
 }
 
 // Watched returns the owner's volumes and snapshots as watched. Their objects are shared with the cache.

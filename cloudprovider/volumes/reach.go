@@ -11,6 +11,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/topology"
@@ -28,7 +29,7 @@ func requireReach(ctx context.Context, infra *infracluster.Access, volume Volume
 	if volume.Anywhere && (class == nil || len(class.AllowedTopologies) == 0) {
 		return nil
 	}
-	hosts, err := readHosts(ctx, infra, topology.Keys{})
+	hosts, err := vms.ReadHosts(ctx, infra, topology.Keys{})
 	if err != nil {
 		return err
 	}

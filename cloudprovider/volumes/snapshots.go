@@ -16,6 +16,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // snapshotTimeout is how long a backend may fail at a snapshot, as a slow one does by timing out. Until it has passed,
@@ -160,7 +161,7 @@ func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
 		if err := s.requireNoCopies(ctx, Source{Snapshot: id}); err != nil {
 			return err
 		}
-		return deleteUnchanged(ctx, s.conn, obj)
+		return safely.Delete(ctx, s.conn.Client(), obj)
 	})
 	return ignoreNotFound(err)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/capi-berth/berth/internal/keyed"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // The failures that callers tell apart, besides those of package disks.
@@ -146,10 +147,8 @@ func (s *Store) amend(ctx context.Context, id string, change func(*record.Volume
 		if volume, err = volumeOf(dv); err != nil {
 			return err
 		}
-		patch := client.MergeFromWithOptions(dv.DeepCopy(), client.MergeFromWithOptimisticLock{})
 		change(&volume.Volume)
-		volume.Write(dv)
-		return s.conn.Client().Patch(ctx, dv, patch)
+		return safely.Patch(ctx, s.conn.Client(), dv, func() { volume.Write(dv) })
 	})
 	return volume, err
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/topology"
 )
@@ -77,7 +78,7 @@ func (s *Store) locate(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 		if pv == nil || pv.Spec.NodeAffinity == nil {
 			return whereabouts{bound: true, known: pv != nil}, err
 		}
-		hosts, err := readHosts(ctx, infra, keys)
+		hosts, err := vms.ReadHosts(ctx, infra, keys)
 		return whereaboutsOf(hosts, pv), err
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/reported"
 	"github.com/capi-berth/berth/internal/safely"
 )
 
@@ -80,7 +81,7 @@ func (p *pass) fenceNode(ctx context.Context) (*corev1.Node, error) {
 // isBack is true once the running guest's kubelet has reported. A Node stays Ready for most of a minute after its kubelet has
 // gone, and one that is back may not get Ready while the taint keeps its network's pod away.
 func (p *pass) isBack(node *corev1.Node) bool {
-	ready, since := readyCondition(node), p.guests.RunningSince()
+	ready, since := reported.NodeReady(node), p.guests.RunningSince()
 	if guest := p.guests.Of(p.guests.VMI); since.IsZero() || guest == nil || guest.Fenced() {
 		return false
 	}

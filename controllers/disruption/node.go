@@ -1,6 +1,7 @@
 package disruption
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -13,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rules/reported"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // node reads the machine's Node past the cache, and subscribes to it. It is nil if the tenant has none.
@@ -33,18 +36,11 @@ func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
 
 var restarts = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-	return !equality.Semantic.DeepEqual(readyCondition(before), readyCondition(after)) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
+	return !equality.Semantic.DeepEqual(reported.NodeReady(before), reported.NodeReady(after)) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
 }}
 
-func readiness(node *corev1.Node) corev1.ConditionStatus { return readyCondition(node).Status }
-
-func readyCondition(node *corev1.Node) corev1.NodeCondition {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c
-		}
-	}
-	return corev1.NodeCondition{Status: corev1.ConditionUnknown}
+func readiness(node *corev1.Node) corev1.ConditionStatus {
+	return cmp.Or(reported.NodeReady(node).Status, corev1.ConditionUnknown)
 }
 
 // cordon signs its cordon in the same write, so that no crash can leave one that Berth does not know for its own.
@@ -52,10 +48,10 @@ func cordon(ctx context.Context, tenant client.Client, node *corev1.Node) error 
 	if node.Spec.Unschedulable {
 		return nil
 	}
-	patch := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	node.Spec.Unschedulable = true
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, infrav1.CordonAnnotation, "evacuation")
-	if err := tenant.Patch(ctx, node, patch); err != nil {
+	if err := safely.Patch(ctx, tenant, node, func() {
+		node.Spec.Unschedulable = true
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, infrav1.CordonAnnotation, "evacuation")
+	}); err != nil {
 		return fmt.Errorf("cordoning it: %w", err)
 	}
 	ctrl.LoggerFrom(ctx).Info("Cordoned the Node")
@@ -70,10 +66,10 @@ func (p *pass) uncordon(ctx context.Context) error {
 	if node == nil || !metav1.HasAnnotation(node.ObjectMeta, infrav1.CordonAnnotation) {
 		return err
 	}
-	patch := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	node.Spec.Unschedulable = false
-	delete(node.Annotations, infrav1.CordonAnnotation)
-	if err := tenant.Patch(ctx, node, patch); err != nil {
+	if err := safely.Patch(ctx, tenant, node, func() {
+		node.Spec.Unschedulable = false
+		delete(node.Annotations, infrav1.CordonAnnotation)
+	}); err != nil {
 		return fmt.Errorf("uncordoning Node %s: %w", node.Name, err)
 	}
 	ctrl.LoggerFrom(ctx).Info("Uncordoned the Node")

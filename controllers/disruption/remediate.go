@@ -18,6 +18,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // signature is the value of Berth's requests for remediation. Cluster API reads only the key.
@@ -103,9 +104,10 @@ func (p *pass) requestRemediation(ctx context.Context, signature string) error {
 	if annotations.HasRemediateMachine(p.owner) {
 		return nil
 	}
-	patch := client.MergeFromWithOptions(p.owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	metav1.SetMetaDataAnnotation(&p.owner.ObjectMeta, clusterv1.RemediateMachineAnnotation, signature)
-	if err := p.Client.Patch(ctx, p.owner, patch); err != nil {
+	mark := func() {
+		metav1.SetMetaDataAnnotation(&p.owner.ObjectMeta, clusterv1.RemediateMachineAnnotation, signature)
+	}
+	if err := safely.Patch(ctx, p.Client, p.owner, mark); err != nil {
 		return fmt.Errorf("marking Machine %s for remediation: %w", p.owner.Name, err)
 	}
 	ctrl.LoggerFrom(ctx).Info("Asked for the Machine to be replaced", "signature", signature)
@@ -118,8 +120,6 @@ func (p *pass) withdrawRemediation(ctx context.Context, signature string) error 
 	if err := p.Live.Get(ctx, client.ObjectKeyFromObject(p.owner), owner); err != nil || owner.Annotations[clusterv1.RemediateMachineAnnotation] != signature {
 		return err
 	}
-	patch := client.MergeFromWithOptions(owner.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	delete(owner.Annotations, clusterv1.RemediateMachineAnnotation)
 	p.owner = owner
-	return p.Client.Patch(ctx, owner, patch)
+	return safely.Patch(ctx, p.Client, owner, func() { delete(owner.Annotations, clusterv1.RemediateMachineAnnotation) })
 }

@@ -16,6 +16,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/netconfig"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // +kubebuilder:rbac:groups=ipam.cluster.x-k8s.io,resources=ipaddressclaims,verbs=get;list;watch;create;patch;delete
@@ -101,11 +102,7 @@ func (p *pass) releaseAddresses(ctx context.Context) error {
 	}
 	for i := range claims.Items {
 		claim := &claims.Items[i]
-		patch := client.MergeFromWithOptions(claim.DeepCopy(), client.MergeFromWithOptimisticLock{})
-		var err error
-		if controllerutil.RemoveFinalizer(claim, infrav1.IPAddressClaimFinalizer) {
-			err = p.Client.Patch(ctx, claim, patch)
-		}
+		err := safely.Patch(ctx, p.Client, claim, func() { controllerutil.RemoveFinalizer(claim, infrav1.IPAddressClaimFinalizer) })
 		if err == nil {
 			err = p.Client.Delete(ctx, claim, client.Preconditions{UID: &claim.UID})
 		}

@@ -3,7 +3,6 @@ package relocation
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -19,16 +18,11 @@ import (
 	"github.com/capi-berth/berth/internal/problem"
 )
 
-var (
-	// podDeleted is enough: a pod that ends in any other way takes its VolumeAttachment along.
-	podDeleted = predicate.Funcs{
-		CreateFunc: func(e event.CreateEvent) bool { return e.IsInInitialList },
-		UpdateFunc: func(event.UpdateEvent) bool { return false },
-	}
-	reachChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-		return !maps.Equal(e.ObjectOld.GetLabels(), e.ObjectNew.GetLabels())
-	}}
-)
+// podDeleted is enough: a pod that ends in any other way takes its VolumeAttachment along.
+var podDeleted = predicate.Funcs{
+	CreateFunc: func(e event.CreateEvent) bool { return e.IsInInitialList },
+	UpdateFunc: func(event.UpdateEvent) bool { return false },
+}
 
 // checkSource waits until the source has stopped using the volume. It comes after checkTarget, so that nobody stops an
 // application for a move that cannot happen.
@@ -137,7 +131,7 @@ func (t *tenant) requireReach(ctx context.Context, m *move) error {
 		return nil
 	}
 	var nodes corev1.NodeList
-	if err := t.All(ctx, &corev1.Node{}, &nodes, reachChanged); err != nil {
+	if err := t.All(ctx, &corev1.Node{}, &nodes, predicate.LabelChangedPredicate{}); err != nil {
 		return err
 	}
 	for i := range nodes.Items {

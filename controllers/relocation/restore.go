@@ -13,6 +13,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // restore takes the next step towards a Bound claim, and ends the move when there is one. It reads past the cache, which
@@ -64,7 +65,7 @@ func (t *tenant) discard(ctx context.Context, pv *corev1.PersistentVolume) error
 	if err != nil || pv.DeletionTimestamp != nil {
 		return client.IgnoreNotFound(err)
 	}
-	return client.IgnoreNotFound(t.Live.Delete(ctx, pv, client.Preconditions{UID: &pv.UID, ResourceVersion: &pv.ResourceVersion}))
+	return safely.Delete(ctx, t.Live, pv)
 }
 
 // settle gives a Bound claim to its application, and the volume its own reclaim policy again.

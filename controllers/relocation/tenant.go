@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // fieldOwner is the name under which the target's API server books what a relocation writes.
@@ -74,13 +74,8 @@ func (t *tenant) attachments(ctx context.Context, pv *corev1.PersistentVolume) (
 	return found, err
 }
 
-// patch writes what change does to an object, unless that is nothing or the object has changed since it was read.
 func (t *tenant) patch(ctx context.Context, obj client.Object, change func()) error {
-	before := obj.DeepCopyObject().(client.Object)
-	if change(); equality.Semantic.DeepEqual(before, obj) {
-		return nil
-	}
-	return t.refusal(t.Live.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})), obj)
+	return t.refusal(safely.Patch(ctx, t.Live, obj, change), obj)
 }
 
 // refusal tells a write that the tenant's admission turned down from one that is worth repeating at once.

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // holds is true of a bridge whose Cluster must stay.
@@ -32,11 +33,7 @@ func (p *pass) addFinalizers(ctx context.Context) error {
 }
 
 func (r *reconciler) changeFinalizer(ctx context.Context, cluster *clusterv1.Cluster, change func(client.Object, string) bool) error {
-	before := cluster.DeepCopy()
-	if !change(cluster, infrav1.VolumesFinalizer) {
-		return nil
-	}
-	if err := r.Client.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+	if err := safely.Patch(ctx, r.Client, cluster, func() { change(cluster, infrav1.VolumesFinalizer) }); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("changing the finalizers of Cluster %s: %w", cluster.Name, err)
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 var errNoClasses = errors.New("the infra cluster has no StorageClass")
@@ -129,7 +130,7 @@ func (p *pass) writeClass(ctx context.Context, t *tenant, existing, wanted *stor
 		return last.problem()
 	case classes.MustRecreate(existing, wanted):
 		// Volumes and claims do not depend on the class object, so nothing is lost.
-		if err = t.remove(ctx, existing); err == nil {
+		if err = safely.Delete(ctx, t, existing); err == nil {
 			wanted.ObjectMeta = metav1.ObjectMeta{Name: wanted.Name, Labels: wanted.Labels, Annotations: wanted.Annotations}
 			err = t.Create(ctx, wanted)
 		}

@@ -23,7 +23,7 @@ import (
 var concernsDriver = predicate.NewPredicateFuncs(func(obj client.Object) bool { return isOldPlugin(obj.(*appsv1.DaemonSet)) })
 
 // syncDriver runs the CSI driver. Its steps fail apart, so that trouble with one cluster lets no other token expire.
-func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots snapshotPolicy) {
+func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots []controller.SnapshotClass) {
 	found, deployment := &p.found, &appsv1.Deployment{}
 	nodesErr, controllerErr := p.syncNodes(ctx, t), p.syncPolicy(ctx, snapshots)
 	found.others = append(found.others, nodesErr, controllerErr)
@@ -44,7 +44,7 @@ func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots snapshotPoli
 }
 
 // syncPolicy keeps what the stored policy says of classes that this pass does not know, as after a move during an outage.
-func (p *pass) syncPolicy(ctx context.Context, snapshots snapshotPolicy) error {
+func (p *pass) syncPolicy(ctx context.Context, snapshots []controller.SnapshotClass) error {
 	live := &corev1.ConfigMap{}
 	if err := p.readOwned(ctx, p.driver.Meta().Name, live); err != nil {
 		return err
@@ -62,8 +62,8 @@ func (p *pass) syncPolicy(ctx context.Context, snapshots snapshotPolicy) error {
 	if p.selected || len(status.Classes) > 0 && !slices.ContainsFunc(stored.Classes, func(c infrav1.PropagatedClass) bool { return !c.Fallback }) {
 		config.Classes = status.Classes
 	}
-	if snapshots.known {
-		config.SnapshotClasses = snapshots.classes
+	if snapshots != nil {
+		config.SnapshotClasses = snapshots
 	}
 	for _, class := range config.Classes {
 		if class.Default || class.Alias || config.DefaultClass == "" {

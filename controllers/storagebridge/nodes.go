@@ -21,6 +21,7 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 const controlPlaneRole = "node-role.kubernetes.io/control-plane"
@@ -111,9 +112,8 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	}
 	r := &record.Node{VM: vm.Namespace + "/" + vm.Name, Region: placement.Region, Zone: placement.Zone}
 	recorded := node.DeepCopy()
-	r.Write(recorded)
 	// The lock keeps a record that the machine controller has just written.
-	if err := t.Patch(ctx, recorded, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+	if err := safely.Patch(ctx, t, recorded, func() { r.Write(recorded) }); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("patching Node %s: %w", node.Name, err)
 	}
 	ctrl.LoggerFrom(ctx).Info("Told a Node which VM it is", "node", node.Name, "vm", r.VM)

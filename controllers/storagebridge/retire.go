@@ -19,6 +19,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // defaultGraceSeconds outlasts the deletion and re-creation by which an operator changes an infra class's parameters.
@@ -79,7 +80,7 @@ func (p *pass) retire(ctx context.Context, t *tenant, class *storagev1.StorageCl
 	case claim != "":
 		return "the claim " + claim + " still uses it", nil
 	}
-	if err := t.remove(ctx, class); err != nil {
+	if err := safely.Delete(ctx, t, class); err != nil {
 		return "it could not be deleted", fmt.Errorf("deleting the tenant's StorageClass %s: %w", class.Name, err)
 	}
 	return "", nil

@@ -2,7 +2,6 @@ package storagebridge
 
 import (
 	"context"
-	"maps"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -51,11 +50,7 @@ func (o *Options) Setup(_ context.Context, mgr ctrl.Manager, shared controllers.
 	return r.Build(b, r)
 }
 
-var specOrMetadataChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-	before, after := e.ObjectOld, e.ObjectNew
-	return before.GetGeneration() != after.GetGeneration() || !maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
-		!maps.Equal(before.GetLabels(), after.GetLabels())
-}}
+var specOrMetadataChanged = predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}, predicate.LabelChangedPredicate{})
 
 // moreThanUsageChanged keeps busy claims, which package retention counts, from making this reconciler run.
 var moreThanUsageChanged = predicate.Or[client.Object](specOrMetadataChanged, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {

@@ -24,15 +24,11 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/classes"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
-// snapshotPolicy is what the CSI controller is told of snapshot classes, if this pass knows.
-type snapshotPolicy struct {
-	known   bool
-	classes []controller.SnapshotClass
-}
-
-func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup) (policy snapshotPolicy, _ report.Outcome) {
+// syncSnapshotClasses returns what the CSI controller is told of them, or nil if this pass does not know.
+func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup) (policy []controller.SnapshotClass, _ report.Outcome) {
 	if found.err != nil {
 		return policy, report.Outcome{Err: found.err}
 	}
@@ -49,9 +45,8 @@ func (p *pass) syncSnapshotClasses(ctx context.Context, t *tenant, found lookup)
 	if len(matched) == 0 {
 		return policy, none("no infra VolumeSnapshotClass serves a propagated class") // An empty answer removes nothing.
 	}
-	policy.known = true
 	for _, class := range matched {
-		policy.classes = append(policy.classes, controller.SnapshotClass{InfraClass: class.Name, StorageClasses: class.StorageClasses})
+		policy = append(policy, controller.SnapshotClass{InfraClass: class.Name, StorageClasses: class.StorageClasses})
 	}
 
 	switch served, err := t.servesSnapshots(ctx); {
@@ -159,5 +154,5 @@ func (t *tenant) retireSnapshotClass(ctx context.Context, class *snapshotv1.Volu
 	}) {
 		return nil
 	}
-	return t.remove(ctx, class)
+	return safely.Delete(ctx, t, class)
 }

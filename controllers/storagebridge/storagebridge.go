@@ -113,12 +113,12 @@ func (p *pass) sync(ctx context.Context) {
 	connected, err := p.Tenants.Connect(ctx, p.Cluster)
 	if found.stopped = err; err != nil {
 		// A tenant that shuts the manager out must not escape enforcement.
-		found.others = append(found.others, p.syncPolicy(ctx, snapshotPolicy{}))
+		found.others = append(found.others, p.syncPolicy(ctx, nil))
 		return
 	}
 	t := &tenant{connected}
 	found.classes = p.syncClasses(ctx, t, storage)
-	var snapshots snapshotPolicy
-	snapshots, found.snapshots = p.syncSnapshotClasses(ctx, t, storage)
+	snapshots, outcome := p.syncSnapshotClasses(ctx, t, storage)
+	found.snapshots = outcome
 	p.syncDriver(ctx, t, snapshots)
 }

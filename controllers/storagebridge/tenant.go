@@ -22,8 +22,3 @@ func (r *reconciler) onTenantChange(cluster client.ObjectKey, kind client.Object
 	}
 	return handler.EnqueueRequestsFromMapFunc(wake)
 }
-
-// remove deletes an object unless it has changed since it was read.
-func (t *tenant) remove(ctx context.Context, obj client.Object) error {
-	return client.IgnoreNotFound(t.Delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}))
-}

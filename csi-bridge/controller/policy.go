@@ -26,7 +26,7 @@ func (c Config) propagated(infraClass string) *infrav1.PropagatedClass {
 }
 
 // admit returns the infra class of a new volume. An unnamed class is resolved first, so that it is judged and stays fixed.
-func (c Config) admit(ctx context.Context, backend Backend, named string) (string, error) {
+func (c Config) admit(ctx context.Context, backend *volumes.Store, named string) (string, error) {
 	name := named
 	if name == "" {
 		fallback, err := backend.DefaultClass(ctx)
@@ -56,7 +56,7 @@ func (c Config) admit(ctx context.Context, backend Backend, named string) (strin
 }
 
 // describe prefers the reach of a propagated class, as the manager may see more of the infra cluster than the controller.
-func (c Config) describe(ctx context.Context, backend Backend, name string) (volumes.Class, error) {
+func (c Config) describe(ctx context.Context, backend *volumes.Store, name string) (volumes.Class, error) {
 	class, err := backend.Class(ctx, name, c.keys(), c.Overrides)
 	if known := c.propagated(name); known != nil && known.Fallback {
 		class.Assumed = true

@@ -8,45 +8,17 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/csi-bridge/driver"
-	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
-// Backend is one tenant's share of the infra cluster. It fails with the sentinel errors of packages volumes and hotplug.
-type Backend interface {
-	VolumeID(name string) string
-	ClaimOf(id string) (types.UID, bool)
-	DefaultClass(ctx context.Context) (string, error)
-	Class(ctx context.Context, name string, keys topology.Keys, overrides []infrav1.ClassOverride) (volumes.Class, error)
-
-	Create(ctx context.Context, spec volumes.Spec) (volumes.Volume, error)
-	Get(ctx context.Context, id string) (volumes.Volume, error)
-	List(ctx context.Context) ([]volumes.Volume, error)
-	Expand(ctx context.Context, id string, size int64, limits infrav1.StorageAmounts) (int64, error)
-	Delete(ctx context.Context, id string) error
-
-	Attach(ctx context.Context, vm string, disk disks.Disk) error
-	TakeFresh(ctx context.Context, id string) (bool, error)
-	LimitOf(ctx context.Context, id string, keys topology.Keys) (volumes.Limit, error)
-	Detach(ctx context.Context, id, vm string) error
-	CachedUsers(ctx context.Context) (map[string][]disks.User, error)
-
-	SnapshotID(name string) string
-	CreateSnapshot(ctx context.Context, spec volumes.SnapshotSpec) (volumes.Snapshot, error)
-	Snapshots(ctx context.Context) ([]volumes.Snapshot, error)
-	DeleteSnapshot(ctx context.Context, id string) error
-}
-
-// service translates between CSI and a Backend.
+// service translates between CSI and one tenant's share of the infra cluster, which fails with the errors in sentinelCodes.
 type service struct {
 	csi.UnimplementedControllerServer
-	backend   Backend
+	backend   *volumes.Store
 	tenant    corev1client.CoreV1Interface
 	namespace string
 	config    *configFile

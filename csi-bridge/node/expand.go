@@ -35,10 +35,7 @@ func (s *setbacks) forget(id string) { s.byVolume.Delete(id) }
 
 // NodeExpandVolume waits until the disk has the new size, and grows its filesystem into whatever has arrived.
 func (s *Service) NodeExpandVolume(ctx context.Context, request *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
-	if err := require(request.GetVolumeId(), "volume_path", request.GetVolumePath()); err != nil {
-		return nil, err
-	}
-	unlock, err := s.volumes.Lock(ctx, request.GetVolumeId())
+	unlock, err := s.begin(ctx, request.GetVolumeId(), "volume_path", request.GetVolumePath())
 	if err != nil {
 		return nil, err
 	}

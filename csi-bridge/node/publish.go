@@ -13,9 +13,11 @@ import (
 
 // NodePublishVolume binds the staged filesystem, or the raw device, to a pod's path.
 func (s *Service) NodePublishVolume(ctx context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	if err := require(request.GetVolumeId(), "target_path", request.GetTargetPath()); err != nil {
+	unlock, err := s.begin(ctx, request.GetVolumeId(), "target_path", request.GetTargetPath())
+	if err != nil {
 		return nil, err
 	}
+	defer unlock()
 	v, err := parseVolume(request)
 	if err != nil {
 		return nil, err
@@ -23,11 +25,6 @@ func (s *Service) NodePublishVolume(ctx context.Context, request *csi.NodePublis
 	if request.GetStagingTargetPath() == "" {
 		return nil, status.Error(codes.FailedPrecondition, "staging_target_path is missing")
 	}
-	unlock, err := s.volumes.Lock(ctx, request.GetVolumeId())
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
 
 	if err := s.publish(ctx, v, request); err != nil {
 		return nil, err
@@ -78,10 +75,7 @@ func (s *Service) repairStaging(ctx context.Context, d disk, v volume, path stri
 
 // NodeUnpublishVolume unmounts a pod's path and removes it. It never removes what is in it.
 func (s *Service) NodeUnpublishVolume(ctx context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
-	if err := require(request.GetVolumeId(), "target_path", request.GetTargetPath()); err != nil {
-		return nil, err
-	}
-	unlock, err := s.volumes.Lock(ctx, request.GetVolumeId())
+	unlock, err := s.begin(ctx, request.GetVolumeId(), "target_path", request.GetTargetPath())
 	if err != nil {
 		return nil, err
 	}

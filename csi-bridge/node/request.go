@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,6 +44,14 @@ func require(volumeID, pathField, path string) error {
 		return status.Errorf(codes.InvalidArgument, "%s is missing", pathField)
 	}
 	return nil
+}
+
+// begin is require for a call that must be the only one for its volume.
+func (s *Service) begin(ctx context.Context, volumeID, pathField, path string) (unlock func(), err error) {
+	if err := require(volumeID, pathField, path); err != nil {
+		return nil, err
+	}
+	return s.volumes.Lock(ctx, volumeID)
 }
 
 func parseVolume(request volumeRequest) (volume, error) {

@@ -12,18 +12,15 @@ import (
 
 // NodeStageVolume waits for the disk and mounts its filesystem, once for all the pods on the node.
 func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
-	if err := require(request.GetVolumeId(), "staging_target_path", request.GetStagingTargetPath()); err != nil {
-		return nil, err
-	}
-	v, err := parseVolume(request)
-	if err != nil {
-		return nil, err
-	}
-	unlock, err := s.volumes.Lock(ctx, request.GetVolumeId())
+	unlock, err := s.begin(ctx, request.GetVolumeId(), "staging_target_path", request.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
+	v, err := parseVolume(request)
+	if err != nil {
+		return nil, err
+	}
 
 	d, err := s.host.awaitDisk(ctx, v.serial)
 	if err == nil && v.size > 0 {
@@ -90,10 +87,7 @@ func (s *Service) fill(ctx context.Context, d disk, v volume, path string) error
 
 // NodeUnstageVolume unmounts the filesystem. It finds none for a raw volume, or for one that kubevirt-csi staged.
 func (s *Service) NodeUnstageVolume(ctx context.Context, request *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
-	if err := require(request.GetVolumeId(), "staging_target_path", request.GetStagingTargetPath()); err != nil {
-		return nil, err
-	}
-	unlock, err := s.volumes.Lock(ctx, request.GetVolumeId())
+	unlock, err := s.begin(ctx, request.GetVolumeId(), "staging_target_path", request.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
 	}

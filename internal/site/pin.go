@@ -14,6 +14,7 @@ import (
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 func isPinned(obj metav1.Object) bool {
@@ -67,9 +68,7 @@ func (s Site) Pin(ctx context.Context, management client.Writer, infra *infraclu
 	if s.Cluster != nil && check(s.Cluster, "", found, infra.HomeNamespace()) == nil {
 		next := &metav1.ObjectMeta{Annotations: maps.Clone(s.Cluster.Annotations)}
 		if pin(next, found, infra.HomeNamespace()); !maps.Equal(next.Annotations, s.Cluster.Annotations) {
-			patch := client.MergeFromWithOptions(s.Cluster.DeepCopy(), client.MergeFromWithOptimisticLock{})
-			s.Cluster.Annotations = next.Annotations
-			if err := management.Patch(ctx, s.Cluster, patch); err != nil {
+			if err := safely.Patch(ctx, management, s.Cluster, func() { s.Cluster.Annotations = next.Annotations }); err != nil {
 				return fmt.Errorf("pinning the infra cluster of Cluster %s: %w", s.Cluster.Name, err)
 			}
 		}

@@ -18,6 +18,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/problem"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 const index = "metadata.annotations.clusterID"
@@ -52,9 +53,7 @@ func Ensure(ctx context.Context, c client.Client, cluster *clusterv1.Cluster) (i
 	if err != nil || idOf(cluster) == id && cluster.Annotations[infrav1.ClusterIDSealAnnotation] != "" {
 		return id, err
 	}
-	before := cluster.DeepCopy()
-	Stamp(cluster, cluster, id)
-	if err := c.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+	if err := safely.Patch(ctx, c, cluster, func() { Stamp(cluster, cluster, id) }); err != nil {
 		return "", fmt.Errorf("giving Cluster %s an ID: %w", cluster.Name, err)
 	}
 	ctrl.LoggerFrom(ctx).Info("Gave the Cluster its ID", "cluster", cluster.Name, "id", id)

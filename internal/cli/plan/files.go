@@ -24,8 +24,8 @@ import (
 
 // FileKinds are the kinds that a plan takes from files.
 var FileKinds = []schema.GroupVersionKind{
-	infrav1.GroupVersion.WithKind(machineKind),
-	infrav1.GroupVersion.WithKind(templateKind),
+	infrav1.GroupVersion.WithKind(infrav1.MachineKind),
+	infrav1.GroupVersion.WithKind(infrav1.MachineTemplateKind),
 	infrav1.GroupVersion.WithKind("StorageBridge"),
 	clusterv1.GroupVersion.WithKind(deploymentKind),
 	clusterv1.GroupVersion.WithKind("Machine"),

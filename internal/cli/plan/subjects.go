@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	machineKind    = "KubevirtMachine"
-	templateKind   = "KubevirtMachineTemplate"
 	deploymentKind = "MachineDeployment"
 
 	reasonTemplateNotFound = "TemplateNotFound"
@@ -42,7 +40,7 @@ func (x index) subjects() []subject {
 	users := map[client.Object]string{}
 	for _, deployment := range all[*clusterv1.MachineDeployment](x) {
 		machine := deployment.Spec.Template.Spec
-		if machine.InfrastructureRef.Kind != templateKind {
+		if machine.InfrastructureRef.Kind != infrav1.MachineTemplateKind {
 			continue
 		}
 		s := subject{kind: deploymentKind, object: deployment}
@@ -51,13 +49,13 @@ func (x index) subjects() []subject {
 			s = x.subject(deploymentKind, deployment, template, deployment.Spec.ClusterName)
 		} else {
 			s.err = problem.Waiting(reasonTemplateNotFound, "its %s %s was not found",
-				templateKind, qualified(deployment.Namespace, machine.InfrastructureRef.Name))
+				infrav1.MachineTemplateKind, qualified(deployment.Namespace, machine.InfrastructureRef.Name))
 		}
 		s.failureDomain = machine.FailureDomain
 		subjects = append(subjects, s)
 	}
 	for _, template := range all[*infrav1.KubevirtMachineTemplate](x) {
-		s := x.subject(templateKind, template, template, cmp.Or(site.ClusterName(template), users[template]))
+		s := x.subject(infrav1.MachineTemplateKind, template, template, cmp.Or(site.ClusterName(template), users[template]))
 		// Beside MachineDeployments, a template that none uses is the control plane's, or an old one.
 		s.worker = len(users) == 0
 		subjects = append(subjects, s)
@@ -66,7 +64,7 @@ func (x index) subjects() []subject {
 	owners := map[client.Object]clusterv1.MachineSpec{}
 	for _, owner := range all[*clusterv1.Machine](x) {
 		ref := owner.Spec.InfrastructureRef
-		if machine, ok := get[*infrav1.KubevirtMachine](x, owner.Namespace, ref.Name); ok && ref.Kind == machineKind {
+		if machine, ok := get[*infrav1.KubevirtMachine](x, owner.Namespace, ref.Name); ok && ref.Kind == infrav1.MachineKind {
 			owners[machine] = owner.Spec
 		}
 	}
@@ -74,7 +72,7 @@ func (x index) subjects() []subject {
 		cluster := cmp.Or(owners[machine].ClusterName, site.ClusterName(machine))
 		sites, _ := x.parents(machine.Namespace, cluster).OfMachine(machine)
 		subjects = append(subjects, subject{
-			kind: machineKind, object: machine, spec: &machine.Spec, site: sites[0], failureDomain: owners[machine].FailureDomain,
+			kind: infrav1.MachineKind, object: machine, spec: &machine.Spec, site: sites[0], failureDomain: owners[machine].FailureDomain,
 			cluster: cluster, worker: !metav1.HasLabel(machine.ObjectMeta, clusterv1.MachineControlPlaneLabel),
 		})
 	}

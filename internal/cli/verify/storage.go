@@ -41,7 +41,9 @@ func (t *trial) provision(ctx context.Context) (string, error) {
 	if t.volume, err = t.tenant.Create(ctx, t.spec); err != nil {
 		return "", err
 	}
-	claim, err := t.claim(ctx, t.volume.ID)
+	claim, err := infracluster.Read(ctx, t.of.conn, func(infra *infracluster.Access) (*corev1.PersistentVolumeClaim, error) {
+		return infra.Claims().Fetch(ctx, t.volume.ID)
+	})
 	if err != nil {
 		return "", err
 	}
@@ -50,14 +52,6 @@ func (t *trial) provision(ctx context.Context) (string, error) {
 		saw += ", to be bound when it is attached"
 	}
 	return saw, nil
-}
-
-func (t *trial) claim(ctx context.Context, name string) (claim *corev1.PersistentVolumeClaim, err error) {
-	err = t.await(ctx, func(infra *infracluster.Access) (err error) {
-		claim, err = infra.Claims().Fetch(ctx, name)
-		return err
-	})
-	return claim, err
 }
 
 func (t *trial) attach(ctx context.Context) (string, error) {

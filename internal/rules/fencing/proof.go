@@ -1,6 +1,7 @@
 package fencing
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/reported"
 )
 
 const (
@@ -97,32 +99,20 @@ func (f Facts) doubt(name string) string {
 }
 
 func readiness(vmi *instance) kubevirtv1.VirtualMachineInstanceCondition {
-	for _, c := range vmi.Status.Conditions {
-		if c.Type == kubevirtv1.VirtualMachineInstanceReady {
-			return c
-		}
-	}
-	return kubevirtv1.VirtualMachineInstanceCondition{}
+	return reported.ByVMI(vmi, kubevirtv1.VirtualMachineInstanceReady)
 }
 
 func isReady(vmi *instance) bool { return readiness(vmi).Status == corev1.ConditionTrue }
 
-func (h Host) ready() bool { return h.Node != nil && h.silence() == nil }
-
-func (h Host) silence() *corev1.NodeCondition {
-	for _, c := range h.Node.Status.Conditions {
-		if c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
-			return &c
-		}
-	}
-	return nil
+func (h Host) ready() bool {
+	return h.Node != nil && cmp.Or(reported.NodeReady(h.Node).Status, corev1.ConditionTrue) == corev1.ConditionTrue
 }
 
 func (h Host) silentSince(now time.Time) time.Time {
 	if h.Node == nil || h.ready() {
 		return now
 	}
-	return h.silence().LastTransitionTime.Time
+	return reported.NodeReady(h.Node).LastTransitionTime.Time
 }
 
 func (h Host) bootID() string {

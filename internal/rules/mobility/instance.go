@@ -1,6 +1,7 @@
 package mobility
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rules/reported"
 	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
@@ -26,13 +28,10 @@ type Instance struct {
 // Migration returns KubeVirt's verdict with the culprit named. It adds the one rule that KubeVirt lacks: there must be
 // a host to go to.
 func (i Instance) Migration() Verdict {
-	at := slices.IndexFunc(i.VMI.Status.Conditions, func(c kubevirtv1.VirtualMachineInstanceCondition) bool {
-		return c.Type == kubevirtv1.VirtualMachineInstanceIsMigratable
-	})
-	if at < 0 {
+	said := reported.ByVMI(i.VMI, kubevirtv1.VirtualMachineInstanceIsMigratable)
+	if said.Type == "" {
 		return undetermined("KubeVirt has yet to say whether the VM can migrate")
 	}
-	said := i.VMI.Status.Conditions[at]
 	if said.Status == corev1.ConditionTrue {
 		if obstacle := i.tie(i.Disks); obstacle != "" {
 			return blocked(infrav1.ReasonNoOtherHost, "%s", obstacle)
@@ -48,10 +47,7 @@ func (i Instance) Migration() Verdict {
 			return undetermined("%s", said.Message)
 		}
 	}
-	if said.Reason == "" {
-		said.Reason = kubevirtv1.VirtualMachineInstanceReasonNotMigratable
-	}
-	return blocked(said.Reason, "%s", said.Message)
+	return blocked(cmp.Or(said.Reason, kubevirtv1.VirtualMachineInstanceReasonNotMigratable), "%s", said.Message)
 }
 
 func (d Disk) unshared() bool {
