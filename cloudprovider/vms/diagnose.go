@@ -25,11 +25,16 @@ import (
 // Diagnose returns nil if the VM runs, and otherwise the problem that best explains why not.
 func (s State) Diagnose(ctx context.Context, infra *infracluster.Access) error {
 	name := client.ObjectKeyFromObject(s.VM)
+	terminal := func(kind string) error {
+		return problem.Stalled(infrav1.ReasonVMFailed, "%s %s has the label %s; remove it, or %s", kind, name, infrav1.TerminalLabel, s.replace())
+	}
 	switch {
 	case s.VM.DeletionTimestamp != nil:
 		return problem.Stalled(infrav1.ReasonVMDeleted, "VirtualMachine %s is being deleted; %s", name, s.replace())
-	case metav1.HasLabel(s.VM.ObjectMeta, infrav1.TerminalLabel) || s.VMI != nil && metav1.HasLabel(s.VMI.ObjectMeta, infrav1.TerminalLabel):
-		return problem.Stalled(infrav1.ReasonVMFailed, "VirtualMachine %s has the label %s; remove it, or %s", name, infrav1.TerminalLabel, s.replace())
+	case metav1.HasLabel(s.VM.ObjectMeta, infrav1.TerminalLabel):
+		return terminal("VirtualMachine")
+	case s.VMI != nil && metav1.HasLabel(s.VMI.ObjectMeta, infrav1.TerminalLabel):
+		return terminal("VirtualMachineInstance")
 	case reported.ByVMI(s.VMI, kubevirtv1.VirtualMachineInstanceReady).Status == corev1.ConditionTrue && !s.VMI.IsFinal():
 		return nil
 	}

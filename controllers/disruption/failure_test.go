@@ -6,7 +6,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 
@@ -152,10 +151,7 @@ func TestTheTaintGoesOnceTheKubeletReportsThoughItsNodeIsNotReady(t *testing.T) 
 		m.node.Status.Conditions[0].Status, m.node.Status.Conditions[0].LastHeartbeatTime = corev1.ConditionFalse, metav1.NewTime(time.Now().Add(time.Minute))
 	})
 	m.Eventually(m.outOfService).Should(BeFalse())
-	m.Eventually(func(g Gomega) {
-		g.Expect(controllertest.Read(m.Fixture, m.Management, m.machine)()).NotTo(BeNil())
-		g.Expect(meta.FindStatusCondition(m.machine.Status.Conditions, infrav1.FencedCondition)).To(BeNil())
-	}).Should(Succeed())
+	m.awaitNoFencing()
 	m.Expect(m.runStrategy()).To(Equal(kubevirtv1.RunStrategyAlways))
 	m.Expect(record.ReadGuests(m.vm)).To(HaveField("All", ConsistOf(HaveField("Instance", m.vmi.UID))))
 }
@@ -179,4 +175,23 @@ func TestARecordOfALaterReleaseIsLeftAlone(t *testing.T) {
 	m := setup(t, defaults).add("m", func(m *member) { m.vm.Annotations = map[string]string{infrav1.GuestsAnnotation: later} })
 	m.Await(m.machine, infrav1.FencedCondition, infrav1.ReasonInvalidRecord, "version 2")
 	m.Expect(controllertest.Read(m.Fixture, m.infra, m.vm)()).To(HaveField("Annotations", HaveKeyWithValue(infrav1.GuestsAnnotation, later)))
+
+	m.Edit(m.infra, m.vm, func() { delete(m.vm.Annotations, infrav1.GuestsAnnotation) })
+	m.awaitNoFencing()
+}
+
+func (m *member) awaitNoFencing() {
+	m.T.Helper()
+	m.Eventually(controllertest.Read(m.Fixture, m.Management, m.machine)).Should(HaveField("Status.Conditions", Not(ContainElement(HaveField("Type", infrav1.FencedCondition)))))
+}
+
+func TestACredentialThatIsGrantedHostsSeesTheTaint(t *testing.T) {
+	f := setup(t, defaults)
+	user := f.useCAPKCredential()
+	m, host := f.addOnOwnHost(withVolume)
+	m.fallSilent(host)
+	m.Await(m.machine, infrav1.FencedCondition, infrav1.ReasonHostUnknown, "grant that")
+	m.taint(host)
+	f.Infra.Grant(t, user, corev1.GroupName, "nodes", "list", "watch")
+	m.Await(m.machine, infrav1.FencedCondition, infrav1.ReasonHostOutOfService)
 }

@@ -112,6 +112,9 @@ func TestARequiredMigrationIsTriedAgainAndNothingElse(t *testing.T) {
 	m.Edit(m.infra, m.vmi, func() { bridged(m) })
 	m.await(infrav1.ReasonMigrationRequired, "no masquerade")
 	m.expectUndisturbed()
+
+	m.Edit(m.Management, m.machine, func() { m.machine.Spec.Evacuation.LiveMigration = infrav1.LiveMigrationPreferred })
+	m.completeRestart()
 }
 
 func TestCAPKsCredentialRestartsAndNamesThePermission(t *testing.T) {

@@ -67,7 +67,7 @@ func (p *pass) healthCheck(ctx context.Context, obstacle string) (*clusterv1.Mac
 	const must = "Machine %s must be replaced, because %s; but %s"
 	controlPlane := util.IsControlPlaneMachine(p.owner)
 	blocked := func(lack string) error {
-		return problem.Stalled(infrav1.ReasonRemediationBlocked, must+", or %s", p.owner.Name, obstacle, lack, vms.HowToReplace(controlPlane))
+		return problem.Stalled(infrav1.ReasonRemediationBlocked, must+" %s", p.owner.Name, obstacle, lack, vms.HowToReplace(controlPlane))
 	}
 	if status := p.cluster.Status.ControlPlane; controlPlane && status != nil && ptr.Deref(status.DesiredReplicas, 0) == 1 {
 		return nil, problem.Stalled(infrav1.ReasonRemediationBlocked, must, p.owner.Name, obstacle,
@@ -75,21 +75,21 @@ func (p *pass) healthCheck(ctx context.Context, obstacle string) (*clusterv1.Mac
 				"roll the control plane out, which makes the next machine first; for a KubeadmControlPlane, set spec.rollout.after to the present time")
 	}
 	if annotations.HasSkipRemediation(p.owner) {
-		return nil, blocked("it has the annotation " + clusterv1.MachineSkipRemediationAnnotation + ": remove that")
+		return nil, blocked("it has the annotation " + clusterv1.MachineSkipRemediationAnnotation + ": remove that, or")
 	}
 	var checks clusterv1.MachineHealthCheckList
 	if err := p.Client.List(ctx, &checks, client.InNamespace(p.owner.Namespace)); err != nil {
 		return nil, err
 	}
 	var found *clusterv1.MachineHealthCheck
-	lack := "no MachineHealthCheck covers it: add one"
+	lack := "no MachineHealthCheck covers it: add one, or"
 	for i := range checks.Items {
 		check := &checks.Items[i]
 		selector, err := metav1.LabelSelectorAsSelector(&check.Spec.Selector)
 		switch {
 		case err != nil, check.Spec.ClusterName != p.cluster.Name, !selector.Matches(labels.Set(p.owner.Labels)):
 		case metav1.GetControllerOf(p.owner) == nil && !check.Spec.Remediation.TemplateRef.IsDefined():
-			lack = "it has no owner that would make another: make one"
+			lack = "it has no owner that would make another: add a machine in its place, and then"
 		case found == nil || check.Name < found.Name:
 			found = check
 		}

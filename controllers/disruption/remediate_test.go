@@ -42,16 +42,20 @@ func TestAVMWithAHostBoundDiskIsRemediated(t *testing.T) {
 func TestARemediationThatNobodyWouldCarryOutIsNotAskedFor(t *testing.T) {
 	f := setup(t, neverMigrate)
 	f.addHealthCheck("all", "c", everyMachine)
+	exempt := f.add("exempt", containerDisk, func(m *member) {
+		m.owner.Annotations = map[string]string{clusterv1.MachineSkipRemediationAnnotation: ""}
+	})
 	for words, m := range map[string]*member{
-		"skip-remediation": f.add("exempt", containerDisk, func(m *member) {
-			m.owner.Annotations = map[string]string{clusterv1.MachineSkipRemediationAnnotation: ""}
-		}),
-		"no owner": f.add("single", containerDisk, func(m *member) { m.owner.OwnerReferences = nil }),
+		"skip-remediation: remove that, or delete the Machine":                          exempt,
+		"no owner that would make another: add a machine in its place, and then delete": f.add("single", containerDisk, func(m *member) { m.owner.OwnerReferences = nil }),
 	} {
 		m.evict()
 		m.await(infrav1.ReasonRemediationBlocked, words)
 		m.expectUndisturbed()
 	}
+
+	f.Edit(f.Management, exempt.owner, func() { exempt.owner.Annotations = nil })
+	exempt.await(infrav1.ReasonRemediating)
 }
 
 func TestAControlPlaneMachineRestartsOnlyWithStableAddresses(t *testing.T) {

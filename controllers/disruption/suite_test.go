@@ -55,9 +55,11 @@ var (
 	neverMigrate = infrav1.EvacuationPolicy{LiveMigration: infrav1.LiveMigrationNever}
 )
 
-func (f *fixture) useCAPKCredential() {
+func (f *fixture) useCAPKCredential() testenv.User {
+	user := f.Infra.User(f.T, testenv.CAPKRules...)
 	f.infra, f.infraNamespace = f.Infra, f.Infra.Namespace(f.T)
-	f.credential = f.Credential("infra", f.Infra.User(f.T, testenv.CAPKRules...).Kubeconfig, f.infraNamespace)
+	f.credential = f.Credential("infra", user.Kubeconfig, f.infraNamespace)
+	return user
 }
 
 func (f *fixture) setPolicy(policy infrav1.EvacuationPolicy) {

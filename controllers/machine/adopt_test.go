@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
@@ -86,6 +87,10 @@ func TestCAPKsTerminalLabelFailsAMachine(t *testing.T) {
 	f := setup(t)
 	f.create()
 	f.boot()
-	f.Edit(f.infra, f.vmi, func() { f.vmi.Labels[infrav1.TerminalLabel] = "true" })
-	f.await(clusterv1.ReadyCondition, infrav1.ReasonVMFailed, infrav1.TerminalLabel)
+	for kind, obj := range map[string]client.Object{"VirtualMachine ": f.vm, "VirtualMachineInstance ": f.vmi} {
+		f.Edit(f.infra, obj, func() { obj.GetLabels()[infrav1.TerminalLabel] = "true" })
+		f.await(clusterv1.ReadyCondition, infrav1.ReasonVMFailed, kind, infrav1.TerminalLabel)
+		f.Edit(f.infra, obj, func() { delete(obj.GetLabels(), infrav1.TerminalLabel) })
+		f.await(clusterv1.ReadyCondition, clusterv1.ReadyReason)
+	}
 }

@@ -110,6 +110,10 @@ func TestATemplateGetsNothingOfAnotherCluster(t *testing.T) {
 			}
 			f.await(infrav1.VMProvisionedCondition, infrav1.ReasonForeignSource, row.refusal)
 			f.Expect(f.Exists(f.infra, f.vm)).To(BeFalse())
+
+			f.Infra.Create(t, labelled(&cdiv1.DataVolume{}, "copy", nil)(f.vm.Namespace))
+			respec(withTemplate("{" + made(`"source": {"pvc": {"name": "copy"}}`) + "}"))(f)
+			f.awaitVM()
 		})
 	}
 }
@@ -129,4 +133,20 @@ func TestALostClusterIDComesBackWhoeverAsksFirst(t *testing.T) {
 	f.create()
 	f.awaitVM()
 	f.Expect(f.vm.Labels).To(HaveKeyWithValue(infrav1.ClusterID, f.Namespace))
+}
+
+func TestASharedCredentialServesASourceOnceItMayReadWhoseThatIs(t *testing.T) {
+	f, user := setup(t), env.Infra.User(t, testenv.CAPKRules...)
+	f.useInfra(f.Infra, f.Infra.Namespace(t))
+	shared := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.Management.Namespace(t), Name: "infra", Annotations: map[string]string{infrav1.SharedWithAnnotation: "*"}},
+		Data:       map[string][]byte{"kubeconfig": user.Kubeconfig, "namespace": []byte(f.vm.Namespace)},
+	}
+	f.Management.Create(t, shared)
+	f.infraCluster.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Namespace: shared.Namespace, Name: shared.Name}
+	withVolume(`"persistentVolumeClaim": {"claimName": "` + f.BoundClaim(f.Infra, f.vm.Namespace, "", corev1.ReadWriteOnce, "") + `"}`)(f)
+	f.create()
+	f.await(infrav1.VMProvisionedCondition, infrav1.ReasonForeignSource, "PersistentVolumeClaim", "let it get that kind")
+	f.Infra.Grant(t, user, corev1.GroupName, "persistentvolumeclaims", "get")
+	f.awaitVM()
 }

@@ -22,11 +22,11 @@ func (f *fixture) editCredential(key string, value []byte) {
 // sibling creates another machine in the cluster.
 func (f *fixture) sibling() *infrav1.KubevirtMachine { return f.addSibling("sibling") }
 
-func (f *fixture) addSibling(name string) *infrav1.KubevirtMachine {
+func (f *fixture) addSibling(name string, classes ...string) *infrav1.KubevirtMachine {
 	owner := &clusterv1.Machine{ObjectMeta: f.Meta(f.Unique(name)), Spec: f.owner.Spec}
 	owner.Spec.InfrastructureRef.Name = owner.Name
 	f.Management.Create(f.T, owner)
-	machine := &infrav1.KubevirtMachine{ObjectMeta: f.Meta(owner.Name), Spec: controllertest.MachineSpec()}
+	machine := &infrav1.KubevirtMachine{ObjectMeta: f.Meta(owner.Name), Spec: controllertest.MachineSpec(classes...)}
 	machine.Labels = map[string]string{clusterv1.ClusterNameLabel: owner.Spec.ClusterName}
 	f.Own(owner, machine)
 	f.Management.Create(f.T, machine)
@@ -72,8 +72,12 @@ func TestACredentialForAnotherNamespaceMakesNothing(t *testing.T) {
 	f.await(infrav1.InfraReachableCondition, infrav1.ReasonCredentialInvalid)
 	f.editCredential("kubeconfig", f.Infra.Kubeconfig)
 
-	f.Await(f.sibling(), clusterv1.ReadyCondition, infrav1.ReasonInfraChanged, f.vm.Namespace)
+	sibling := f.sibling()
+	f.Await(sibling, clusterv1.ReadyCondition, infrav1.ReasonInfraChanged, f.vm.Namespace)
 	f.await(infrav1.InfraReachableCondition, infrav1.ReasonConnected)
+
+	f.editCredential("namespace", []byte(f.vm.Namespace))
+	f.Await(sibling, clusterv1.ReadyCondition, infrav1.ReasonVMNotReady)
 }
 
 func TestATenantKubeconfigThatReadsAFileIsRefused(t *testing.T) {

@@ -112,7 +112,8 @@ func (p *pass) checkPlacement(ctx context.Context, state vms.State, placement *r
 		}
 		if hosts.Exclude(&state.VM.Spec.Template.Spec) {
 			return problem.Stalled(infrav1.ReasonNoMatchingHost,
-				"no host has the labels that VirtualMachine %s requires (%s); label a host, or set placement.diskAffinity to None in the template",
+				"no host has the labels that VirtualMachine %s requires (%s); label a host, or replace the machine from a template "+
+					"whose disks and selectors fit one, or that has placement.diskAffinity None",
 				client.ObjectKeyFromObject(state.VM), requirements(state))
 		}
 	}

@@ -1,12 +1,15 @@
 package machine_test
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -115,13 +118,26 @@ func TestTheAffinityCanBeLeftOut(t *testing.T) {
 
 func TestCAPKsCredentialGivesAWorkingMachineWithoutLabels(t *testing.T) {
 	f := setup(t)
-	f.useExternalInfra(f.Infra.User(t, testenv.CAPKRules...).Kubeconfig)
+	user := f.Infra.User(t, testenv.CAPKRules...)
+	f.useExternalInfra(user.Kubeconfig)
 	f.disks(f.Class(f.infra, "disk", "a"))
 	f.create()
 	f.boot()
 	f.join()
 	f.expectLabels("", "")
 	f.await(infrav1.TopologyResolvedCondition, infrav1.ReasonPermissionDenied, "list storageclasses")
+
+	f.Infra.Grant(t, user, storagev1.GroupName, "storageclasses", "list", "watch")
+	// The watch finds out when it next tries, and a machine is placed only once.
+	count := 0
+	f.Eventually(func() string {
+		count++
+		next := f.addSibling(fmt.Sprint("next-", count), f.Unique("disk"))
+		f.Eventually(controllertest.Read(f.Fixture, f.Management, next)).Should(HaveField("Spec.ProviderID", Not(BeEmpty())))
+		vm, err := controllertest.Read(f.Fixture, f.infra, &kubevirtv1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: f.vm.Namespace, Name: next.Name}})()
+		f.Expect(err).NotTo(HaveOccurred())
+		return vm.Labels[corev1.LabelTopologyZone]
+	}).WithPolling(time.Second).Should(Equal("a"))
 }
 
 func (f *fixture) offer(zones ...string) {

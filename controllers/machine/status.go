@@ -109,10 +109,11 @@ func (p *pass) setVolumesHotpluggable() {
 	switch {
 	case p.found.VMI.Spec.Domain.Devices.DisableHotplug:
 		err = problem.Stalled(infrav1.ReasonHotplugDisabled,
-			"the VM can take no volume of the tenant's; remove disableHotplug from its template, or preferredDisableHotplug from its preference")
+			"the VM can take no volume of the tenant's; replace the machine from a template without disableHotplug, whose preference has no preferredDisableHotplug")
 	case ptr.Deref(p.found.VM.Spec.UpdateVolumesStrategy, "") == kubevirtv1.UpdateVolumesStrategyMigration:
 		err = problem.Stalled(infrav1.ReasonUpdateVolumesStrategy,
-			"the VM's updateVolumesStrategy is Migration, so no volume of the tenant's reaches or leaves it unless KubeVirt has the gate HotplugVolumes; remove the strategy")
+			"the VM's updateVolumesStrategy is Migration, so no volume of the tenant's reaches or leaves it unless KubeVirt has the gate HotplugVolumes; "+
+				"remove the strategy from the VM, and from the template for later ones")
 	}
 	p.report.SetWarning(infrav1.VolumesHotpluggableCondition, report.Outcome{Err: err, Reason: infrav1.ReasonHotpluggable})
 }

@@ -111,7 +111,7 @@ func (p *pass) choose(c *catalogue) ([]record.Selected, error) {
 	sorted := slices.SortedFunc(maps.Values(chosen), func(a, b record.Selected) int { return cmp.Compare(a.Volume, b.Volume) })
 	for i, v := range sorted {
 		if other := slices.IndexFunc(sorted[:i], func(other record.Selected) bool { return other.Claim == v.Claim }); other >= 0 {
-			return nil, fmt.Errorf("volumes %s and %s would both become claim %s; name one in spec.volumes", sorted[other].Volume, v.Volume, v.Claim)
+			return nil, fmt.Errorf("volumes %s and %s would both become claim %s; give one of them another claim in spec.volumes", sorted[other].Volume, v.Volume, v.Claim)
 		}
 	}
 	return sorted, nil
@@ -153,7 +153,7 @@ func (p *pass) byName(c *catalogue, name infrav1.ClaimReference) (candidate, err
 		return candidate{}, fmt.Errorf("no volume of Cluster %s in infra namespace %s has the claim %s; see `berth volumes`",
 			p.request.Spec.SourceCluster, p.infra.Namespace(), name)
 	case len(named) > 1:
-		return candidate{}, fmt.Errorf("volumes %s and %s have both had the claim %s; name one in spec.volumes", named[0].volume, named[1].volume, name)
+		return candidate{}, fmt.Errorf("volumes %s and %s have both had the claim %s; name one in spec.volumes, in place of the claim", named[0].volume, named[1].volume, name)
 	}
 	volume := c.volumes[named[0].volume]
 	if volume == nil {

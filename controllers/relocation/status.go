@@ -38,7 +38,7 @@ func (p *pass) readiness(errs []error) report.Outcome {
 	case p.selection == nil:
 		return report.Outcome{}
 	case p.selection.Refusal != "":
-		return report.Outcome{Err: problem.Stalled(infrav1.ReasonInvalidSelection, "%s. Nothing has moved, and this request will not look again", p.selection.Refusal)}
+		return report.Outcome{Err: problem.Stalled(infrav1.ReasonInvalidSelection, "%s. Nothing has moved, and this request will not look again, so make a new one", p.selection.Refusal)}
 	}
 	for _, v := range p.selection.Volumes {
 		if v.Outcome != infrav1.ReasonMoved {

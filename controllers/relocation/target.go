@@ -82,13 +82,14 @@ func (s *targetObjects) requireFree(t *tenant, m *move) error {
 	case pv != nil && record.Handle(pv) != m.Volume:
 		return conflict("PersistentVolume %s stands for other storage; set its reclaim policy to Retain, which keeps that, and then delete it", pv.Name)
 	case pv != nil && pv.Spec.ClaimRef != nil && !refersTo(pv, m.Claim) && !released(pv):
-		return conflict("claim %s/%s has this volume already, and deleting that claim could delete the data; give its name in spec.volumes of a new request",
+		return conflict("claim %s/%s has this volume already, and deleting that claim could delete the data; "+
+			"delete this request, and give that claim's name in spec.volumes of a new one",
 			pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name)
 	case claim != nil && claim.DeletionTimestamp != nil:
 		return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to finish deleting its claim of this name; stop the pods that use it", t.Cluster.Name)
 	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != s.pvName:
 		return conflict("a claim of this name is bound to PersistentVolume %s; delete that claim if its data can go, "+
-			"or give another name in spec.volumes of a new request", claim.Spec.VolumeName)
+			"or delete this request, and give another name in spec.volumes of a new one", claim.Spec.VolumeName)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
 )
 
 func TestABridgeWaitsForItsClusterAndThenBelongsToIt(t *testing.T) {
@@ -35,6 +36,14 @@ func TestASecondBridgeActsOnlyOnceTheFirstIsGone(t *testing.T) {
 	f.Management.Create(t, second)
 	f.Await(second, clusterv1.ReadyCondition, infrav1.ReasonDuplicateBridge, "StorageBridge bridge")
 	f.Expect(f.tenantClasses()).To(HaveKeyWithValue("a", "a*"))
+
+	third := &infrav1.StorageBridge{ObjectMeta: f.Meta("third"), Spec: f.bridge.Spec}
+	f.Management.Create(t, third)
+	f.Await(third, clusterv1.ReadyCondition, infrav1.ReasonDuplicateBridge, "delete this one")
+	token := f.secret(deploy.Infra)
+	f.Delete(f.Management, third)
+	f.AwaitGone(f.Management, third)
+	f.Expect(f.secret(deploy.Infra).UID).To(Equal(token.UID), "the first keeps its account")
 
 	f.Delete(f.Management, f.bridge)
 	f.awaitClasses(mapping{"a": "a", "b": "b*", "kubevirt": "b"})

@@ -145,6 +145,13 @@ func TestATenantsClassIsAdoptedIfItMapsAlikeAndOtherwiseLeftAlone(t *testing.T) 
 	f.Expect(f.bridge.Status.Withheld).To(ConsistOf(And(HaveField("Reason", "NameTaken"), HaveField("Message", ContainSubstring("elsewhere")))))
 	f.Expect(f.tenantClass("other")()).To(HaveField("ResourceVersion", other.ResourceVersion))
 	f.Expect(f.tenantClass("alike")()).To(And(HaveField("UID", alike.UID), HaveField("Annotations", HaveKey(infrav1.ClassAnnotation))))
+
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.Rename = map[string]infrav1.ClassName{"other": "renamed"} })
+	f.await(propagated, infrav1.ReasonPropagated)
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.Rename = nil })
+	f.await(propagated, infrav1.ReasonPartlyPropagated, "other")
+	f.Delete(f.tenant, other)
+	f.await(propagated, infrav1.ReasonPropagated)
 }
 
 func TestOnlyNodeLocalClassesGiveTheTenantNone(t *testing.T) {
@@ -172,4 +179,23 @@ func TestAClassCarriesItsRegionOnceTheHostsLieInSeveral(t *testing.T) {
 	}}})
 	f.Eventually(f.tenantClass(name)).Should(allowing(region, zone))
 	f.Eventually(f.status).Should(HaveField("Classes", HaveEach(HaveField("Regions", ConsistOf(controllertest.Region)))))
+}
+
+func TestAWithheldClassArrivesByTheRemedyThatItIsGiven(t *testing.T) {
+	f := setup(t)
+	profile := &cdiv1.StorageProfile{ObjectMeta: metav1.ObjectMeta{Name: "modeless"}}
+	f.infra.Create(t, class("odd", unknown), class("zoneless", zonal), class("modeless", remote), profile)
+	f.Edit(f.infra, profile, func() { profile.Status.StorageClass = &profile.Name })
+	f.create()
+	advised := func(class, remedy string) OmegaMatcher {
+		return And(HaveField("InfraClass", class), HaveField("Message", ContainSubstring(remedy)))
+	}
+	f.Eventually(f.status).Should(HaveField("Withheld", ConsistOf(
+		advised("odd", "set its reach in spec.overrides"), advised("zoneless", "the reach Zonal and its zones in spec.overrides"), advised("modeless", "set spec.claimPropertySets"))))
+
+	f.Edit(f.infra, profile, func() { profile.Spec = sharedProfile("").Spec })
+	f.edit(func(spec *infrav1.StorageBridgeSpec) {
+		spec.Overrides = []infrav1.ClassOverride{{InfraClass: "odd", Reach: infrav1.ReachAnywhere}, {InfraClass: "zoneless", Reach: infrav1.ReachZonal, Zones: []string{"a"}}}
+	})
+	f.Eventually(f.tenantClasses).Should(And(HaveKey("odd"), HaveKey("zoneless"), HaveKey("modeless")))
 }

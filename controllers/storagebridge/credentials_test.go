@@ -187,6 +187,10 @@ func TestTheOperatorsCredentialServesClassesButNeverReachesATeamsNamespace(t *te
 	var secrets corev1.SecretList
 	f.Expect(f.Management.Client.List(t.Context(), &secrets, client.InNamespace(f.Namespace))).To(Succeed())
 	f.Expect(secrets.Items).To(ConsistOf(HaveField("Name", "c-kubeconfig"), HaveField("Name", "c-berth-csi-tenant")))
+
+	own := f.Credential("own", f.infra.Kubeconfig, f.Namespace)
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.InfraClusterSecretRef = own })
+	f.await(credentials, infrav1.ReasonSupplied)
 }
 
 func TestAnAccountIsNotTakenForRemovedBecauseAnotherClusterLacksIt(t *testing.T) {
@@ -219,4 +223,22 @@ func TestAWorkerInAnotherInfraClusterIsFoundThoughItsNamespaceHasTheSameName(t *
 	f.Management.Create(t, worker("near", record.Infra{UID: string(system.UID)}))
 	f.await(credentials, infrav1.ReasonIssued)
 	f.await(infrav1.NodePluginReadyCondition, infrav1.ReasonDifferentInfra, "machine far")
+
+	f.Delete(f.Management, worker("far", record.Infra{}))
+	f.await(infrav1.NodePluginReadyCondition, infrav1.ReasonRollingOut)
+}
+
+func TestABridgeWithoutVolumesMovesToTheNamespaceOfItsNodes(t *testing.T) {
+	f := setup(t)
+	f.infraCluster.Spec.InfraClusterSecretRef = f.Credential("admin", f.infra.Kubeconfig, f.Namespace)
+	there, stray := f.infra.Namespace(t), node("stray")
+	record.Node{VM: there + "/stray"}.Write(stray)
+	f.tenant.Create(t, stray)
+	f.create()
+	f.await(pluginReady, infrav1.ReasonNamespaceMismatch, "only if the tenant has no volumes, set spec.infraNamespace")
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.InfraNamespace = there })
+	f.await(credentials, infrav1.ReasonInfraChanged, "only if it has no VM, Service or volume in "+f.Namespace, infrav1.InfraNamespaceAnnotation)
+	f.Edit(f.Management, f.bridge, func() { delete(f.bridge.Annotations, infrav1.InfraNamespaceAnnotation) })
+	f.await(pluginReady, infrav1.ReasonRollingOut)
+	f.Eventually(f.controllerArgs).Should(ContainElement("--infra-cluster-namespace=" + there))
 }

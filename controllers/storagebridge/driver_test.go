@@ -158,6 +158,9 @@ func TestSomeoneElsesObjectOfTheControllersNameIsLeftAlone(t *testing.T) {
 	f.create()
 	f.await(controllerReady, infrav1.ReasonNameTaken, "ConfigMap")
 	f.Expect(read(f, f.Management, theirs.DeepCopy())).To(HaveField("ResourceVersion", theirs.ResourceVersion))
+
+	f.Delete(f.Management, theirs)
+	f.await(controllerReady, infrav1.ReasonRollingOut)
 }
 
 func TestEnforcementReachesTheControllerWithoutARestart(t *testing.T) {

@@ -26,6 +26,9 @@ import (
 
 const controlPlaneRole = "node-role.kubernetes.io/control-plane"
 
+// orMoveBridge warns, because volumes do not follow a bridge.
+const orMoveBridge = "or, only if the tenant has no volumes, set spec.infraNamespace"
+
 // syncNodes gives a record to each Node that Berth's machine controller does not look after, and warns of classes that no
 // worker can use.
 func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
@@ -78,7 +81,7 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 func (p *pass) outsideNamespace(node *corev1.Node, r *record.Node) error {
 	if namespace, _, _ := strings.Cut(r.VM, "/"); p.infra != nil && namespace != p.infra.Namespace() {
 		return problem.Stalled(infrav1.ReasonNamespaceMismatch,
-			"Node %s is the VM %.320s, which cannot have volumes from infra namespace %s; move the machine, or set spec.infraNamespace",
+			"Node %s is the VM %.320s, which cannot have volumes from infra namespace %s; replace the machine by one there, "+orMoveBridge,
 			node.Name, r.VM, p.infra.Namespace())
 	}
 	return nil
@@ -103,7 +106,7 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	}
 	if vm == nil || !p.vmOwner().SharesCluster(vm) {
 		return nil, problem.Stalled(infrav1.ReasonVMNotFound,
-			"Node %s can have no volumes: infra namespace %s has no VirtualMachine %.253q with the cluster name label of %s; label its VM, or set spec.infraNamespace",
+			"Node %s can have no volumes: infra namespace %s has no VirtualMachine %.253q with the cluster name label of %s; label its VM, "+orMoveBridge,
 			node.Name, p.infra.Namespace(), name, p.Cluster.Name)
 	}
 	placement, err := vms.Locate(ctx, p.infra, vm, p.Keys)

@@ -71,6 +71,10 @@ func TestANodeGetsNoRecordOfAnotherClustersVMOrInPlaceOfTheMachineController(t *
 	f.await(pluginReady, infrav1.ReasonVMNotFound, "Node neighbours")
 	f.Expect(f.recordOf("neighbours")()).To(BeNil())
 	f.Expect(f.recordOf("berths")()).To(BeNil())
+
+	vm := f.foreignVM("neighbours", "")
+	f.Edit(f.infra, vm, func() { vm.Labels[clusterv1.ClusterNameLabel] = "c" })
+	f.await(pluginReady, infrav1.ReasonRollingOut)
 }
 
 func TestTheDriverGoesWhereTheMachinesAreAndStaysThere(t *testing.T) {
@@ -107,6 +111,10 @@ func TestAClassThatNoWorkerCanUseIsWarnedOf(t *testing.T) {
 	f.create()
 	f.await(infrav1.ClassesUsableCondition, infrav1.ReasonNoWorkerInZone, "the class in-b (b),", "failureDomain")
 
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.Exclude = []infrav1.ClassPattern{"in-b"} })
+	f.await(infrav1.ClassesUsableCondition, infrav1.ReasonUsable)
+	f.edit(func(spec *infrav1.StorageBridgeSpec) { spec.Exclude = nil })
+	f.await(infrav1.ClassesUsableCondition, infrav1.ReasonNoWorkerInZone)
 	join("worker-b", "b", nil)
 	f.await(infrav1.ClassesUsableCondition, infrav1.ReasonUsable)
 }

@@ -76,6 +76,10 @@ func TestAQuantityOutOfBoundsStallsOnlyItsBridge(t *testing.T) {
 		f.Expect(f.Management.Client.Patch(t.Context(), f.bridge, client.RawPatch(types.MergePatchType, []byte(`{"spec": `+spec+`}`)))).To(Succeed())
 		f.await(infrav1.ControllerReadyCondition, infrav1.ReasonInvalidQuantity, field)
 	}
+
+	correction := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"driver": null, "limits": {"classes": [{"infraClass": "a", "storage": "1Gi"}]}}}`))
+	f.Expect(f.Management.Client.Patch(t.Context(), f.bridge, correction)).To(Succeed())
+	f.await(infrav1.ControllerReadyCondition, infrav1.ReasonRollingOut)
 }
 
 func TestACopyOfTheClusterIsRefusedUntilItDropsTheID(t *testing.T) {

@@ -116,4 +116,25 @@ func TestLabelsThatATopologyOwnsAreNotFoughtOver(t *testing.T) {
 	f.Management.Create(t, f.deployment)
 	f.Eventually(f.Events).Should(ContainElement(HaveField("Note", ContainSubstring("topology.kubernetes.io/zone=a to it there"))))
 	f.Expect(f.labels()).To(Equal("team=data"))
+
+	const whole = "team=data,topology.kubernetes.io/region=r1,topology.kubernetes.io/zone=a"
+	f.Edit(f.Management, f.deployment, func() { f.deployment.Annotations[labelsAnnotation] = whole })
+	f.Consistently(f.labels).Should(Equal(whole))
+}
+
+func TestATemplateOfUnknownSizeIsToldWhatItsSuccessorNeeds(t *testing.T) {
+	for remedy, specs := range map[string][2]string{
+		"set domain.memory.guest": {`{"template":{}}`, `{"template":{"spec":{"domain":{"memory":{"guest":"4Gi"}}}}}`},
+		"name it":                 {`{"instancetype":{"inferFromVolume":"root"},"template":{}}`, `{"instancetype":{"kind":"VirtualMachineInstancetype","name":"small"},"template":{}}`},
+	} {
+		t.Run(remedy, func(t *testing.T) {
+			f := setup(t)
+			small := &instancetypev1.VirtualMachineInstancetype{ObjectMeta: metav1.ObjectMeta{Namespace: f.infraNamespace, Name: "small"}}
+			small.Spec.CPU.Guest, small.Spec.Memory.Guest = 1, resource.MustParse("1Gi")
+			f.Infra.Create(t, small)
+			f.Management.Create(t, f.deployment, f.Deployment("c", "next"))
+			f.Await(f.template("t", vm(specs[0])), clusterv1.ReadyCondition, infrav1.ReasonCapacityUnknown, remedy)
+			f.Await(f.template("next", vm(specs[1])), clusterv1.ReadyCondition, clusterv1.ReadyReason)
+		})
+	}
 }

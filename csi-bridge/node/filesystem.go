@@ -50,7 +50,7 @@ func (s *Service) mountDisk(ctx context.Context, d disk, v volume, path string) 
 		return s.mounter.FormatAndMount(d.path, path, fsType, mountOptions(v, fsType))
 	case v.fsType != "" && (v.fsType == xfs) != (found == xfs):
 		return status.Errorf(codes.FailedPrecondition,
-			"disk %s holds %s, not %s, and was left untouched: correct the volume's fsType", d.path, found, v.fsType)
+			"disk %s holds %s, not %s, and was left untouched: %s fsType %[2]s", d.path, found, v.fsType, remake)
 	case found != xfs && !v.readOnly: // xfs recovers as it mounts.
 		if err := s.check(ctx, d); err != nil {
 			return err

@@ -14,6 +14,9 @@ import (
 	"github.com/capi-berth/berth/csi-bridge/driver"
 )
 
+// remake begins the remedy for a field that cannot be edited. Under the policy Delete, the data would go with the objects.
+const remake = "set the PersistentVolume's reclaim policy to Retain, and then make it and its claim again with"
+
 // volume is what a stage or publish request says about a volume.
 type volume struct {
 	id, serial string

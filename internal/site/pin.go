@@ -52,7 +52,8 @@ func check(obj metav1.Object, name string, found record.Infra, namespace string)
 			name, last.Server, found.Server, infrav1.InfraAnnotation)
 	case cmp.Or(pinnedNamespace(obj), namespace) != namespace:
 		return problem.Stalled(infrav1.ReasonInfraChanged,
-			"%s belongs to the infra namespace %s, and its credential now names %s; change it back, or remove the annotation %s",
+			"%s belongs to the infra namespace %s, and its spec or credential now names %s; change that back, "+
+				"or, only if it has no VM, Service or volume in %[2]s, remove the annotation %[4]s",
 			name, pinnedNamespace(obj), namespace, infrav1.InfraNamespaceAnnotation)
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
@@ -38,6 +39,20 @@ func (s *Server) User(t testing.TB, rules ...rbacv1.PolicyRule) User {
 		t.Fatal(err)
 	}
 	return User{Name: meta.Name, Config: user.Config(), Kubeconfig: kubeconfig}
+}
+
+// Grant lets a user do more.
+func (s *Server) Grant(t testing.TB, user User, group, resource string, verbs ...string) {
+	t.Helper()
+	role := &rbacv1.ClusterRole{}
+	err := s.Client.Get(t.Context(), client.ObjectKey{Name: user.Name}, role)
+	if err == nil {
+		role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs})
+		err = s.Client.Update(t.Context(), role)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 // CAPKRules are the permissions of the infra credential that CAPK's users have.

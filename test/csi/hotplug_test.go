@@ -217,6 +217,11 @@ func TestADetachSaysWhyItCannotReplaceAVMI(t *testing.T) {
 	f.edit("worker", vm, func() { vm.Spec.RunStrategy = new(kubevirtv1.RunStrategyOnce) })
 	f.Eventually(detach).Should(failWith(codes.DeadlineExceeded, "run strategy Once"))
 	f.Expect(f.vmi("worker")).To(HaveField("UID", stuck.UID))
+
+	f.edit("worker", vm, func() { vm.Spec.RunStrategy = new(kubevirtv1.RunStrategyAlways) })
+	f.options.InfraKubeconfig = f.credential(f.namespace, controller.InfraRules(), f.clusterRules)
+	f.restartBehind(&wire{})
+	f.Expect(f.unpublish(volume, "worker")).To(Succeed())
 }
 
 // small makes a worker one with four ports for virtio disks.

@@ -110,3 +110,12 @@ func TestOnlyTheFirstAttachmentOfANewFilesystemVolumeIsFresh(t *testing.T) {
 	f.Expect(mount(f.create("", cloneOf(volume.GetVolumeId())))).To(BeEmpty())
 	f.Expect(mount(f.create("", as(raw)))).To(BeEmpty())
 }
+
+func TestUnderRulesAVolumeMustNameItsClassIfTheDefaultIsNotKnown(t *testing.T) {
+	f := parallel(t, withoutClusterReads)
+	f.configure(controller.Config{
+		Exclude: []infrav1.ClassPattern{"nfs"}, Classes: []infrav1.PropagatedClass{{InfraClass: storage.Replicated, Reach: infrav1.ReachAnywhere}},
+	})
+	f.Expect(f.tryCreate(claim(""))).To(failWith(codes.InvalidArgument, "name a class"))
+	f.create(storage.Replicated)
+}

@@ -1,12 +1,14 @@
 package csi_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	. "github.com/onsi/gomega"
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -171,4 +173,22 @@ func TestWhereTwoRegionsShareAZonesNameAVolumeCarriesItsRegion(t *testing.T) {
 			Should(ConsistOf(HaveField("Segments", topology.LabelsOf(here))))
 		f.Expect(f.tryCreate(claim(class, forWorkerIn(there)))).To(failWith(codes.ResourceExhausted, "the workers are in zone-a in region-2"))
 	}
+}
+
+func TestAVolumeWhoseZoneOrReachCannotBeSeenIsMadeOnceTheCredentialMayLook(t *testing.T) {
+	f, both := parallel(t, withoutClusterReads), []string{hosts.ZoneA, hosts.ZoneB}
+	f.configure(controller.Config{Classes: []infrav1.PropagatedClass{{InfraClass: storage.MultiZoneImmediate, Reach: infrav1.ReachZonal, Zones: both}}})
+	zonal, vague := claim(storage.MultiZoneImmediate, forWorkersIn(both...)), claim(storage.SingleWriter, forWorkersIn(""))
+	f.Expect(f.tryCreate(zonal)).To(failWith(codes.FailedPrecondition, "let its infra credential get persistentvolumes"))
+	f.Expect(f.tryCreate(vague)).To(failWith(codes.FailedPrecondition, "get persistentvolumes and list and watch nodes"))
+
+	grant := func(resource string, verbs ...string) {
+		f.clusterRules = slices.Insert(f.clusterRules, 0, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs})
+		f.options.InfraKubeconfig = f.credential(f.namespace, controller.InfraRules(), f.clusterRules)
+		f.restartBehind(&wire{})
+	}
+	grant("persistentvolumes", "get")
+	f.Eventually(f.tryCreate).WithArguments(zonal).Should(Succeed())
+	grant("nodes", "list", "watch")
+	f.Eventually(f.tryCreate).WithArguments(vague).Should(Succeed())
 }

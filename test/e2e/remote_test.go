@@ -104,6 +104,12 @@ var _ = Describe("A remote-only manager", Label("remote-only"), Ordered, func() 
 		Expect(status).To(Equal(1))
 		Expect(out).To(And(ContainSubstring("remedy: add HotplugVolumes"), ContainSubstring("have no zone"), ContainSubstring("may not: update virtualmachine")))
 
+		Expect(external().Platform.SetFeatureGates(ctx, "HotplugVolumes")).To(Succeed())
+		edit(ctx, external().Client, &corev1.Node{ObjectMeta: named("", "nowhere")}, func(host *corev1.Node) { host.Labels = map[string]string{zoneKey: hosts.ZoneA} })
+		Expect(theLab.IssueCredential(ctx, credential, "manager")).To(Succeed())
+		Eventually(ctx, func() string { out, status = doctor(ctx, remote); return out }).Should(
+			And(ContainSubstring("can be hot-plugged"), ContainSubstring("hosts are in 3 zones"), Not(ContainSubstring("may not"))))
+
 		out, status = doctor(ctx, local)
 		Expect(status).To(Equal(1))
 		Expect(out).To(ContainSubstring("set infraClusterSecretRef"))

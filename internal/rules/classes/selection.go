@@ -141,7 +141,7 @@ func (j judgement) objection(spec infrav1.StorageBridgeSpec, reach Reach) (reaso
 	case reach.Kind != infrav1.ReachAnywhere && !zonal:
 		return string(infrav1.ReachUnknown), reach.Reason + "; if its volumes can follow a worker to another host, set its reach in spec.overrides"
 	case zonal && unplaced && (!j.HostsUnread || j.scope.Empty()):
-		return NoZones, reach.Reason + ", but neither the class nor a readable host that it admits names a zone; list its zones in spec.overrides"
+		return NoZones, reach.Reason + ", but neither the class nor a readable host that it admits names a zone; give it the reach Zonal and its zones in spec.overrides"
 	case modes != nil && len(modes) == 0:
 		return NoModes, "CDI knows no access and volume modes for the class, so every claim would fail; set spec.claimPropertySets in StorageProfile " + j.class.Name
 	}
