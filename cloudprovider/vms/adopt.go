@@ -55,23 +55,21 @@ func adoptUserdata(ctx context.Context, infra *infracluster.Access, vm *kubevirt
 
 // Guaranteed returns where a VM's own disks hold it. That is all that can be promised of a VM without Berth's affinity.
 func Guaranteed(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, keys topology.Keys) (record.Placement, error) {
-	// Without DataVolume templates the disks are read as they are, not as their classes would make them today.
-	disks := kubevirtv1.VirtualMachineSpec{Template: &kubevirtv1.VirtualMachineInstanceTemplateSpec{}}
+	var disks kubevirtv1.VirtualMachineInstanceSpec
 	if vm.Spec.Template != nil {
-		disks.Template.Spec.Volumes = lasting(vm.Spec.Template.Spec.Volumes)
+		disks.Volumes = vm.Spec.Template.Spec.Volumes
 	}
 	decision, err := decideFor(ctx, infra, disks, keys)
 	decision.Adopted = true
 	return decision.Placement, err
 }
 
-// lasting leaves out the hot-plugged volumes.
-func lasting(volumes []kubevirtv1.Volume) []kubevirtv1.Volume {
-	return slices.DeleteFunc(slices.Clone(volumes), hardware.Hotpluggable)
-}
-
-func decideFor(ctx context.Context, infra *infracluster.Access, spec kubevirtv1.VirtualMachineSpec, keys topology.Keys) (_ topology.Decision, err error) {
+// decideFor places a VM that exists. Without DataVolume templates its disks are read as they are, not as their classes would make
+// them today. Those that are hot-plugged do not count.
+func decideFor(ctx context.Context, infra *infracluster.Access, vmi kubevirtv1.VirtualMachineInstanceSpec, keys topology.Keys) (_ topology.Decision, err error) {
+	vmi.Volumes = slices.DeleteFunc(slices.Clone(vmi.Volumes), hardware.Hotpluggable)
 	var machine infrav1.KubevirtMachineSpec
+	spec := kubevirtv1.VirtualMachineSpec{Template: &kubevirtv1.VirtualMachineInstanceTemplateSpec{Spec: vmi}}
 	if machine.VirtualMachineTemplate.Spec.Raw, err = json.Marshal(spec); err != nil {
 		return topology.Decision{}, err
 	}

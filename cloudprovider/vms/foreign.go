@@ -33,9 +33,7 @@ func Locate(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.Virt
 	if vm.Spec.Template == nil {
 		return record.Placement{}, nil
 	}
-	template := &kubevirtv1.VirtualMachineInstanceTemplateSpec{Spec: *vm.Spec.Template.Spec.DeepCopy()}
-	template.Spec.Volumes = lasting(template.Spec.Volumes)
-	decision, err := decideFor(ctx, infra, kubevirtv1.VirtualMachineSpec{Template: template}, keys)
+	decision, err := decideFor(ctx, infra, vm.Spec.Template.Spec, keys)
 	if err != nil && (problem.As(err) == nil || infracluster.IsUnavailable(err)) {
 		return record.Placement{}, err
 	}

@@ -26,7 +26,7 @@ var forCloudInit = regexp.MustCompile(`(?i)^\s*(#cloud-|## template: jinja|#incl
 // taken to be KubeVirt's default.
 func (b Blueprint) readHardware(ctx context.Context, infra *infracluster.Access) (netconfig.Hardware, error) {
 	var hardware netconfig.Hardware
-	spec, err := b.decode()
+	spec, err := decode(b.Spec)
 	if err != nil || len(b.Addresses) == 0 && !b.remembersMAC(&spec.Template.Spec) {
 		return hardware, err
 	}

@@ -12,9 +12,9 @@ import (
 
 // CheckNetwork finds the faults of a machine's network policy, before any address is claimed for it.
 func CheckNetwork(machine *infrav1.KubevirtMachineSpec) error {
-	vm, err := machine.VirtualMachineTemplate.Decode()
+	vm, err := decode(machine)
 	if err != nil {
-		return problem.Stalled(infrav1.ReasonVMCreateFailed, "%v", err)
+		return err
 	}
 	networks := vm.Template.Spec.Networks
 	if len(networks) == 0 {

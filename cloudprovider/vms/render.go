@@ -35,8 +35,8 @@ type Blueprint struct {
 	hardware netconfig.Hardware
 }
 
-func (b Blueprint) decode() (*kubevirtv1.VirtualMachineSpec, error) {
-	spec, err := b.Spec.VirtualMachineTemplate.Decode()
+func decode(machine *infrav1.KubevirtMachineSpec) (*kubevirtv1.VirtualMachineSpec, error) {
+	spec, err := machine.VirtualMachineTemplate.Decode()
 	if err != nil {
 		return nil, problem.Stalled(infrav1.ReasonVMCreateFailed, "%v", err)
 	}
@@ -51,7 +51,7 @@ func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, *corev1
 		return nil, nil, problem.Stalled(infrav1.ReasonVMCreateFailed,
 			"the name %s cannot label a VM, so choose another: %s", b.Owner.Name, strings.Join(causes, "; "))
 	}
-	spec, err := b.decode()
+	spec, err := decode(b.Spec)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -66,10 +66,7 @@ func (r *reconciler) read(ctx context.Context, name client.ObjectKey, users []us
 	if len(users) == 0 {
 		r.Connector.Release(name)
 		secret := &corev1.Secret{}
-		if err := r.Live.Get(ctx, name, secret); err != nil {
-			return nil, client.IgnoreNotFound(err)
-		}
-		return secret, nil
+		return infracluster.OrNil(secret, r.Live.Get(ctx, name, secret))
 	}
 	session := r.Connector.Begin(name)
 	defer session.End()

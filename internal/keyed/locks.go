@@ -9,42 +9,25 @@ import (
 
 // Locks serialises work by key, such as a volume or a VM. The zero value is ready, and a free key takes no memory.
 type Locks struct {
-	mu sync.Mutex
 	// held has a channel for each locked key, which is closed on release.
-	held map[string]chan struct{}
+	held sync.Map
 }
 
 // Lock waits for the key. If the context ends first it says so, and wraps the context's error.
 func (l *Locks) Lock(ctx context.Context, key string) (unlock func(), err error) {
+	ours := make(chan struct{})
 	for {
-		released, acquired := l.acquire(key)
-		if acquired {
-			return sync.OnceFunc(func() { l.release(key) }), nil
+		released, taken := l.held.LoadOrStore(key, ours)
+		if !taken {
+			return sync.OnceFunc(func() {
+				l.held.Delete(key)
+				close(ours)
+			}), nil
 		}
 		select {
-		case <-released:
+		case <-released.(chan struct{}):
 		case <-ctx.Done():
 			return nil, fmt.Errorf("another operation on %s is still in progress: %w", key, ctx.Err())
 		}
 	}
-}
-
-func (l *Locks) acquire(key string) (released <-chan struct{}, acquired bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if released, held := l.held[key]; held {
-		return released, false
-	}
-	if l.held == nil {
-		l.held = map[string]chan struct{}{}
-	}
-	l.held[key] = make(chan struct{})
-	return nil, true
-}
-
-func (l *Locks) release(key string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	close(l.held[key])
-	delete(l.held, key)
 }

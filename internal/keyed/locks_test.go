@@ -28,5 +28,6 @@ func TestLockAdmitsOneHolderAtATimeAndForgetsFreeKeys(t *testing.T) {
 	workers.Wait()
 	g := NewWithT(t)
 	g.Expect(count).To(Equal(100))
-	g.Expect(locks.held).To(BeEmpty())
+	_, kept := locks.held.Load("volume")
+	g.Expect(kept).To(BeFalse())
 }

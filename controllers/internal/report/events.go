@@ -1,6 +1,8 @@
 package report
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,10 +28,7 @@ func (r *Report) announce(before, after []metav1.Condition) {
 		if r.warns[c.Type] {
 			eventType = corev1.EventTypeWarning
 		}
-		note := c.Message
-		if note == "" {
-			note = c.Type + " is " + string(c.Status)
-		}
+		note := cmp.Or(c.Message, c.Type+" is "+string(c.Status))
 		r.reporter.recorder.Eventf(r.object, nil, eventType, c.Reason, c.Type, "%s", truncate(note, maxNote))
 	}
 }

@@ -3,6 +3,7 @@ package mobility
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,13 +80,7 @@ func claimOf(volume kubevirtv1.Volume) (name string, hotplugged bool) {
 }
 
 func filter(disks []Disk, keep func(Disk) bool) []Disk {
-	var kept []Disk
-	for _, disk := range disks {
-		if keep(disk) {
-			kept = append(kept, disk)
-		}
-	}
-	return kept
+	return slices.DeleteFunc(slices.Clone(disks), func(disk Disk) bool { return !keep(disk) })
 }
 
 // Describe names some disks. It cuts a long list short, as a VM may have 256.
