@@ -28,15 +28,15 @@ import (
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
-// One story, so that its slow steps overlap: clusters come up from the flavours in the lab's management cluster, and two of
+// One story, so that its slow steps overlap: clusters come up from the flavours in the lab's management cluster, and three of
 // them move to a second management cluster, where Helm, and then clusterctl, install Berth.
 var _ = Describe("An operator with a release", Label("install"), Ordered, ContinueOnFailure, func() {
 	// Not berth-system, which the files in config/ name.
 	const helmNamespace = "providers"
 	var (
-		remote, local, cloud, classy *lab.Cluster
-		second                       *lab.ManagementCluster
-		berth                        *lab.Installed
+		remote, fenced, local, cloud, classy *lab.Cluster
+		second                               *lab.ManagementCluster
+		berth                                *lab.Installed
 	)
 	helm := func(ctx context.Context, args ...string) {
 		GinkgoHelper()
@@ -48,6 +48,7 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 		Expect(theLab.IssueCredential(ctx, credential, "manager")).To(Succeed())
 		classy = createFlavor(ctx, "topology", lab.ClusterSpec{Name: "flavor-class"})
 		remote = createFlavor(ctx, "external-infra", lab.ClusterSpec{Name: "flavor-remote", Credential: &credential})
+		fenced = createStrandable(ctx)
 		local = createFlavor(ctx, "lb", lab.ClusterSpec{Name: "flavor-lb"})
 		cloud = createFlavor(ctx, "kccm", lab.ClusterSpec{Name: "flavor-kccm"})
 		Expect(remote.StartDriver(ctx)).To(Succeed())
@@ -106,6 +107,10 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 		expectSeamlessMove(ctx, remote, second)
 	})
 
+	It("moves a cluster while a host awaits fencing, and its volume is freed only by the taint", func(ctx context.Context) {
+		expectFenceToSurviveMove(ctx, fenced, second)
+	})
+
 	It("is stopped from losing a cluster on local infra that moves without a credential, and can add one", func(ctx context.Context) {
 		expectLocalMoveIsCaught(ctx, local, second)
 	})
@@ -152,7 +157,7 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 			Should(And(HaveLen(3), HaveEach(HaveField("Status.NodeRef.Name", Not(BeEmpty())))))
 
 		Expect(second.Client.Delete(ctx, &clusterv1.Cluster{ObjectMeta: named(local.Namespace, local.Name)})).To(Succeed())
-		for _, cluster := range []*lab.Cluster{remote, local} {
+		for _, cluster := range []*lab.Cluster{remote, fenced, local} {
 			Eventually(ctx, lookUp(second.Client, &clusterv1.Cluster{ObjectMeta: named(cluster.Namespace, cluster.Name)})).Should(beNotFound())
 			Expect(listIn[kubevirtv1.VirtualMachineList](ctx, cluster.Infra.Client, cluster.InfraNamespace).Items).To(BeEmpty())
 		}
