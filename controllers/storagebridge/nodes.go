@@ -21,9 +21,13 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/rules/topology"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 const controlPlaneRole = "node-role.kubernetes.io/control-plane"
+
+// orMoveBridge warns, because volumes do not follow a bridge.
+const orMoveBridge = "or, only if the tenant has no volumes, set spec.infraNamespace"
 
 // syncNodes gives a record to each Node that Berth's machine controller does not look after, and warns of classes that no
 // worker can use.
@@ -77,7 +81,7 @@ func (p *pass) syncNodes(ctx context.Context, t *tenant) error {
 func (p *pass) outsideNamespace(node *corev1.Node, r *record.Node) error {
 	if namespace, _, _ := strings.Cut(r.VM, "/"); p.infra != nil && namespace != p.infra.Namespace() {
 		return problem.Stalled(infrav1.ReasonNamespaceMismatch,
-			"Node %s is the VM %.320s, which cannot have volumes from infra namespace %s; move the machine, or set spec.infraNamespace",
+			"Node %s is the VM %.320s, which cannot have volumes from infra namespace %s; replace the machine by one there, "+orMoveBridge,
 			node.Name, r.VM, p.infra.Namespace())
 	}
 	return nil
@@ -102,7 +106,7 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	}
 	if vm == nil || !p.vmOwner().SharesCluster(vm) {
 		return nil, problem.Stalled(infrav1.ReasonVMNotFound,
-			"Node %s can have no volumes: infra namespace %s has no VirtualMachine %.253q with the cluster name label of %s; label its VM, or set spec.infraNamespace",
+			"Node %s can have no volumes: infra namespace %s has no VirtualMachine %.253q with the cluster name label of %s; label its VM, "+orMoveBridge,
 			node.Name, p.infra.Namespace(), name, p.Cluster.Name)
 	}
 	placement, err := vms.Locate(ctx, p.infra, vm, p.Keys)
@@ -111,9 +115,8 @@ func (p *pass) recordNode(ctx context.Context, t *tenant, node *corev1.Node) (*r
 	}
 	r := &record.Node{VM: vm.Namespace + "/" + vm.Name, Region: placement.Region, Zone: placement.Zone}
 	recorded := node.DeepCopy()
-	r.Write(recorded)
 	// The lock keeps a record that the machine controller has just written.
-	if err := t.Patch(ctx, recorded, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+	if err := safely.Patch(ctx, t, recorded, func() { r.Write(recorded) }); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("patching Node %s: %w", node.Name, err)
 	}
 	ctrl.LoggerFrom(ctx).Info("Told a Node which VM it is", "node", node.Name, "vm", r.VM)

@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/capi-berth/berth/csi-bridge/driver"
 )
+
+// remake begins the remedy for a field that cannot be edited. Under the policy Delete, the data would go with the objects.
+const remake = "set the PersistentVolume's reclaim policy to Retain, and then make it and its claim again with"
 
 // volume is what a stage or publish request says about a volume.
 type volume struct {
@@ -43,6 +47,14 @@ func require(volumeID, pathField, path string) error {
 		return status.Errorf(codes.InvalidArgument, "%s is missing", pathField)
 	}
 	return nil
+}
+
+// begin is require for a call that must be the only one for its volume.
+func (s *Service) begin(ctx context.Context, volumeID, pathField, path string) (unlock func(), err error) {
+	if err := require(volumeID, pathField, path); err != nil {
+		return nil, err
+	}
+	return s.volumes.Lock(ctx, volumeID)
 }
 
 func parseVolume(request volumeRequest) (volume, error) {
