@@ -73,7 +73,7 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]Findi
 	for _, s := range sites {
 		if !checked[s.Credential()] {
 			checked[s.Credential()] = true
-			e.checkInfra(ctx, s)
+			e.checkInfra(ctx, s, objects.vmTemplates(s.Credential()))
 		}
 	}
 	e.checkClusters(ctx, objects)

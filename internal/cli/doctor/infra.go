@@ -20,10 +20,11 @@ import (
 	"github.com/capi-berth/berth/internal/site"
 )
 
-func (e *examination) checkInfra(ctx context.Context, s site.Site) {
+func (e *examination) checkInfra(ctx context.Context, s site.Site, templates []vmTemplate) {
 	e.subject = "Infra: " + e.reader.Describe(s)
 	want, forBridge := credentials.ForManager(), ""
-	if _, ofBridge := s.Object.(*infrav1.StorageBridge); ofBridge {
+	_, ofBridge := s.Object.(*infrav1.StorageBridge)
+	if ofBridge {
 		want, forBridge = credentials.ForBridge(), " --for bridge"
 	}
 	// A check reports only once it has read everything, as it is repeated until then.
@@ -45,10 +46,18 @@ func (e *examination) checkInfra(ctx context.Context, s site.Site) {
 		})
 	run("cannot tell the version of Kubernetes", grant, Warning, e.checkInfraKubernetes)
 	run("cannot tell the version of CDI", grant, Warning, e.checkCDIVersion)
-	run("cannot tell the version or the gates of KubeVirt", grant, Warning, e.checkInstallation)
+	run("cannot tell the version or the gates of KubeVirt", grant, Warning, func(ctx context.Context, infra *infracluster.Access) error {
+		return e.checkInstallation(ctx, infra, templates)
+	})
 	run("cannot check the namespace guard", grant, Warning, e.checkGuard)
 	run("cannot check the classes", grant, Warning, e.checkClasses)
 	run("cannot check the hosts", grant, Warning, e.checkHosts)
+	if ofBridge {
+		return // Its credential makes no VM.
+	}
+	run("cannot check the network", "run doctor again once the infra cluster answers", Warning, func(ctx context.Context, infra *infracluster.Access) error {
+		return e.checkNetwork(ctx, infra, templates)
+	})
 }
 
 func (e *examination) checkKubeVirt(ctx context.Context, infra *infracluster.Access) error {
@@ -94,7 +103,7 @@ func (e *examination) checkPermissions(ctx context.Context, infra *infracluster.
 	return nil
 }
 
-func (e *examination) checkInstallation(ctx context.Context, infra *infracluster.Access) error {
+func (e *examination) checkInstallation(ctx context.Context, infra *infracluster.Access, templates []vmTemplate) error {
 	installations, err := infra.Installations(ctx)
 	if err != nil {
 		return err
@@ -105,6 +114,7 @@ func (e *examination) checkInstallation(ctx context.Context, infra *infracluster
 	}
 	e.checkVersion(kubeVirt, installations[0].Status.ObservedKubeVirtVersion, nil)
 	e.checkGates(&installations[0])
+	e.checkDefaultBinding(&installations[0], templates)
 	return nil
 }
 
