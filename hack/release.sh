@@ -24,6 +24,7 @@ printf 'annotations:\n  image: "%s"\n' "$IMAGE" >>"$work/chart/Chart.yaml"
 
 "$HELM" template berth "$out"/berth-*.tgz --namespace berth-system --set clusterctl=true >"$repository/infrastructure-components.yaml"
 cp metadata.yaml templates/*.yaml "$repository"
+cp -R templates/addons "$out"
 
 for platform in $PLATFORMS; do
   echo "building $platform"

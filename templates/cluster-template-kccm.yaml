@@ -1,6 +1,14 @@
-# KubeVirt's cloud controller gives the tenant's LoadBalancer Services one in the infra cluster. It runs beside these
-# objects, so the management cluster must be the infra cluster.
+# The same as the flavour lb, under CAPK's name for tenant load balancers. Berth serves them itself, with no cloud controller.
 # make generate writes this file from hack/flavors.
+# A substitution that begins with a variable's name twice gives its text only if that is set. Each of these takes a single line:
+#   ${CONTROL_PLANE_INSTANCETYPE:=""}
+#   ${CONTROL_PLANE_SERVICE_ANNOTATIONS:=""}
+#   ${INFRA_RANGES:=""}
+#   ${SECONDARY_NETWORK:=""}
+#   ${SSH_AUTHORIZED_KEY:=""}
+#   ${TENANT_SERVICE_ANNOTATIONS:=""}
+#   ${WORKER_GPUS:=""}
+#   ${WORKER_INSTANCETYPE:=""}
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -26,9 +34,13 @@ kind: KubevirtCluster
 metadata:
   name: "${CLUSTER_NAME}"
 spec:
-  controlPlaneServiceTemplate:
+  controlPlaneServiceTemplate:${CONTROL_PLANE_SERVICE_ANNOTATIONS/${CONTROL_PLANE_SERVICE_ANNOTATIONS:=-}/${0:=
+    metadata:
+      annotations: ${CONTROL_PLANE_SERVICE_ANNOTATIONS}}}
     spec:
       type: LoadBalancer
+  tenantLoadBalancers: {${TENANT_SERVICE_ANNOTATIONS/${TENANT_SERVICE_ANNOTATIONS:=-}/${0:=annotations: ${TENANT_SERVICE_ANNOTATIONS}}}}
+  isolation: {${INFRA_RANGES/${INFRA_RANGES:=-}/${0:=infraRanges: ${INFRA_RANGES}}}}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: StorageBridge
@@ -60,7 +72,14 @@ spec:
         criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"
     joinConfiguration:
       nodeRegistration:
-        criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"
+        criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"${SSH_AUTHORIZED_KEY/${SSH_AUTHORIZED_KEY:=-}/${0:=
+    users:
+      - name: berth
+        shell: /bin/bash
+        sudo: ALL=(ALL) NOPASSWD:ALL
+        sshAuthorizedKeys:
+          - |-
+            '${SSH_AUTHORIZED_KEY//'/''}'}}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: KubevirtMachineTemplate
@@ -71,25 +90,51 @@ spec:
     spec:
       virtualMachineTemplate:
         spec:
-          runStrategy: Always
+          runStrategy: Always${CONTROL_PLANE_INSTANCETYPE/${CONTROL_PLANE_INSTANCETYPE:=-}/${0:=
+          instancetype:
+            name: "${CONTROL_PLANE_INSTANCETYPE}"}}
           template:
             spec:
               evictionStrategy: External
               domain:
-                cpu:
-                  cores: ${CONTROL_PLANE_CORES:=2}
-                memory:
-                  guest: "${CONTROL_PLANE_MEMORY:=4Gi}"
+                # KubeVirt refuses these two beside an instancetype.
+                ${CONTROL_PLANE_INSTANCETYPE/${CONTROL_PLANE_INSTANCETYPE:=-}/#}cpu: {cores: ${CONTROL_PLANE_CORES:=2}}
+                ${CONTROL_PLANE_INSTANCETYPE/${CONTROL_PLANE_INSTANCETYPE:=-}/#}memory: {guest: "${CONTROL_PLANE_MEMORY:=4Gi}"}
                 devices:
                   networkInterfaceMultiqueue: true
                   disks:
                     - name: root
                       disk:
                         bus: virtio
+                  # Named, since an infra cluster's default may be masquerade, which gives every Node the same address.
+                  interfaces:
+                    - {name: default, bridge: &bridge {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                    - name: secondary
+                      bridge: *bridge}}
+              networks:
+                - {name: default, pod: {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                - name: secondary
+                  multus:
+                    networkName: "${SECONDARY_NETWORK}"}}
               volumes:
                 - name: root
                   containerDisk:
-                    image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"
+                    image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                - name: cloudinit
+                  cloudInitNoCloud:
+                    networkData: |
+                      version: 2
+                      ethernets:
+                        enp1s0: &default
+                          dhcp4: true
+                        eth0: *default
+                        enp2s0: &secondary
+                          optional: true
+                          dhcp4: true
+                          dhcp4-overrides:
+                            use-routes: false
+                            use-dns: false
+                        eth1: *secondary}}
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate
@@ -100,7 +145,14 @@ spec:
     spec:
       joinConfiguration:
         nodeRegistration:
-          criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"
+          criSocket: "${CRI_PATH:=unix:///var/run/containerd/containerd.sock}"${SSH_AUTHORIZED_KEY/${SSH_AUTHORIZED_KEY:=-}/${0:=
+      users:
+        - name: berth
+          shell: /bin/bash
+          sudo: ALL=(ALL) NOPASSWD:ALL
+          sshAuthorizedKeys:
+            - |-
+              '${SSH_AUTHORIZED_KEY//'/''}'}}
 ---
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
@@ -136,25 +188,52 @@ spec:
     spec:
       virtualMachineTemplate:
         spec:
-          runStrategy: Always
+          runStrategy: Always${WORKER_INSTANCETYPE/${WORKER_INSTANCETYPE:=-}/${0:=
+          instancetype:
+            name: "${WORKER_INSTANCETYPE}"}}
           template:
             spec:
               evictionStrategy: External
               domain:
-                cpu:
-                  cores: ${WORKER_CORES:=2}
-                memory:
-                  guest: "${WORKER_MEMORY:=4Gi}"
+                # KubeVirt refuses these two beside an instancetype.
+                ${WORKER_INSTANCETYPE/${WORKER_INSTANCETYPE:=-}/#}cpu: {cores: ${WORKER_CORES:=2}}
+                ${WORKER_INSTANCETYPE/${WORKER_INSTANCETYPE:=-}/#}memory: {guest: "${WORKER_MEMORY:=4Gi}"}
                 devices:
                   networkInterfaceMultiqueue: true
                   disks:
                     - name: root
                       disk:
-                        bus: virtio
+                        bus: virtio${WORKER_GPUS/${WORKER_GPUS:=-}/${0:=
+                  gpus: ${WORKER_GPUS}}}
+                  # Named, since an infra cluster's default may be masquerade, which gives every Node the same address.
+                  interfaces:
+                    - {name: default, bridge: &bridge {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                    - name: secondary
+                      bridge: *bridge}}
+              networks:
+                - {name: default, pod: {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                - name: secondary
+                  multus:
+                    networkName: "${SECONDARY_NETWORK}"}}
               volumes:
                 - name: root
                   containerDisk:
-                    image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"
+                    image: "${NODE_VM_IMAGE_TEMPLATE:=quay.io/capk/ubuntu-2404-container-disk:${KUBERNETES_VERSION:=v1.34.1}}"${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                - name: cloudinit
+                  cloudInitNoCloud:
+                    networkData: |
+                      version: 2
+                      ethernets:
+                        enp1s0: &default
+                          dhcp4: true
+                        eth0: *default
+                        enp2s0: &secondary
+                          optional: true
+                          dhcp4: true
+                          dhcp4-overrides:
+                            use-routes: false
+                            use-dns: false
+                        eth1: *secondary}}
 ---
 # Replaces a worker that never joins, whose Node stays away, or that can neither migrate nor restart when its host is drained.
 # It stops while more are unhealthy than one host's loss would explain, and each MachineDeployment replaces one at a time.
@@ -196,114 +275,3 @@ spec:
   remediation:
     triggerIf:
       unhealthyLessThanOrEqualTo: 1
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: "${CLUSTER_NAME}-kccm"
-  labels:
-    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: "${CLUSTER_NAME}-kccm"
-  labels:
-    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
-rules:
-  - apiGroups: [kubevirt.io]
-    resources: [virtualmachines, virtualmachineinstances]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [get, list, watch, create, update, patch, delete]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: "${CLUSTER_NAME}-kccm"
-  labels:
-    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: "${CLUSTER_NAME}-kccm"
-subjects:
-  - kind: ServiceAccount
-    name: "${CLUSTER_NAME}-kccm"
-    namespace: "${NAMESPACE}"
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: "${CLUSTER_NAME}-kccm"
-  labels:
-    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
-data:
-  cloud-config: |
-    namespace: "${NAMESPACE}"
-    instancesV2:
-      enabled: true
-      # It would copy the labels of a VM's present host, which a migration makes untrue. Berth sets them from the disks.
-      zoneAndRegionEnabled: false
----
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: "${CLUSTER_NAME}-kccm"
-  labels:
-    cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
-spec:
-  replicas: 1
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: kccm
-      app.kubernetes.io/instance: "${CLUSTER_NAME}"
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: kccm
-        app.kubernetes.io/instance: "${CLUSTER_NAME}"
-    spec:
-      serviceAccountName: "${CLUSTER_NAME}-kccm"
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: liqo.io/type, operator: NotIn, values: [virtual-node]}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        seccompProfile:
-          type: RuntimeDefault
-      containers:
-        - name: kccm
-          image: "${KCCM_IMAGE:=quay.io/kubevirt/kubevirt-cloud-controller-manager:v0.5.1}"
-          command: [/bin/kubevirt-cloud-controller-manager]
-          args:
-            - --cloud-provider=kubevirt
-            - --cloud-config=/etc/kccm/config/cloud-config
-            - --kubeconfig=/etc/kccm/tenant/value
-            - "--cluster-name=${CLUSTER_NAME}"
-            - --authentication-skip-lookup=true
-          resources:
-            requests: {cpu: 20m, memory: 64Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          volumeMounts:
-            - {name: config, mountPath: /etc/kccm/config, readOnly: true}
-            - {name: tenant, mountPath: /etc/kccm/tenant, readOnly: true}
-      volumes:
-        - name: config
-          configMap:
-            name: "${CLUSTER_NAME}-kccm"
-        - name: tenant
-          secret:
-            secretName: "${CLUSTER_NAME}-kubeconfig"

@@ -1,5 +1,14 @@
 # Machines run Talos from persistent disks. TALOS_IMAGE_URL must be an OpenStack image, which reads a config drive.
 # make generate writes this file from hack/flavors.
+# A substitution that begins with a variable's name twice gives its text only if that is set. Each of these takes a single line:
+#   ${CONTROL_PLANE_INSTANCETYPE:=""}
+#   ${CONTROL_PLANE_SERVICE_ANNOTATIONS:=""}
+#   ${INFRA_RANGES:=""}
+#   ${SECONDARY_NETWORK:=""}
+#   ${STORAGE_CLASS_NAME:=replicated}
+#   ${TENANT_SERVICE_ANNOTATIONS:=""}
+#   ${WORKER_GPUS:=""}
+#   ${WORKER_INSTANCETYPE:=""}
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -25,9 +34,13 @@ kind: KubevirtCluster
 metadata:
   name: "${CLUSTER_NAME}"
 spec:
-  controlPlaneServiceTemplate:
+  controlPlaneServiceTemplate:${CONTROL_PLANE_SERVICE_ANNOTATIONS/${CONTROL_PLANE_SERVICE_ANNOTATIONS:=-}/${0:=
+    metadata:
+      annotations: ${CONTROL_PLANE_SERVICE_ANNOTATIONS}}}
     spec:
       type: LoadBalancer
+  tenantLoadBalancers: {${TENANT_SERVICE_ANNOTATIONS/${TENANT_SERVICE_ANNOTATIONS:=-}/${0:=annotations: ${TENANT_SERVICE_ANNOTATIONS}}}}
+  isolation: {${INFRA_RANGES/${INFRA_RANGES:=-}/${0:=infraRanges: ${INFRA_RANGES}}}}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: StorageBridge
@@ -65,7 +78,9 @@ spec:
     spec:
       virtualMachineTemplate:
         spec:
-          runStrategy: Always
+          runStrategy: Always${CONTROL_PLANE_INSTANCETYPE/${CONTROL_PLANE_INSTANCETYPE:=-}/${0:=
+          instancetype:
+            name: "${CONTROL_PLANE_INSTANCETYPE}"}}
           dataVolumeTemplates:
             - metadata:
                 name: root
@@ -82,16 +97,25 @@ spec:
             spec:
               evictionStrategy: External
               domain:
-                cpu:
-                  cores: ${CONTROL_PLANE_CORES:=2}
-                memory:
-                  guest: "${CONTROL_PLANE_MEMORY:=4Gi}"
+                # KubeVirt refuses these two beside an instancetype.
+                ${CONTROL_PLANE_INSTANCETYPE/${CONTROL_PLANE_INSTANCETYPE:=-}/#}cpu: {cores: ${CONTROL_PLANE_CORES:=2}}
+                ${CONTROL_PLANE_INSTANCETYPE/${CONTROL_PLANE_INSTANCETYPE:=-}/#}memory: {guest: "${CONTROL_PLANE_MEMORY:=4Gi}"}
                 devices:
                   networkInterfaceMultiqueue: true
                   disks:
                     - name: root
                       disk:
                         bus: virtio
+                  # Named, since an infra cluster's default may be masquerade, which gives every Node the same address.
+                  interfaces:
+                    - {name: default, bridge: &bridge {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                    - name: secondary
+                      bridge: *bridge}}
+              networks:
+                - {name: default, pod: {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                - name: secondary
+                  multus:
+                    networkName: "${SECONDARY_NETWORK}"}}
               volumes:
                 - name: root
                   dataVolume:
@@ -141,7 +165,9 @@ spec:
     spec:
       virtualMachineTemplate:
         spec:
-          runStrategy: Always
+          runStrategy: Always${WORKER_INSTANCETYPE/${WORKER_INSTANCETYPE:=-}/${0:=
+          instancetype:
+            name: "${WORKER_INSTANCETYPE}"}}
           dataVolumeTemplates:
             - metadata:
                 name: root
@@ -158,16 +184,26 @@ spec:
             spec:
               evictionStrategy: External
               domain:
-                cpu:
-                  cores: ${WORKER_CORES:=2}
-                memory:
-                  guest: "${WORKER_MEMORY:=4Gi}"
+                # KubeVirt refuses these two beside an instancetype.
+                ${WORKER_INSTANCETYPE/${WORKER_INSTANCETYPE:=-}/#}cpu: {cores: ${WORKER_CORES:=2}}
+                ${WORKER_INSTANCETYPE/${WORKER_INSTANCETYPE:=-}/#}memory: {guest: "${WORKER_MEMORY:=4Gi}"}
                 devices:
                   networkInterfaceMultiqueue: true
                   disks:
                     - name: root
                       disk:
-                        bus: virtio
+                        bus: virtio${WORKER_GPUS/${WORKER_GPUS:=-}/${0:=
+                  gpus: ${WORKER_GPUS}}}
+                  # Named, since an infra cluster's default may be masquerade, which gives every Node the same address.
+                  interfaces:
+                    - {name: default, bridge: &bridge {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                    - name: secondary
+                      bridge: *bridge}}
+              networks:
+                - {name: default, pod: {}}${SECONDARY_NETWORK/${SECONDARY_NETWORK:=-}/${0:=
+                - name: secondary
+                  multus:
+                    networkName: "${SECONDARY_NETWORK}"}}
               volumes:
                 - name: root
                   dataVolume:

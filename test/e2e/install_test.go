@@ -44,7 +44,7 @@ var _ = Describe("An operator with a release", Label("install"), Ordered, Contin
 	}
 
 	BeforeAll(func(ctx context.Context) {
-		credential := lab.Credential{Infra: external(), Namespace: "remote-vms", Secret: client.ObjectKey{Namespace: "flavor-remote", Name: "infra-kubeconfig"}}
+		credential := lab.Credential{Infra: external(), Namespace: "remote-vms", Secret: client.ObjectKey{Namespace: "flavor-remote", Name: "infra-credential"}}
 		Expect(theLab.IssueCredential(ctx, credential, "manager")).To(Succeed())
 		classy = createFlavor(ctx, "topology", lab.ClusterSpec{Name: "flavor-class"})
 		remote = createFlavor(ctx, "external-infra", lab.ClusterSpec{Name: "flavor-remote", Credential: &credential})

@@ -18,8 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/yaml"
-	kubevirtv1 "kubevirt.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/testenv"
@@ -34,6 +32,7 @@ var _ = Describe("A release", Label("install"), func() {
 		Expect(string(must(check.Output()))).To(And(
 			ContainSubstring(filepath.Base(release().Binary)+": OK"), ContainSubstring(filepath.Base(release().Chart)+": OK"),
 			ContainSubstring("/infrastructure-components.yaml: OK"), ContainSubstring("/metadata.yaml: OK"), ContainSubstring("/clusterclass-berth.yaml: OK"),
+			ContainSubstring("addons/cni.yaml: OK"),
 		))
 		Expect(string(must(exec.CommandContext(ctx, release().Binary, "version").Output()))).To(HavePrefix("berth " + lab.ReleaseVersion + " "))
 	})
@@ -163,31 +162,13 @@ affinity:
 		// The name would be a number, were it not quoted everywhere.
 		const name = "1e3"
 		create(ctx, management, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
-		notInLab := []string{"KamajiControlPlane", "TalosControlPlane", "TalosConfigTemplate"}
-		for _, flavor := range []string{"", "zonal-storage", "external-infra", "lb", "kccm", "kamaji", "talos", "topology"} {
+		for _, flavor := range flavors {
 			By("flavour " + flavor)
 			manifest := renderFlavor(ctx, flavor, name)
 			Expect(string(manifest)).NotTo(ContainSubstring("${"))
 			Expect(objectsOf[infrav1.StorageBridge](manifest)).To(ConsistOf(HaveField("Spec.ClusterName", name)))
 			expectModestPods(manifest)
-			for _, template := range objectsOf[infrav1.KubevirtMachineTemplate](manifest) {
-				Expect(yaml.UnmarshalStrict(template.Spec.Template.Spec.VirtualMachineTemplate.Spec.Raw, &kubevirtv1.VirtualMachineSpec{})).To(Succeed())
-			}
-			for _, obj := range documents(manifest) {
-				if !slices.Contains(notInLab, obj.GetKind()) {
-					Expect(management.Create(ctx, obj, client.DryRunAll, client.FieldValidation(metav1.FieldValidationStrict))).To(Succeed())
-				}
-			}
+			expectAccepted(ctx, manifest)
 		}
-	})
-
-	It("turns the zone labels of KubeVirt's cloud controller off", func(ctx context.Context) {
-		var config struct {
-			InstancesV2 struct {
-				ZoneAndRegionEnabled *bool `json:"zoneAndRegionEnabled"`
-			} `json:"instancesV2"`
-		}
-		Expect(yaml.Unmarshal([]byte(objectsOf[corev1.ConfigMap](renderFlavor(ctx, "kccm", "cloud"))[0].Data["cloud-config"]), &config)).To(Succeed())
-		Expect(config.InstancesV2.ZoneAndRegionEnabled).To(HaveValue(BeFalse()))
 	})
 })

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
@@ -22,7 +23,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
 )
 
@@ -73,6 +77,28 @@ func renderFlavor(ctx context.Context, flavor, name string, variables ...string)
 	GinkgoHelper()
 	return must(release().Clusterctl(ctx, theLab.Management.APIServer, variables, "generate", "cluster", name,
 		"--infrastructure=berth:"+lab.ReleaseVersion, "--flavor="+flavor, "--target-namespace="+name))
+}
+
+var flavors = []string{"", "zonal-storage", "migratable", "multus", "external-infra", "lb", "kccm", "kamaji", "talos", "topology"}
+
+// vmOf fails on a field that KubeVirt does not have.
+func vmOf(machine infrav1.KubevirtMachineSpec) (vm kubevirtv1.VirtualMachineSpec) {
+	GinkgoHelper()
+	Expect(yaml.UnmarshalStrict(machine.VirtualMachineTemplate.Spec.Raw, &vm)).To(Succeed())
+	return vm
+}
+
+// expectAccepted tries a flavour's objects on the API server, but for the kinds that the lab does not have.
+func expectAccepted(ctx context.Context, manifest []byte) {
+	GinkgoHelper()
+	for _, template := range objectsOf[infrav1.KubevirtMachineTemplate](manifest) {
+		vmOf(template.Spec.Template.Spec)
+	}
+	for _, obj := range documents(manifest) {
+		if !slices.Contains([]string{"KamajiControlPlane", "TalosControlPlane", "TalosConfigTemplate"}, obj.GetKind()) {
+			Expect(management.Create(ctx, obj, client.DryRunAll, client.FieldValidation(metav1.FieldValidationStrict))).To(Succeed())
+		}
+	}
 }
 
 func managerPod(manifest []byte) corev1.PodSpec {

@@ -17,14 +17,15 @@ type Template struct {
 	Variables []string
 }
 
-// Generate returns the output of `clusterctl generate cluster`.
-func (l *Lab) Generate(ctx context.Context, spec ClusterSpec, template Template) ([]byte, error) {
+// Generate returns the output of `clusterctl generate cluster`, with any further flags.
+func (l *Lab) Generate(ctx context.Context, spec ClusterSpec, template Template, flags ...string) ([]byte, error) {
 	file := strings.TrimSuffix("cluster-template-"+template.Flavor, "-") + ".yaml"
 	cmd := exec.CommandContext(ctx, controlplane.Tool("clusterctl"), "generate", "cluster", spec.Name,
 		"--from="+testenv.Path("templates", file),
 		"--target-namespace="+spec.namespace(),
 		"--kubeconfig="+l.Management.Kubeconfig,
 	)
+	cmd.Args = append(cmd.Args, flags...)
 	cmd.Env = append([]string{"HOME=" + l.Path("clusterctl"), "CLUSTERCTL_DISABLE_VERSIONCHECK=true"}, template.Variables...)
 	return controlplane.Output(cmd)
 }
