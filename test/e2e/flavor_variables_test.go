@@ -102,7 +102,11 @@ var _ = Describe("The flavours", Label("network"), func() {
 				Expect(domain).To(And(HaveField("CPU", BeNil()), HaveField("Memory", BeNil())))
 				Expect(domain.Devices.Interfaces).To(ContainElement(And(HaveField("Name", "secondary"), HaveField("Bridge", Not(BeNil())))))
 				Expect(vm.Template.Spec.Networks).To(ContainElement(And(HaveField("Name", "secondary"), HaveField("Multus.NetworkName", "storage/vlan-7"))))
-				Expect(len(domain.Devices.GPUs) == 0).To(Equal(strings.HasSuffix(template.Name, "control-plane")), "only workers have GPUs")
+				if strings.HasSuffix(template.Name, "control-plane") {
+					Expect(domain.Devices.GPUs).To(BeEmpty())
+				} else {
+					Expect(domain.Devices.GPUs).To(ConsistOf(kubevirtv1.GPU{Name: "gpu", DeviceName: "example.com/gpu"}))
+				}
 			}
 			for _, obj := range documents(manifest) {
 				if obj.GetKind() == "KamajiControlPlane" {
