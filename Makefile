@@ -52,7 +52,7 @@ verify-generated: $(TOOLS)/bin/controller-gen
 
 # The suites spend much of their time waiting, so some run at once, the longest first. Each e2e shard has a lab of its own.
 TEST_JOBS ?= 3
-E2E_SHARDS := install machines failure volumes storage rest contract soak
+E2E_SHARDS := install machines failure volumes storage network rest contract soak
 shard.install := install || remote-only || adoption
 shard.machines := topology || classes || control-plane
 shard.volumes := retain || relocation || safety
@@ -60,7 +60,8 @@ shard.storage := csi || scaling
 shard.contract := contract || verify || tutorial
 shard.soak := soak
 shard.failure := failure
-shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || $(shard.failure) || real)
+shard.network := network
+shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || $(shard.failure) || $(shard.network) || real)
 # make verify runs go vet.
 GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m
 # The race detector needs its own build of every dependency, which takes a third less time without inlining.

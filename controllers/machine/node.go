@@ -10,12 +10,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/cluster-api/util"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -42,8 +44,8 @@ func (p *pass) syncNode(ctx context.Context, placement *record.Placement) error 
 		return fmt.Errorf("reading Node %s: %w", p.machine.Name, err)
 	case node.Spec.ProviderID != "" && node.Spec.ProviderID != p.machine.Spec.ProviderID:
 		return problem.Stalled(infrav1.ReasonProviderIDMismatch,
-			"Node %s has the provider ID %q, which cannot be changed to %s; remove --provider-id from its kubelet and replace the machine",
-			node.Name, node.Spec.ProviderID, p.machine.Spec.ProviderID)
+			"Node %s has the provider ID %q, which cannot be changed to %s; remove --provider-id from its kubelet's configuration, and then %s",
+			node.Name, node.Spec.ProviderID, p.machine.Spec.ProviderID, vms.HowToReplace(util.IsControlPlaneMachine(p.owner)))
 	}
 
 	if p.Reports.Outdated(node) {

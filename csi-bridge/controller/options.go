@@ -62,7 +62,7 @@ func (o *Options) textFlags() []textFlag {
 		{&o.VolumePrefix, "volume-prefix", "pvc", "prefix of the volumes' names"},
 		{&o.TenantKubeconfig, "tenant-cluster-kubeconfig", "", "kubeconfig of the tenant cluster, followed when it changes (required)"},
 		{&o.LeaseNamespace, "lease-namespace", "kube-system", "namespace of the lease in the tenant"},
-		{&o.LeaseHolder, "lease-user", "", "name under which to hold the lease, unique to the pod, so that a restarted container need not wait for it (default a random one)"},
+		{&o.LeaseHolder, "lease-holder", "", "name under which to hold the lease, unique to the pod, so that a restarted container need not wait for it (default a random one)"},
 	}
 }
 

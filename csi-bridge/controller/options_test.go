@@ -18,7 +18,7 @@ func TestRenderedArgumentsGiveTheSameOptionsBack(t *testing.T) {
 		ClusterID: "id", ClusterName: "prod", ClusterNamespace: "team",
 		InfraKubeconfig: "/etc/infra", InfraNamespace: "vms", VolumePrefix: "disk",
 		LegacyLabels:     map[string]string{"csi-driver/cluster": "prod", "empty": ""},
-		TenantKubeconfig: "/etc/tenant", LeaseNamespace: "berth",
+		TenantKubeconfig: "/etc/tenant", LeaseNamespace: "berth", LeaseHolder: "pod",
 	}
 	var got controller.Options
 	flags := pflag.NewFlagSet("controller", pflag.ContinueOnError)
@@ -26,6 +26,7 @@ func TestRenderedArgumentsGiveTheSameOptionsBack(t *testing.T) {
 	g.Expect(got.Validate()).To(MatchError("--config is required"))
 	g.Expect(flags.Parse(want.Args())).To(Succeed())
 	g.Expect(got).To(Equal(want))
+	g.Expect(want.Args()).To(ContainElement("--lease-holder=pod"))
 	g.Expect(got.Validate()).To(Succeed())
 }
 

@@ -39,11 +39,15 @@ func ref(kind, name string) clusterv1.ContractVersionedObjectReference {
 
 // addCluster makes a cluster whose control plane is up. infraKubeconfig may be nil.
 func (w *world) addCluster(ctx context.Context, name string, infraKubeconfig []byte) (cluster, error) {
-	c := cluster{w.management.Client, name}
 	kubeconfig, err := providerKubeconfig(w.tenant, "")
 	if err != nil {
-		return c, err
+		return cluster{}, err
 	}
+	return w.addClusterOf(ctx, name, kubeconfig, infraKubeconfig)
+}
+
+func (w *world) addClusterOf(ctx context.Context, name string, kubeconfig, infraKubeconfig []byte) (cluster, error) {
+	c := cluster{w.management.Client, name}
 	owner := &clusterv1.Cluster{ObjectMeta: c.meta(name), Spec: clusterv1.ClusterSpec{InfrastructureRef: ref(infrav1.ClusterKind, name)}}
 	infra := &infrav1.KubevirtCluster{ObjectMeta: c.meta(name)}
 	objects := []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, c.secret(name+"-kubeconfig", "value", kubeconfig), owner}

@@ -153,14 +153,21 @@ func (w *world) addUnrelated(ctx context.Context, namespace string, each int) er
 func (b *bench) twoHundredMachines(ctx context.Context) error {
 	return b.compare(ctx, 200, func(_ context.Context, w *world, measured, floor batch) error {
 		b.table.add("200 machines: VMI Ready to machine provisioned, p99", seconds, p99(measured.lags), p99(floor.lags), float64(500*time.Millisecond))
-		since := time.Now()
-		if err := w.sleep(time.Minute); err != nil {
-			return err
-		}
-		idle, err := w.requests(since)
-		b.table.add("200 machines: requests in a minute at rest", count, idle.total(), none, 0)
-		return err
+		return b.noteIdle(w, "200 machines")
 	})
+}
+
+func (b *bench) noteIdle(w *world, what string) error {
+	if err := w.awaitQuiet(); err != nil {
+		return err
+	}
+	since := time.Now()
+	if err := w.sleep(time.Minute); err != nil {
+		return err
+	}
+	idle, err := w.requests(since)
+	b.table.add(what+": requests in a minute at rest", count, idle.total(), none, 0)
+	return err
 }
 
 func (b *bench) thousandMachines(ctx context.Context) error {

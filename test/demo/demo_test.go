@@ -75,6 +75,7 @@ func TestTheDemoShowsTheMainJobAndStaysUntilCtrlC(t *testing.T) {
 		`replicated \(default\) +replicated +any `,
 		`local +NodeLocal `,
 		`data +replicated +Bound +demo-md-\S+ +pvc-\S+ +Ready\n`,
+		`web +127\.\S+ +a[0-9a-f]{31} +198\.18\.\S+:3\d+ +demo-md-0-\S+\n`,
 		`demo-vlan-\S+ +Migrated +(host-zone-c-1 +host-zone-c-2|host-zone-c-2 +host-zone-c-1) +zone-c +zone-c +pvc-\S+\n`,
 		`demo-md-0-\S+ +Restarted +\S+ +\S+ +zone-c +zone-c `,
 		`Tenant cluster +export KUBECONFIG=/`,

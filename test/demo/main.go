@@ -35,6 +35,7 @@ var steps = []step{
 	{"Each Node has the labels that its disks make certain", (*demo).showMachines},
 	{"The tenant has the infra classes that can follow a migrating VM", (*demo).showClasses},
 	{"Starting the tenant's CSI driver, and a Pod with a claim of the default class", (*demo).attachVolume},
+	{"A Service of type LoadBalancer gets an address from the infra cluster, and the workers as backends", (*demo).balance},
 	{"Scaling a deployment of migratable workers from 0 to 2", (*demo).scale},
 	{"Attaching a claim to one of them, and running `kubectl drain` on its host", (*demo).drain},
 }

@@ -24,6 +24,8 @@ type Worker struct {
 	// Classes gives it a DataVolume, named disk-N, of each StorageClass. An empty name stands for the default class.
 	Classes       []string
 	FailureDomain string
+	// KubeletArgs reach only a real guest's kubelet.
+	KubeletArgs []bootstrapv1.Arg
 	// VM and Machine may change the specs.
 	VM      func(*kubevirtv1.VirtualMachineSpec)
 	Machine func(*infrav1.KubevirtMachineSpec)
@@ -35,7 +37,7 @@ func (c *Cluster) AddMachine(ctx context.Context, name string, worker Worker) er
 	if err != nil {
 		return err
 	}
-	if err := Create(ctx, c.lab.Kubeadm, &bootstrapv1.KubeadmConfig{ObjectMeta: c.meta(name), Spec: kubeadmSpec()}); err != nil {
+	if err := Create(ctx, c.lab.Kubeadm, &bootstrapv1.KubeadmConfig{ObjectMeta: c.meta(name), Spec: worker.kubeadmSpec()}); err != nil {
 		return err
 	}
 	return Create(ctx, c.lab.Management.Client,
@@ -59,7 +61,7 @@ func (c *Cluster) AddDeployment(ctx context.Context, name string, replicas int32
 		return err
 	}
 	bootstrap := &bootstrapv1.KubeadmConfigTemplate{ObjectMeta: c.meta(name)}
-	bootstrap.Spec.Template.Spec = kubeadmSpec()
+	bootstrap.Spec.Template.Spec = worker.kubeadmSpec()
 	if err := Create(ctx, c.lab.Kubeadm, bootstrap); err != nil {
 		return err
 	}
@@ -77,8 +79,10 @@ func (c *Cluster) AddDeployment(ctx context.Context, name string, replicas int32
 	})
 }
 
-func kubeadmSpec() bootstrapv1.KubeadmConfigSpec {
-	return bootstrapv1.KubeadmConfigSpec{Format: bootstrapv1.CloudConfig}
+func (w Worker) kubeadmSpec() bootstrapv1.KubeadmConfigSpec {
+	spec := bootstrapv1.KubeadmConfigSpec{Format: bootstrapv1.CloudConfig}
+	spec.JoinConfiguration.NodeRegistration.KubeletExtraArgs = w.KubeletArgs
+	return spec
 }
 
 // machineSpec refers to a KubeadmConfig and a KubevirtMachine, or with the suffix to their templates.

@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -90,6 +91,9 @@ func startPod(ctx context.Context, c client.Client, pod *corev1.Pod) error {
 	}
 	now := metav1.Now()
 	pod.Status.Phase, pod.Status.StartTime = corev1.PodRunning, &now
+	// A Pod is no endpoint without an address. Nothing dials it, so two may share one.
+	pod.Status.PodIP = netip.AddrFrom4([4]byte{198, 19, pod.UID[0], pod.UID[1]}).String()
+	pod.Status.PodIPs = []corev1.PodIP{{IP: pod.Status.PodIP}}
 	pod.Status.Conditions, pod.Status.ContainerStatuses = nil, nil
 	for _, kind := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
 		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: now})
