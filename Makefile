@@ -60,7 +60,7 @@ shard.storage := csi || scaling
 shard.contract := contract || verify || tutorial
 shard.soak := soak
 shard.failure := failure
-shard.network := network
+shard.network := network || shares
 shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || $(shard.failure) || $(shard.network) || real)
 # make verify runs go vet.
 GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m

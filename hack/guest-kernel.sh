@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: guest-kernel.sh DIR
-# Unpacks Debian's cloud kernel into DIR/vmlinuz, and the modules that virtio and SCSI disks need under DIR/root.
+# Unpacks Debian's cloud kernel into DIR/vmlinuz, and the modules that virtio, SCSI disks and NFS need under DIR/root.
 set -euo pipefail
 dir=$1
 scratch=$(mktemp -d)
@@ -13,5 +13,5 @@ rm -rf "$dir"
 mkdir -p "$dir/root"
 cp boot/vmlinuz-* "$dir/vmlinuz"
 [[ -d lib/modules ]] || cd usr
-find lib/modules -regextype posix-extended -regex '.*/(virtio|scsi_(mod|common)|sd_mod|t10-pi|crc)[^/]*\.ko.*' \
+find lib/modules -regextype posix-extended -regex '.*/(virtio|scsi_(mod|common)|sd_mod|t10-pi|crc|(net_)?failover|nfs|sunrpc|lockd|grace|fscache|netfs|dns_resolver)[^/]*\.ko.*' \
 	-exec cp --parents -t "$dir/root" {} +

@@ -73,6 +73,9 @@ type PropagatedClass struct {
 	// BlocksMigration is true if a worker cannot be live-migrated while a volume of the class is attached, because the
 	// infra volume is not ReadWriteMany.
 	BlocksMigration bool `json:"blocksMigration"`
+	// CanShare is true if the class gives filesystems for several nodes at once, while spec.sharedFilesystems is set.
+	// +optional
+	CanShare bool `json:"canShare,omitempty"`
 
 	Bus               Bus                                  `json:"bus"`
 	ReclaimPolicy     corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`

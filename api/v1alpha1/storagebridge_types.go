@@ -98,6 +98,11 @@ type StorageBridgeSpec struct {
 	// +kubebuilder:default=FollowPolicy
 	OnClusterDeletion ClusterDeletion `json:"onClusterDeletion,omitempty"`
 
+	// SharedFilesystems serves filesystems for several nodes at once, even if it is empty. Only the network keeps one tenant
+	// from another's NFS export, so it is off by default. A change needs no restart.
+	// +optional
+	SharedFilesystems *SharedFilesystems `json:"sharedFilesystems,omitempty"`
+
 	// Takeover describes the kubevirt-csi install whose volumes the bridge is to serve.
 	// +optional
 	Takeover *Takeover `json:"takeover,omitempty"`

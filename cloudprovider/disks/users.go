@@ -10,15 +10,19 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 // User is a VM that lists a volume anywhere: in its template, its pending requests, its VMI, or a guest that is not fenced.
+// A VM that has a shared filesystem mounted is one too.
 type User struct {
 	VM string
 	// Ours is false for a VM of another cluster, or of none.
 	Ours bool
 	// Ready says that the guest has the disk.
 	Ready bool
+	// Mounts says that it has a shared filesystem, which nothing can take from a running guest.
+	Mounts bool
 }
 
 // CachedUsers returns who uses each volume of the namespace, sorted by VM.
@@ -29,7 +33,18 @@ func (p *Plugger) CachedUsers(ctx context.Context) (map[string][]User, error) {
 // WatchUsers is CachedUsers for a reconciler, which is woken when any VM changes.
 func (p *Plugger) WatchUsers(ctx context.Context, infra *infracluster.Access) (map[string][]User, error) {
 	machines, err := allMachines(ctx, infra)
+	if err != nil {
+		return nil, err
+	}
+	shares, err := infra.DataVolumes().List(ctx, record.Mounted.AsSelector())
 	users := map[string][]User{}
+	for _, dv := range shares {
+		// Nothing deletes or moves a volume whose records cannot be read.
+		vms, _ := mounters(dv, func(name string) machine { return machines[name] })
+		for _, name := range vms {
+			users[dv.Name] = append(users[dv.Name], User{VM: name, Ours: p.ours(machines[name]), Ready: true, Mounts: true})
+		}
+	}
 	for name, m := range machines {
 		for volume, at := range m.presences() {
 			users[volume] = append(users[volume], User{VM: name, Ours: p.ours(m), Ready: at.ready()})

@@ -35,6 +35,8 @@ func (s *Store) Attach(ctx context.Context, vm string, disk disks.Disk) error {
 		return err
 	case !possible(vm):
 		return fmt.Errorf("%w: %q", disks.ErrNoVM, vm)
+	case volume.Share:
+		return fmt.Errorf("%w: volume %s is a shared filesystem, and no block device", ErrInvalid, volume.ID)
 	case disk.Shared && !volume.Shared:
 		return s.diagnose(ctx, volume.ID, fmt.Errorf("%w: volume %s was made for one node at a time", ErrInvalid, volume.ID))
 	}
@@ -143,6 +145,9 @@ func (s *Store) Detach(ctx context.Context, id, vm string) error {
 	dv, err := lookUp(ctx, s, id, &cdiv1.DataVolume{})
 	if err != nil {
 		return err
+	}
+	if dv != nil && volumeItem(dv).Made.Share {
+		return s.unmount(ctx, id, vm)
 	}
 	if dv != nil && !s.OwnsVolume(dv) {
 		return nil

@@ -28,11 +28,12 @@ type Spec struct {
 	// Size is the least that will do, and Limit the most, or 0.
 	Size, Limit int64
 	Class       Class
-	Shared      bool
-	Source      Source
-	Demand      Demand
-	Keys        topology.Keys
-	Limits      infrav1.StorageAmounts
+	// Shared asks for a volume for several nodes at once, and Share for one that is a filesystem.
+	Shared, Share bool
+	Source        Source
+	Demand        Demand
+	Keys          topology.Keys
+	Limits        infrav1.StorageAmounts
 	// Filesystem says that the tenant is going to mount the volume.
 	Filesystem bool
 	// Withdrawn says that the tenant's claim is gone, and the tenant asks only to learn what became of the volume.
@@ -79,6 +80,13 @@ func (s *Store) create(ctx context.Context, spec Spec) (Volume, error) {
 	if err != nil {
 		return Volume{}, s.abandon(ctx, volume, err)
 	}
+	if spec.Share {
+		// The volume stays, or the provisioner's retries would make and delete it for ever.
+		if _, err := s.shareOf(ctx, claim); err != nil {
+			return Volume{}, fmt.Errorf("finding the volume's NFS export: %w", err)
+		}
+		return s.amend(ctx, spec.ID, func(r *record.Volume) { r.Provisional, r.Anywhere = false, true })
+	}
 	places, open, err := s.placesFor(ctx, claim, spec)
 	if err != nil {
 		return Volume{}, s.abandon(ctx, volume, err)
@@ -107,7 +115,7 @@ func (s *Store) match(dv *cdiv1.DataVolume, spec Spec) (Volume, error) {
 		differs = "size"
 	case volume.Class != spec.Class.Name:
 		differs = "class"
-	case volume.Shared != spec.Shared:
+	case volume.Shared != spec.Shared, volume.Share != spec.Share:
 		differs = "access mode"
 	case volume.Source != spec.Source:
 		differs = "source"
@@ -124,6 +132,9 @@ func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error
 		return nil, errWithdrawn
 	}
 	from, err := s.origin(ctx, spec)
+	if err == nil {
+		err = from.fit(spec)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +142,7 @@ func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error
 	if spec.Limit > 0 && size > spec.Limit {
 		return nil, fmt.Errorf("%w: the source has %d bytes, and the limit is %d", ErrSize, size, spec.Limit)
 	}
-	if spec.Demand.Stated {
+	if spec.Demand.Stated && !spec.Share {
 		if _, err := from.promise(spec); err != nil {
 			return nil, err
 		}
@@ -144,8 +155,13 @@ func (s *Store) submit(ctx context.Context, spec Spec) (*cdiv1.DataVolume, error
 	if err != nil {
 		return nil, err
 	}
-	made := record.Volume{Size: size, Provisional: true, Fresh: spec.Filesystem && spec.Source == Source{}}
-	if size > from.size {
+	made := record.Volume{Size: size, Provisional: true, Share: spec.Share, Layout: from.layout}
+	if blank := (spec.Source == Source{}); blank && spec.Share {
+		made.Layout = infrav1.LayoutData
+	} else {
+		made.Fresh = blank && spec.Filesystem
+	}
+	if size > from.size && !spec.Share {
 		made.Assured = size
 	}
 	made.Write(dv)
@@ -177,7 +193,9 @@ func (s *Store) requireNoClaim(ctx context.Context, id string) error {
 // render leaves the modes to the StorageProfile, which prefers those that let a VM migrate.
 func (s *Store) render(ctx context.Context, spec Spec, from origin) (_ *cdiv1.DataVolume, err error) {
 	mode := from.mode
-	if mode == nil {
+	if spec.Share {
+		mode = new(corev1.PersistentVolumeFilesystem)
+	} else if mode == nil {
 		if mode, err = s.modeOf(ctx, spec); err != nil {
 			return nil, err
 		}
@@ -199,6 +217,9 @@ func (s *Store) render(ctx context.Context, spec Spec, from origin) (_ *cdiv1.Da
 	}
 	dv := &cdiv1.DataVolume{ObjectMeta: s.meta(spec.ID), Spec: cdiv1.DataVolumeSpec{Storage: storage}}
 	dv.Annotations = map[string]string{keepDataVolume: "false", infrav1.UnusedAnnotation: "true"}
+	if spec.Share {
+		dv.Annotations[bindImmediately] = "true"
+	}
 	switch {
 	case from.byDriver():
 		storage.DataSourceRef = &corev1.TypedObjectReference{Kind: "PersistentVolumeClaim", Name: spec.Source.Volume}

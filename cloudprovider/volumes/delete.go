@@ -14,14 +14,14 @@ import (
 	"github.com/capi-berth/berth/internal/safely"
 )
 
-// Delete deletes a volume and its data, unless a VM lists it or a relocation holds it. One that is not the cluster's counts as deleted.
+// Delete deletes a volume and its data, unless a VM lists or mounts it, or a relocation holds it. One that is not the cluster's counts as deleted.
 func (s *Store) Delete(ctx context.Context, id string) error {
 	err := untilNoConflict(func() error {
 		dv, err := s.fetch(ctx, id)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(requireNotHeld(dv), s.requireNoCopies(ctx, Source{Volume: id})); err != nil {
+		if err := errors.Join(requireNotHeld(dv), s.plug.RequireUnmounted(ctx, dv), s.requireNoCopies(ctx, Source{Volume: id})); err != nil {
 			return err
 		}
 		if err := s.plug.WhileDetached(ctx, id, func() error { return safely.Delete(ctx, s.conn.Client(), dv) }); err != nil {

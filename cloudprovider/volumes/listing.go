@@ -46,7 +46,8 @@ func volumeItem(dv *cdiv1.DataVolume) *Item {
 	if !claims.Filled(dv) {
 		item.needs = volume.Source
 	}
-	return item.withTenancy(err)
+	_, mountsErr := record.ReadMounts(dv)
+	return item.withTenancy(cmp.Or(err, mountsErr))
 }
 
 func snapshotItem(obj *snapshotv1.VolumeSnapshot) *Item {
@@ -177,7 +178,7 @@ func List(ctx context.Context, conn *infracluster.Connection) (*Listing, error) 
 	if err := conn.Client().List(ctx, &snapshots, client.InNamespace(conn.Namespace())); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("listing VolumeSnapshots: %w", err)
 	}
-	if s.Users, err = disks.ListUsers(ctx, conn); err != nil {
+	if s.Users, err = disks.ListUsers(ctx, conn, dvs.Items); err != nil {
 		return nil, fmt.Errorf("listing VMs: %w", err)
 	}
 	for i := range dvs.Items {

@@ -71,9 +71,9 @@ func ofAnother(claim *corev1.PersistentVolumeClaim, dv *cdiv1.DataVolume) bool {
 	return metav1.GetControllerOf(claim) != nil && !metav1.IsControlledBy(claim, dv)
 }
 
-// pluggable accepts a volume that waits for a consumer, since only the attachment that follows can be one.
+// pluggable accepts a disk that waits for a consumer, since only the attachment that follows can be one.
 func pluggable(dv *cdiv1.DataVolume, claim *corev1.PersistentVolumeClaim) bool {
-	return awaitsConsumer(dv) || claims.Filled(dv) && claim.Status.Phase == corev1.ClaimBound
+	return awaitsConsumer(dv) && !metav1.HasAnnotation(dv.ObjectMeta, bindImmediately) || claims.Filled(dv) && claim.Status.Phase == corev1.ClaimBound
 }
 
 func awaitsConsumer(dv *cdiv1.DataVolume) bool {

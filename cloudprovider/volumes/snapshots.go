@@ -88,7 +88,7 @@ func (s *Store) submitSnapshot(ctx context.Context, spec SnapshotSpec) (*snapsho
 	if class != "" {
 		obj.Spec.VolumeSnapshotClassName = &class
 	}
-	record.Volume{Size: volume.Size, Class: ptr.Deref(claim.Spec.StorageClassName, ""), ClaimSize: extent(claim)}.Write(obj)
+	record.Volume{Size: volume.Size, Class: ptr.Deref(claim.Spec.StorageClassName, ""), ClaimSize: extent(claim), Share: volume.Share, Layout: volume.Layout}.Write(obj)
 	err = s.allotSnapshot(ctx, spec.Limits, ptr.Deref(claim.Spec.StorageClassName, ""), func() error { return refusal(s.conn.Client().Create(ctx, obj)) })
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("%w: the infra cluster does not serve VolumeSnapshots: %w", ErrPrecondition, err)
@@ -194,7 +194,7 @@ func snapshotOf(obj *snapshotv1.VolumeSnapshot) (Snapshot, error) {
 	recorded, err := record.ReadVolume(obj)
 	if recorded != nil {
 		// Some drivers give the size of what they stored, or none.
-		snapshot.origin = origin{size: recorded.Size, claimSize: max(snapshot.Size, recorded.ClaimSize), class: recorded.Class}
+		snapshot.origin = origin{size: recorded.Size, claimSize: max(snapshot.Size, recorded.ClaimSize), class: recorded.Class, share: recorded.Share, layout: recorded.Layout}
 		snapshot.Size = recorded.Size
 	}
 	return snapshot, err

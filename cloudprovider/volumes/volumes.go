@@ -16,6 +16,7 @@ import (
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/disks"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/keyed"
@@ -175,8 +176,13 @@ func volumeOf(dv *cdiv1.DataVolume) (Volume, error) {
 		volume.Class = ptr.Deref(claim.StorageClassName, "")
 	}
 	recorded, err := record.ReadVolume(dv)
-	if recorded != nil {
+	if volume.Share = isCozystacks(dv); recorded != nil {
+		// An earlier Berth may have expanded one of Cozystack's, and then recorded no kind.
+		recorded.Share = recorded.Share || volume.Share
 		volume.Volume = *recorded
+	}
+	if decided := dv.Annotations[infrav1.LayoutAnnotation]; decided != "" {
+		volume.Layout = infrav1.ShareLayout(decided)
 	}
 	return volume, err
 }

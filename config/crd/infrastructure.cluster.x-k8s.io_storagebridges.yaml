@@ -810,6 +810,32 @@ spec:
                 description: Rename maps infra names to tenant names.
                 maxProperties: 100
                 type: object
+              sharedFilesystems:
+                description: |-
+                  SharedFilesystems serves filesystems for several nodes at once, even if it is empty. Only the network keeps one tenant
+                  from another's NFS export, so it is off by default. A change needs no restart.
+                properties:
+                  classes:
+                    description: |-
+                      Classes are further infra classes whose PersistentVolumes have an `nfs` source with a folder of their own, under a
+                      provisioner's name that Berth does not know.
+                    items:
+                      description: ClassName is the name of a StorageClass.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-type: set
+                  takeoverLayout:
+                    description: 'TakeoverLayout says where Cozystack kept the files
+                      of a volume that has a folder `data`: Root before its v1.2,
+                      and Data since.'
+                    enum:
+                    - Root
+                    - Data
+                    type: string
+                type: object
               takeover:
                 description: Takeover describes the kubevirt-csi install whose volumes
                   the bridge is to serve.
@@ -855,6 +881,11 @@ spec:
                       - scsi
                       - virtio
                       type: string
+                    canShare:
+                      description: CanShare is true if the class gives filesystems
+                        for several nodes at once, while spec.sharedFilesystems is
+                        set.
+                      type: boolean
                     default:
                       description: Default is true if Berth marks the class as the
                         tenant's default.

@@ -11,6 +11,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/policies"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
@@ -30,11 +31,17 @@ func (p *pass) syncIsolation(ctx context.Context) report.Outcome {
 }
 
 func (p *pass) isolate(ctx context.Context) error {
-	rules, err := p.readIsolation(ctx)
+	namespaces, err := p.connectAll(ctx, p.vmNamespaces)
 	if err != nil {
 		return err
 	}
-	namespaces, err := p.connectAll(ctx, p.vmNamespaces)
+	rules, err := p.readIsolation(ctx)
+	if err == nil {
+		rules.Exports, err = volumes.MountedExports(ctx, namespaces, rules.ID)
+	}
+	if err != nil {
+		return err
+	}
 	for _, infra := range namespaces {
 		err = errors.Join(err, policies.Sync(ctx, infra, rules))
 	}

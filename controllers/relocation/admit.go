@@ -27,6 +27,9 @@ func (p *pass) admit(ctx context.Context, pending []*move) error {
 		if rule := classes.Exclusion(p.target.bridge.Spec.Include, p.target.bridge.Spec.Exclude, m.volume.Class); rule != "" {
 			return problem.Stalled(infrav1.ReasonNoMatchingClass, "Cluster %s may not have the infra class %s, as its StorageBridge's %s", p.target.ClusterName, m.volume.Class, rule)
 		}
+		if m.volume.Share && p.target.bridge.Spec.SharedFilesystems == nil {
+			return problem.Stalled(infrav1.ReasonNoMatchingClass, "volume %s is a shared filesystem; set spec.sharedFilesystems on the StorageBridge of Cluster %s", m.Volume, p.target.ClusterName)
+		}
 		if vm := p.outsider(listing.Users, m); vm != "" && !p.failover() {
 			return problem.Polled(infrav1.ReasonSourceInUse, "waiting for VM %s to let go of volume %s", vm, m.Volume)
 		}

@@ -36,7 +36,9 @@ func (p *pass) checkSource(ctx context.Context, m *move) error {
 		}
 	}
 	for _, user := range p.users[m.Volume] {
-		if !user.Ours {
+		if !user.Ours && user.Mounts {
+			return stillMounted(infrav1.ReasonSourceInUse, user, m)
+		} else if !user.Ours {
 			return problem.Waiting(infrav1.ReasonSourceInUse, "waiting for VM %s to let go of volume %s; to take it out, set spec.mode to Failover", user.VM, m.Volume)
 		}
 	}

@@ -21,7 +21,9 @@ func (p *pass) detach(ctx context.Context, m *move) error {
 		return err
 	}
 	for _, user := range p.users[m.Volume] {
-		if !user.Ours {
+		if !user.Ours && user.Mounts {
+			return stillMounted(infrav1.ReasonWaitingForDetach, user, m)
+		} else if !user.Ours {
 			return problem.Waiting(infrav1.ReasonWaitingForDetach, held, user.VM, m.Volume)
 		}
 	}
@@ -30,6 +32,10 @@ func (p *pass) detach(ctx context.Context, m *move) error {
 		return problem.Polled(infrav1.ReasonWaitingForDetach, held, vm, m.Volume)
 	}
 	return err
+}
+
+func stillMounted(reason string, user disks.User, m *move) error {
+	return problem.Waiting(reason, "waiting for VM %s to unmount the shared filesystem %s; stop the pods that use it there, or stop the VM", user.VM, m.Volume)
 }
 
 // withdraw takes the volume out of the VMs of the cluster that has lost it.

@@ -26,6 +26,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/disks"
+	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
@@ -116,7 +117,13 @@ func (p *pass) sync(ctx context.Context) (err error) {
 	}
 
 	p.depart(ctx)
-	p.listed = sync.OnceValues(func() (disks.Users, error) { return disks.ListUsers(ctx, p.infra.Connection) })
+	p.listed = sync.OnceValues(func() (disks.Users, error) {
+		dvs, err := volumes.FetchAll(ctx, p.infra.Connection)
+		if err != nil {
+			return disks.Users{}, err
+		}
+		return disks.ListUsers(ctx, p.infra.Connection, dvs)
+	})
 	for _, m := range p.movesIn(infrav1.PhaseDetaching) {
 		m.Departed, m.err = true, p.arrive(ctx, m)
 	}

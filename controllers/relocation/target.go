@@ -63,7 +63,7 @@ func requireRestorable(m *move) error {
 	case recorded == nil || recorded.Incomplete:
 		return problem.Stalled(infrav1.ReasonInvalidRecord,
 			"volume %s has no whole record of its PersistentVolume, so the serial, filesystem and zones to restore are unknown", m.Volume)
-	case shared(recorded.AccessModes) && (!m.volume.Shared || recorded.VolumeMode != corev1.PersistentVolumeBlock):
+	case shared(recorded.AccessModes) && !m.volume.Share && (!m.volume.Shared || recorded.VolumeMode != corev1.PersistentVolumeBlock):
 		return problem.Stalled(infrav1.ReasonInvalidRecord, "the access modes are %s, and volume %s is no block device made for several nodes; "+
 			"correct its PersistentVolume in the source", recorded.AccessModes, m.Volume)
 	}

@@ -55,6 +55,9 @@ func (p *pass) follow(ctx context.Context) error {
 		}
 	}
 	for _, item := range items {
+		err = cmp.Or(err, item.RecordExport(ctx, p.infra))
+	}
+	for _, item := range items {
 		if err == nil && item.Unreadable != nil {
 			err = problem.Stalled(infrav1.ReasonInvalidRecord, "%v; it is left as it is, and deleting the Cluster keeps it", item.Unreadable)
 		}

@@ -57,6 +57,7 @@ func (p *pass) syncPolicy(ctx context.Context, snapshots []controller.SnapshotCl
 	config := controller.Config{
 		PropagatedOnly: spec.Enforcement == infrav1.EnforcementPropagated, Overrides: spec.Overrides, ZoneKeys: p.Keys.Zone, RegionKeys: p.Keys.Region,
 		Include: spec.Include, Exclude: spec.Exclude, Limits: spec.Limits, Classes: stored.Classes, SnapshotClasses: stored.SnapshotClasses,
+		SharedFilesystems: spec.SharedFilesystems,
 	}
 	// A status can be older than the policy, if its write was lost. Only a fallback may be replaced without a look-up.
 	if p.selected || len(status.Classes) > 0 && !slices.ContainsFunc(stored.Classes, func(c infrav1.PropagatedClass) bool { return !c.Fallback }) {

@@ -21,6 +21,8 @@ type Config struct {
 	Include []infrav1.ClassPattern `json:"include,omitempty"`
 	Exclude []infrav1.ClassPattern `json:"exclude,omitempty"`
 	Limits  infrav1.StorageAmounts `json:"limits,omitzero"`
+	// SharedFilesystems is that of the StorageBridge's spec.
+	SharedFilesystems *infrav1.SharedFilesystems `json:"sharedFilesystems,omitempty"`
 	// Classes are the propagated classes, as in the StorageBridge's status. Their reach stands in where the controller may
 	// not read the infra cluster's classes.
 	Classes []infrav1.PropagatedClass `json:"classes,omitempty"`

@@ -25,6 +25,15 @@ func (s *service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	vm := vmOf(request.GetNodeId())
 	response := &csi.ControllerPublishVolumeResponse{}
 	return response, s.exclusively(ctx, attachmentKey(disk.Volume, vm), func() error {
+		switch isShare, err := s.backend.IsShare(ctx, disk.Volume); {
+		case err != nil:
+			return err
+		case isShare && isMount(request.GetVolumeCapability()):
+			response.PublishContext, err = s.publishShare(ctx, disk.Volume, vm)
+			return err
+		case disk.Shared && isMount(request.GetVolumeCapability()):
+			return errOneNode
+		}
 		if err := s.backend.Attach(ctx, vm, disk); err != nil {
 			return err
 		}
@@ -67,8 +76,6 @@ func diskOf(request *csi.ControllerPublishVolumeRequest) (disk disks.Disk, err e
 		return disk, missing("node_id")
 	case capability == nil:
 		return disk, missing("volume_capability")
-	case attributes[driver.NFSKey] == "true":
-		return disk, invalid("volume %s is one of Cozystack's NFS volumes, which are not disks and are not supported", request.GetVolumeId())
 	}
 	disk.Volume = request.GetVolumeId()
 	disk.Serial = cmp.Or(attributes[driver.SerialKey], volumes.Volume{ID: disk.Volume}.Serial())

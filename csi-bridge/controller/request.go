@@ -24,7 +24,6 @@ func sharing(capabilities ...*csi.VolumeCapability) (shared bool, err error) {
 	if len(capabilities) == 0 {
 		return false, missing("volume_capabilities")
 	}
-	mounted := false
 	for _, capability := range capabilities {
 		if capability.GetBlock() == nil && capability.GetMount() == nil {
 			return false, invalid("a volume capability must be either block or mount")
@@ -32,7 +31,6 @@ func sharing(capabilities ...*csi.VolumeCapability) (shared bool, err error) {
 		if fs := capability.GetMount().GetFsType(); fs != "" && !slices.Contains(driver.Filesystems, fs) {
 			return false, invalid("filesystem %q is not one of %s", fs, listed(driver.Filesystems))
 		}
-		mounted = mounted || capability.GetMount() != nil
 		switch capability.GetAccessMode().GetMode() {
 		case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
 			csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
@@ -43,11 +41,17 @@ func sharing(capabilities ...*csi.VolumeCapability) (shared bool, err error) {
 			return false, invalid("a volume capability needs an access mode")
 		}
 	}
-	if shared && mounted {
-		return false, invalid("a filesystem cannot be mounted on several nodes at once; use ReadWriteOnce, or volumeMode: Block")
+	if shared && slices.ContainsFunc(capabilities, isMount) && slices.ContainsFunc(capabilities, isBlock) {
+		return false, invalid("a volume for several nodes is either a block device or a filesystem")
 	}
 	return shared, nil
 }
+
+func isMount(capability *csi.VolumeCapability) bool { return capability.GetMount() != nil }
+func isBlock(capability *csi.VolumeCapability) bool { return capability.GetBlock() != nil }
+
+// errOneNode is for a disk. Two kernels would each take its filesystem for their own, and destroy it.
+var errOneNode = invalid("the volume is a disk, whose filesystem cannot be mounted on several nodes at once; use ReadWriteOnce, or volumeMode: Block")
 
 // sizeOf returns the least whole disk size in a range.
 func sizeOf(capacity *csi.CapacityRange) (int64, error) {

@@ -33,7 +33,7 @@ func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 			return err
 		}
 		spec.Keys, spec.Limits, spec.Withdrawn = config.keys(), config.Limits, s.withdrawn(ctx, spec.ID, request.GetParameters())
-		if spec.Class, err = s.classOf(ctx, config, spec.ID, request.GetParameters()[classes.InfraClassParameter]); err != nil {
+		if spec.Class, err = s.classOf(ctx, config, spec, request.GetParameters()[classes.InfraClassParameter]); err != nil {
 			return err
 		}
 		volume, err = s.backend.Create(ctx, spec)
@@ -45,7 +45,9 @@ func (s *service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 	created := describe(volume)
 	created.ContentSource = request.GetVolumeContentSource()
 	created.VolumeContext = map[string]string{driver.SerialKey: volume.Serial(), driver.BusKey: bus}
-	if volume.Assured > 0 {
+	if volume.Share {
+		created.VolumeContext = map[string]string{driver.NFSKey: "true"}
+	} else if volume.Assured > 0 {
 		created.VolumeContext[driver.SizeKey] = strconv.FormatInt(volume.Assured, 10)
 	}
 	return &csi.CreateVolumeResponse{Volume: created}, nil
@@ -66,7 +68,8 @@ func (s *service) specOf(request *csi.CreateVolumeRequest) (spec volumes.Spec, e
 	}
 	spec.ID = s.backend.VolumeID(request.GetName())
 	spec.Limit = request.GetCapacityRange().GetLimitBytes()
-	spec.Filesystem = !slices.ContainsFunc(request.GetVolumeCapabilities(), func(c *csi.VolumeCapability) bool { return c.GetBlock() != nil })
+	spec.Filesystem = !slices.ContainsFunc(request.GetVolumeCapabilities(), isBlock)
+	spec.Share = spec.Shared && spec.Filesystem
 	spec.Demand = demandOf(request.GetAccessibilityRequirements())
 	spec.Source, err = sourceOf(request.GetVolumeContentSource())
 	return spec, err
@@ -74,8 +77,8 @@ func (s *service) specOf(request *csi.CreateVolumeRequest) (spec volumes.Spec, e
 
 // classOf judges only a new volume. One that an earlier call began is finished even if its class was withdrawn since,
 // or it would be left behind.
-func (s *service) classOf(ctx context.Context, config Config, id, named string) (volumes.Class, error) {
-	begun, err := s.backend.Get(ctx, id)
+func (s *service) classOf(ctx context.Context, config Config, spec volumes.Spec, named string) (volumes.Class, error) {
+	begun, err := s.backend.Get(ctx, spec.ID)
 	if err == nil {
 		class, err := config.describe(ctx, s.backend, cmp.Or(named, begun.Class))
 		if errors.Is(err, volumes.ErrInvalid) {
@@ -87,6 +90,9 @@ func (s *service) classOf(ctx context.Context, config Config, id, named string) 
 		return volumes.Class{}, err
 	}
 	name, err := config.admit(ctx, s.backend, named)
+	if err == nil && spec.Share {
+		err = config.admitShare(name)
+	}
 	if err != nil {
 		return volumes.Class{}, err
 	}
@@ -121,10 +127,14 @@ func (s *service) ControllerExpandVolume(ctx context.Context, request *csi.Contr
 	if err != nil {
 		return nil, err
 	}
+	var isShare bool
 	err = s.exclusively(ctx, "volume "+id, func() error {
 		config, err := s.config.read()
 		if err == nil {
 			size, err = s.backend.Expand(ctx, id, size, config.Limits)
+		}
+		if err == nil {
+			isShare, err = s.backend.IsShare(ctx, id)
 		}
 		return err
 	})
@@ -135,7 +145,7 @@ func (s *service) ControllerExpandVolume(ctx context.Context, request *csi.Contr
 		return nil, status.Errorf(codes.OutOfRange, "volume %s has %d bytes, and cannot shrink", id, size)
 	}
 	// Raw block too: only the node can tell that the guest sees the new size.
-	return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, nil
+	return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: !isShare}, nil
 }
 
 func (s *service) ValidateVolumeCapabilities(ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
@@ -150,8 +160,13 @@ func (s *service) ValidateVolumeCapabilities(ctx context.Context, request *csi.V
 		return nil, coded(err)
 	}
 	shared, err := sharing(request.GetVolumeCapabilities()...)
-	if shared && !volume.Shared {
+	switch raw := slices.ContainsFunc(request.GetVolumeCapabilities(), isBlock); {
+	case shared && !volume.Shared:
 		err = invalid("the volume was made for one node at a time")
+	case shared && !raw && !volume.Share:
+		err = errOneNode
+	case raw && volume.Share:
+		err = invalid("the volume is a shared filesystem, and no block device")
 	}
 	if err != nil {
 		return &csi.ValidateVolumeCapabilitiesResponse{Message: status.Convert(err).Message()}, nil

@@ -11,7 +11,7 @@ const (
 	SerialKey = "serial"
 	// BusKey holds BusSCSI or BusVirtio.
 	BusKey = "bus"
-	// NFSKey is "true" on the NFS volumes that Cozystack serves under the same driver name. They are not disks.
+	// NFSKey is "true" on a shared filesystem, as Cozystack has it. It is for the way back, and decides nothing.
 	NFSKey = "nfsVolume"
 )
 
@@ -20,6 +20,16 @@ const SizeKey = "size"
 
 // FreshKey is "true" in the publish context of a new volume's first attachment. Whatever the disk holds, nobody wrote.
 const FreshKey = "fresh"
+
+// Keys of a shared filesystem's publish context.
+const (
+	// ExportKey holds the URL of its export. It is Cozystack's, because existing VolumeAttachments carry it.
+	ExportKey = "nfsExport"
+	// OptionsKey holds the mount options of the infra cluster, separated by commas.
+	OptionsKey = "nfsOptions"
+	// LayoutKey holds its layout if that is certain, and LayoutHintKey the one that its operator expects otherwise.
+	LayoutKey, LayoutHintKey = "layout", "layoutHint"
+)
 
 // The buses that a disk can be hot-plugged on.
 const (

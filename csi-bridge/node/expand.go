@@ -46,6 +46,9 @@ func (s *Service) NodeExpandVolume(ctx context.Context, request *csi.NodeExpandV
 	if err != nil {
 		return nil, err
 	}
+	if isNFS(m.fsType) {
+		return &csi.NodeExpandVolumeResponse{}, nil // It grows on its server.
+	}
 	d, err := s.host.diskNumbered(m.device)
 	if err != nil {
 		return nil, err

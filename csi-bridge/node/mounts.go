@@ -49,7 +49,7 @@ func mountAt(path string) (*mounted, error) {
 	}
 	m := &mounted{device: deviceOf(info), fsType: info.FSType, readOnly: slices.Contains(strings.Split(info.Options, ","), "ro")}
 	// A raw volume is one file out of /dev, where a filesystem volume is mounted whole.
-	if info.Root != "/" {
+	if info.Root != "/" && !isNFS(info.FSType) {
 		var stat unix.Stat_t
 		if err := unix.Stat(path, &stat); err != nil {
 			return nil, fmt.Errorf("examining %s: %w", path, err)
@@ -102,10 +102,15 @@ func (s *Service) ownMount(d disk, path string) (*mounted, error) {
 // unmount removes every mount at a path, as they can be stacked. None is no error.
 func (s *Service) unmount(path string) error {
 	for {
-		if top, err := topMount(path); top == nil || err != nil {
+		top, err := topMount(path)
+		if top == nil || err != nil {
 			return err
 		}
-		if err := s.mounter.Unmount(path); err != nil {
+		unmount := s.mounter.Unmount
+		if isNFS(top.FSType) {
+			unmount = detach
+		}
+		if err := unmount(path); err != nil {
 			return err
 		}
 	}

@@ -33,6 +33,10 @@ func (s *Service) NodePublishVolume(ctx context.Context, request *csi.NodePublis
 }
 
 func (s *Service) publish(ctx context.Context, v volume, request *csi.NodePublishVolumeRequest) error {
+	if v.share != nil {
+		v.readOnly = v.readOnly || request.GetReadonly()
+		return s.publishShare(ctx, v, request.GetStagingTargetPath(), request.GetTargetPath())
+	}
 	d, err := s.host.awaitDisk(ctx, v.serial)
 	if err != nil {
 		return err

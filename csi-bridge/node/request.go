@@ -29,6 +29,8 @@ type volume struct {
 	readOnly   bool
 	// fresh says that nobody had written to the volume when it was attached.
 	fresh bool
+	// share is set for a shared filesystem, which is no disk.
+	share *share
 }
 
 type volumeRequest interface {
@@ -78,8 +80,10 @@ func parseVolume(request volumeRequest) (volume, error) {
 	switch {
 	case capability.GetAccessType() == nil || mode == csi.VolumeCapability_AccessMode_UNKNOWN:
 		return v, status.Error(codes.InvalidArgument, "volume_capability needs an access type and an access mode")
-	case attributes[driver.NFSKey] == "true":
-		return v, status.Errorf(codes.InvalidArgument, "volume %s is an NFS volume (%s), and Berth serves only disks", id, driver.NFSKey)
+	case request.GetPublishContext()[driver.ExportKey] != "" && !v.block:
+		var err error
+		v.share, err = parseShare(request.GetPublishContext())
+		return v, err
 	case v.serial == "":
 		return v, status.Errorf(codes.InvalidArgument,
 			"volume %s has no serial: its PersistentVolume needs spec.csi.volumeAttributes.%s", id, driver.SerialKey)
@@ -90,7 +94,7 @@ func parseVolume(request volumeRequest) (volume, error) {
 		return v, status.Errorf(codes.InvalidArgument, "filesystem %q is not one of %s", v.fsType, strings.Join(driver.Filesystems, ", "))
 	case !v.block && multiNode(mode):
 		return v, status.Errorf(codes.FailedPrecondition,
-			"volume %s is a filesystem, which only one node may mount: use ReadWriteOnce, or volumeMode Block", id)
+			"volume %s is a disk, whose filesystem only one node may mount: use ReadWriteOnce, or volumeMode Block", id)
 	}
 	return v, nil
 }

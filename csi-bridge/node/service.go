@@ -1,5 +1,5 @@
-// Package node is the CSI node plugin. It runs in a tenant's VM, finds hot-plugged disks by their serials and mounts
-// them. It stores nothing of its own, and speaks to nothing but kubelet and the tenant's API server.
+// Package node is the CSI node plugin. It runs in a tenant's VM, and mounts hot-plugged disks, which it finds by their serials,
+// and NFS exports. It speaks to nothing but kubelet, the tenant's API server and the servers of those exports.
 package node
 
 import (
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sync/singleflight"
 	corev1 "k8s.io/api/core/v1"
 	mount "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
@@ -41,6 +42,8 @@ type Service struct {
 	volumes driver.Locks
 	growth  setbacks
 	scans   scans
+	// asking holds the calls that wait for an NFS server, so that one which hangs keeps one thread for each.
+	asking singleflight.Group
 }
 
 // NewService returns the service of the VM that the record names.

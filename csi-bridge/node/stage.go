@@ -10,7 +10,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// NodeStageVolume waits for the disk and mounts its filesystem, once for all the pods on the node.
+// NodeStageVolume waits for the disk and mounts its filesystem, or mounts the export, once for all the pods on the node.
 func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
 	unlock, err := s.begin(ctx, request.GetVolumeId(), "staging_target_path", request.GetStagingTargetPath())
 	if err != nil {
@@ -20,6 +20,9 @@ func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVol
 	v, err := parseVolume(request)
 	if err != nil {
 		return nil, err
+	}
+	if v.share != nil {
+		return &csi.NodeStageVolumeResponse{}, s.stageShare(ctx, v, request.GetStagingTargetPath())
 	}
 
 	d, err := s.host.awaitDisk(ctx, v.serial)

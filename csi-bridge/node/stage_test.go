@@ -102,9 +102,11 @@ func TestAVolumeThatCannotBeServedIsRefusedByStageAndPublish(t *testing.T) {
 			func(r *csi.NodeStageVolumeRequest) { r.VolumeContext[driver.SizeKey] = "1Gi" },
 			failWith(codes.InvalidArgument, "not a number of bytes"),
 		},
-		"NFS": {
-			func(r *csi.NodeStageVolumeRequest) { r.VolumeContext[driver.NFSKey] = "true" },
-			failWith(codes.InvalidArgument, "NFS"),
+		"an export that is no URL": {
+			func(r *csi.NodeStageVolumeRequest) {
+				r.PublishContext = map[string]string{driver.ExportKey: "server:/folder"}
+			},
+			failWith(codes.InvalidArgument, "no URL of an NFS export"),
 		},
 		"another filesystem": {
 			func(r *csi.NodeStageVolumeRequest) { r.VolumeCapability.GetMount().FsType = "btrfs" },
@@ -130,7 +132,7 @@ func TestAVolumeThatCannotBeServedIsRefusedByStageAndPublish(t *testing.T) {
 			g.Expect(service.NodeStageVolume(t.Context(), request)).Error().To(tc.refusal)
 			g.Expect(service.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
 				VolumeId: request.VolumeId, StagingTargetPath: request.StagingTargetPath, TargetPath: t.TempDir(),
-				VolumeCapability: request.VolumeCapability, VolumeContext: request.VolumeContext,
+				VolumeCapability: request.VolumeCapability, VolumeContext: request.VolumeContext, PublishContext: request.PublishContext,
 			})).Error().To(tc.refusal)
 		})
 	}

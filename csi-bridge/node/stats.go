@@ -5,12 +5,11 @@ import (
 	"fmt"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sys/unix"
 )
 
 // NodeGetVolumeStats returns the bytes and inodes of a filesystem, or the size of a raw device. It takes no lock, so
 // that a slow repair or growth does not hold up kubelet's metrics.
-func (*Service) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+func (s *Service) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
 	path := request.GetVolumePath()
 	if err := require(request.GetVolumeId(), "volume_path", path); err != nil {
 		return nil, err
@@ -27,8 +26,8 @@ func (*Service) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolume
 		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: size}}}, nil
 	}
 
-	var stat unix.Statfs_t
-	if err := unix.Statfs(path, &stat); err != nil {
+	stat, err := s.statfs(ctx, path)
+	if err != nil {
 		return nil, fmt.Errorf("reading the usage of %s: %w", path, err)
 	}
 	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(stat.Bsize)) }

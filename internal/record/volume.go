@@ -8,7 +8,7 @@ import (
 
 const volumeVersion = 1
 
-// Volume is what a tenant was told about a bridged volume. A snapshot's record has only Size, Class and ClaimSize.
+// Volume is what a tenant was told about a bridged volume. A snapshot's record has only Size, Class, ClaimSize, Share and Layout.
 type Volume struct {
 	Version int `json:"version"`
 	// Size is in bytes, without the filesystem overhead that the infra claim adds.
@@ -32,6 +32,10 @@ type Volume struct {
 	Reserved int64 `json:"reserved,omitempty"`
 	// Fresh says that the volume was made empty for a filesystem, and has yet to be handed to a node.
 	Fresh bool `json:"fresh,omitempty"`
+	// Share says that the volume is a filesystem which workers mount over NFS, and no disk.
+	Share bool `json:"share,omitempty"`
+	// Layout is empty for a share of Cozystack's, or a copy of one, whose own files tell.
+	Layout infrav1.ShareLayout `json:"layout,omitempty"`
 	// Growing says that the claim has yet to grow to Size, which it cannot before it is bound.
 	Growing bool `json:"growing,omitempty"`
 }

@@ -11,6 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,12 +21,13 @@ import (
 
 // ownClass returns a class that only this test uses.
 func (f *tenant) ownClass(provisioner string, mode storagev1.VolumeBindingMode) string {
-	f.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Provisioner: provisioner, VolumeBindingMode: &mode})
+	name := f.namespace + "-" + rand.String(5)
+	f.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: provisioner, VolumeBindingMode: &mode})
 	// CDI refuses a DataVolume that comes before its class's profile.
 	f.Eventually(func() error {
-		return cluster.Client.Get(f.ctx, client.ObjectKey{Name: f.namespace}, &cdiv1.StorageProfile{})
+		return cluster.Client.Get(f.ctx, client.ObjectKey{Name: name}, &cdiv1.StorageProfile{})
 	}).Should(Succeed())
-	return f.namespace
+	return name
 }
 
 func (f *tenant) limitStorage(limit string) {

@@ -95,7 +95,6 @@ func TestAHandMadePVCannotShareASingleNodeVolumeOrConfuseTheGuest(t *testing.T) 
 	f.Expect(with(driver.SerialKey, "boot")).To(failWith(codes.FailedPrecondition, "has the serial boot already"))
 	f.Expect(with(driver.SerialKey, volume.VolumeId)).To(failWith(codes.InvalidArgument, "at most 36"))
 	f.Expect(with(driver.BusKey, "usb")).To(failWith(codes.InvalidArgument, "usb"))
-	f.Expect(with(driver.NFSKey, "true")).To(failWith(codes.InvalidArgument, "NFS"))
 	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
 }
 

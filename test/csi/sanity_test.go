@@ -13,7 +13,9 @@ import (
 	. "github.com/onsi/gomega"
 	"k8s.io/klog/v2"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/csi-bridge/driver"
+	"github.com/capi-berth/berth/test/lab/sharing"
 )
 
 // explainedSkips gives the cause of each message with which csi-sanity may skip a spec. Any other fails the test.
@@ -65,11 +67,18 @@ func (f *tenant) serveNode(vm string) string {
 func TestCSISanityPassesForTheController(t *testing.T) {
 	f := parallel(t)
 	f.boot("worker")
-	config := sanity.NewTestConfig()
-	config.Address, config.ControllerAddress = f.serveNode("worker"), f.endpoint
-	config.TargetPath, config.StagingPath = filepath.Join(t.TempDir(), "target"), filepath.Join(t.TempDir(), "staging")
-	config.TestVolumeSize, config.IdempotentCount = 64<<20, 3
-	defer sanity.GinkgoTest(&config).Finalize()
+	f.allowShares(infrav1.SharedFilesystems{})
+	node := f.serveNode("worker")
+	for _, mode := range []csi.VolumeCapability_AccessMode_Mode{
+		csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER, csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
+	} {
+		config := sanity.NewTestConfig()
+		config.Address, config.ControllerAddress = node, f.endpoint
+		config.TargetPath, config.StagingPath = filepath.Join(t.TempDir(), "target"), filepath.Join(t.TempDir(), "staging")
+		config.TestVolumeSize, config.IdempotentCount = 64<<20, 3
+		config.ControllerDialOptions = append(config.ControllerDialOptions, sharing.InMode(mode))
+		ginkgo.Describe(mode.String(), func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
+	}
 
 	var report ginkgo.Report
 	ginkgo.ReportAfterSuite("skips", func(r ginkgo.Report) { report = r })
@@ -83,6 +92,6 @@ func TestCSISanityPassesForTheController(t *testing.T) {
 			f.Expect(explainedSkips).To(HaveKey(message), spec.FullText())
 		}
 	}
-	f.Expect(report.SpecReports.CountWithState(types.SpecStatePassed)).To(BeNumerically(">=", 45))
+	f.Expect(report.SpecReports.CountWithState(types.SpecStatePassed)).To(BeNumerically(">=", 3*45))
 	f.Expect(f.published()).To(BeEmpty())
 }

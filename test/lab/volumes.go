@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
 
 // Claim returns a tenant's claim of 1Gi, in the default namespace. An empty class stands for the default.
@@ -26,6 +28,21 @@ func Claim(name, class string) *corev1.PersistentVolumeClaim {
 		claim.Spec.StorageClassName = &class
 	}
 	return claim
+}
+
+// SharedClaim is a Claim for several nodes at once.
+func SharedClaim(name, class string) *corev1.PersistentVolumeClaim {
+	claim := Claim(name, class)
+	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	return claim
+}
+
+// AllowSharedFilesystems sets the switch on the cluster's StorageBridge.
+func (c *Cluster) AllowSharedFilesystems(ctx context.Context) error {
+	bridge := &infrav1.StorageBridge{ObjectMeta: c.meta(c.Name)}
+	base := client.MergeFrom(bridge.DeepCopy())
+	bridge.Spec.SharedFilesystems = &infrav1.SharedFilesystems{}
+	return c.lab.Management.Client.Patch(ctx, bridge, base)
 }
 
 // Pod returns a tenant's Pod that uses the claim of the same name. An empty node leaves the choice to the scheduler.

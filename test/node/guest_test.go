@@ -2,11 +2,13 @@ package node_test
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,8 +27,11 @@ const guestInit = `#!/busybox sh
 /busybox mount -t sysfs sysfs /sys
 /busybox mount -t devtmpfs dev /dev
 /busybox depmod
-/busybox modprobe -a crc32c_generic crct10dif_generic crc64_rocksoft_generic virtio_pci virtio_blk virtio_scsi sd_mod
-PATH=/usr/sbin BERTH_IN_GUEST=1 /node.test -test.run=InQEMU
+/busybox modprobe -a crc32c_generic crct10dif_generic crc64_rocksoft_generic virtio_pci virtio_blk virtio_scsi sd_mod virtio_net nfsv4
+/busybox hostname "$role"
+/busybox ip link set lo up
+/busybox ip link set eth0 up 2>/dev/null && /busybox ip address add 10.0.2.15/24 dev eth0
+PATH=/usr/sbin BERTH_IN_GUEST=1 /node.test -test.run="^$test\$"
 /busybox poweroff -f
 `
 
@@ -49,22 +54,18 @@ func TestHotPluggedDisksAreFoundAndGrownInQEMU(t *testing.T) {
 	}
 	t.Parallel()
 	m := newMachine(t)
-	console, monitor := m.bootGuest()
+	g := m.bootGuest(m.guestRoot(), "guest", "-device", "virtio-scsi-pci")
 	command := func(format string, args ...any) {
-		m.Expect(fmt.Fprintf(monitor, format+"\n", args...)).Error().NotTo(HaveOccurred())
-	}
-	await := func(line string) {
-		m.Eventually(console).Should(gbytes.Say(line + "|FAIL"))
-		m.Expect(string(console.Contents())).NotTo(ContainSubstring("FAIL"))
+		m.Expect(fmt.Fprintf(g.monitor, format+"\n", args...)).Error().NotTo(HaveOccurred())
 	}
 	for i, disk := range guestDisks {
-		await("plug " + disk.serial)
+		g.await("plug " + disk.serial)
 		command("drive_add 0 if=none,id=d%d,format=raw,file=%s", i, m.blank("").File)
 		command("device_add %s,drive=d%d,serial=%s", disk.device, i, disk.serial)
-		await("grow " + disk.serial)
+		g.await("grow " + disk.serial)
 		command("block_resize d%d %dB", i, 3*diskSize)
 	}
-	await("PASS")
+	g.await("PASS")
 }
 
 func useGuestDisks(t *testing.T) {
@@ -86,15 +87,34 @@ func useGuestDisks(t *testing.T) {
 	}
 }
 
-// bootGuest starts QEMU, under software emulation and with no network, and returns its console and its monitor.
-func (m *machine) bootGuest() (*gbytes.Buffer, net.Conn) {
+// guest is a QEMU that runs the calling test's other half.
+type guest struct {
+	*WithT
+	console  *gbytes.Buffer
+	keyboard io.Writer
+	monitor  net.Conn
+}
+
+func (g guest) await(line string) {
+	g.Eventually(g.console).Should(gbytes.Say(line + "|FAIL|panic"))
+	if strings.Contains(string(g.console.Contents()), "FAIL") {
+		g.Eventually(g.console.Closed).Should(BeTrue())
+	}
+	g.Expect(string(g.console.Contents())).NotTo(MatchRegexp("FAIL|panic"))
+}
+
+// bootGuest starts QEMU under software emulation. The role is the guest's hostname.
+func (m *machine) bootGuest(initramfs, role string, devices ...string) guest {
 	// QEMU connects to the test, which spares a wait for its socket.
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	m.Expect(err).NotTo(HaveOccurred())
 	defer listener.Close()
 	qemu := exec.CommandContext(m.ctx, "qemu-system-x86_64", "-accel", "tcg", "-m", "768", "-nodefaults", "-no-reboot",
-		"-display", "none", "-serial", "stdio", "-monitor", "tcp:"+listener.Addr().String(), "-device", "virtio-scsi-pci",
-		"-kernel", testenv.Path(".tools", "guest-kernel", "vmlinuz"), "-initrd", m.guestRoot(), "-append", "console=ttyS0 quiet panic=-1")
+		"-display", "none", "-serial", "stdio", "-monitor", "tcp:"+listener.Addr().String(),
+		"-kernel", testenv.Path(".tools", "guest-kernel", "vmlinuz"), "-initrd", initramfs, "-append", "console=ttyS0 quiet panic=-1 role="+role+" test="+m.t.Name())
+	qemu.Args = append(qemu.Args, devices...)
+	keyboard, err := qemu.StdinPipe()
+	m.Expect(err).NotTo(HaveOccurred())
 	console := gbytes.NewBuffer()
 	qemu.Stdout, qemu.Stderr = console, console
 	m.Expect(qemu.Start()).To(Succeed())
@@ -109,7 +129,7 @@ func (m *machine) bootGuest() (*gbytes.Buffer, net.Conn) {
 	monitor, err := listener.Accept()
 	m.Expect(err).NotTo(HaveOccurred(), "QEMU said: %s", console.Contents())
 	m.t.Cleanup(func() { monitor.Close() })
-	return console, monitor
+	return guest{m.WithT, console, keyboard, monitor}
 }
 
 // guestRoot returns an initramfs of the image's Debian layer, the kernel's modules and this binary.

@@ -132,7 +132,7 @@ func (v *testVolume) unstage() error {
 func (v *testVolume) publish(target string, readOnly bool) error {
 	_, err := v.m.NodePublishVolume(v.m.ctx, &csi.NodePublishVolumeRequest{
 		VolumeId: v.Serial, StagingTargetPath: v.staging, VolumeCapability: v.capability, VolumeContext: v.attributes(),
-		TargetPath: target, Readonly: readOnly,
+		TargetPath: target, Readonly: readOnly, PublishContext: v.attachment,
 	})
 	return err
 }

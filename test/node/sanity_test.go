@@ -29,21 +29,36 @@ func TestCSISanityOfTheNodeAndIdentityServices(t *testing.T) {
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	m := newMachineIn(t, record.Node{VM: vm.String()}, time.Minute)
 
-	config := sanity.NewTestConfig()
-	config.Address, config.ControllerAddress = c.supervisor.Path("node.sock"), c.controllerSocket()
-	config.TargetPath, config.StagingPath = m.path("target"), m.path("staging")
-	config.TestVolumeSize, config.TestVolumeExpandSize = diskSize, 2*diskSize
-	config.TestVolumeParameters = map[string]string{"infraStorageClassName": storage.Replicated}
+	config := m.sanityConfig(c.supervisor.Path("node.sock"))
+	config.ControllerAddress, config.TestVolumeParameters = c.controllerSocket(), map[string]string{"infraStorageClassName": storage.Replicated}
+	ctx, stop := context.WithCancel(t.Context())
+	var mirror errgroup.Group
+	mirror.Go(func() error { return m.disks.Mirror(ctx, vm) })
+	m.Expect(m.runSanity(config, nil)).To(BeNumerically(">=", 26), "more specs were skipped")
+	stop()
+	m.Expect(mirror.Wait()).To(Succeed())
+}
 
+func (m *machine) sanityConfig(socket string) sanity.TestConfig {
+	config := sanity.NewTestConfig()
+	config.Address, config.TargetPath, config.StagingPath = socket, m.path("target"), m.path("staging")
+	config.TestVolumeSize, config.TestVolumeExpandSize = diskSize, 2*diskSize
+	return config
+}
+
+// runSanity serves the machine's plugin, and the controller unless that is nil. It returns how many specs passed, once for each process.
+func (m *machine) runSanity(config sanity.TestConfig, controller csi.ControllerServer) int {
 	server := driver.NewServer(klog.Logger{})
+	if controller != nil {
+		csi.RegisterControllerServer(server, controller)
+	}
 	csi.RegisterIdentityServer(server, driver.Identity{})
 	csi.RegisterNodeServer(server, m.Service)
 	listener, err := driver.Listen(config.Address)
 	m.Expect(err).NotTo(HaveOccurred())
-	ctx, stop := context.WithCancel(t.Context())
+	ctx, stop := context.WithCancel(m.ctx)
 	var background errgroup.Group
 	background.Go(func() error { return driver.Serve(ctx, server, listener) })
-	background.Go(func() error { return m.disks.Mirror(ctx, vm) })
 
 	defer sanity.GinkgoTest(&config).Finalize()
 	var report ginkgo.Report
@@ -52,9 +67,9 @@ func TestCSISanityOfTheNodeAndIdentityServices(t *testing.T) {
 	suite, reporter := ginkgo.GinkgoConfiguration()
 	suite.FocusStrings = []string{"Node Service", "Identity Service"}
 	reporter.NoColor, reporter.SilenceSkips = true, true
-	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
-	m.Expect(report.SpecReports.WithLeafNodeType(types.NodeTypeIt).CountWithState(types.SpecStatePassed)).To(BeNumerically(">=", 26), "more specs were skipped")
+	ginkgo.RunSpecs(m.t, "csi-sanity", suite, reporter)
 
 	stop()
 	m.Expect(background.Wait()).To(Succeed())
+	return report.SpecReports.WithLeafNodeType(types.NodeTypeIt).CountWithState(types.SpecStatePassed)
 }

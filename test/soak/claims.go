@@ -24,6 +24,8 @@ const mostClaims = 12
 type claim struct {
 	name   string
 	tenant *tenant
+	// shared is true of a filesystem for several nodes.
+	shared bool
 	// volume is empty until the claim's name has been written on it.
 	volume lab.Volume
 	// recorded says that Berth has noted the claim, without which there is no failover.
@@ -54,8 +56,13 @@ func (s *Soak) addClaim(ctx context.Context) (string, error) {
 		return "", nil
 	}
 	c, class := &claim{name: s.newName("claim"), tenant: pick(s, s.tenants)}, pick(s, []string{storage.Replicated, storage.ZoneA})
+	// By count, so that a short run has one too.
+	object := lab.Claim(c.name, class)
+	if c.shared = len(s.claims)%3 == 1; c.shared {
+		object = lab.SharedClaim(c.name, storage.Replicated)
+	}
 	s.claims = append(s.claims, c)
-	return fmt.Sprint(c.tenant.Name, "/", c.name, " of ", class), lab.Create(ctx, c.tenant.client, lab.Claim(c.name, class), c.application())
+	return fmt.Sprint(c.tenant.Name, "/", c.name, " of ", *object.Spec.StorageClassName, object.Spec.AccessModes), lab.Create(ctx, c.tenant.client, object, c.application())
 }
 
 // free is true of a claim that no request and no unfinished snapshot still needs.
@@ -90,7 +97,8 @@ func (s *Soak) relocate(ctx context.Context) (string, error) {
 		Claims: []infrav1.ClaimReference{{Namespace: metav1.NamespaceDefault, Name: c.name}},
 	}}
 	err := s.lab.Management.Client.Create(ctx, c.request)
-	if c.request.Spec.Mode == infrav1.ModeRelocate {
+	// Nothing can take a shared filesystem from a pod that runs.
+	if c.request.Spec.Mode == infrav1.ModeRelocate || c.shared {
 		err = errors.Join(err, c.tenant.client.Delete(ctx, c.application()))
 	}
 	return fmt.Sprint(c.name, " from ", c.tenant.Name, " by ", c.request.Spec.Mode, " in ", c.request.Name), err

@@ -94,7 +94,7 @@ func (s *Soak) addTenant(ctx context.Context, spec lab.ClusterSpec) (err error) 
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: admin.Namespace, Name: admin.Name}},
 	})
-	err = errors.Join(err, s.issue(ctx, t.kubeconfig), server.EnableSnapshots(), t.StartDriver(ctx))
+	err = errors.Join(err, s.issue(ctx, t.kubeconfig), server.EnableSnapshots(), t.AllowSharedFilesystems(ctx), t.StartDriver(ctx))
 	for _, pool := range pools {
 		name := t.Name + "-" + pool.name
 		t.replicas[name] = 1

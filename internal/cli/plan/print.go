@@ -34,9 +34,9 @@ func printTables(w io.Writer, p Plan) error {
 		machines = append(machines, []string{m.Kind + "/" + m.Name, m.Namespace, m.Infra, cmp.Or(m.Region, "-"), cmp.Or(m.Zone, "-"), m.migration(), reason})
 		obstacles = append(obstacles, m.obstacles()...)
 	}
-	classes := printable.Table{{"TENANT CLASS", "BRIDGE", "INFRA", "INFRA CLASS", "REACH", "ZONES", "MIGRATION", "REASON"}}
+	classes := printable.Table{{"TENANT CLASS", "BRIDGE", "INFRA", "INFRA CLASS", "REACH", "ZONES", "MIGRATION", "CAN SHARE", "REASON"}}
 	for _, c := range p.Classes {
-		classes = append(classes, []string{c.title(), c.Bridge, c.Infra, c.InfraClass, string(c.Reach), c.zones(), c.migration(), c.Reason})
+		classes = append(classes, []string{c.title(), c.Bridge, c.Infra, c.InfraClass, string(c.Reach), c.zones(), c.migration(), c.sharing(), c.Reason})
 	}
 	withheld := printable.Table{{"WITHHELD", "BRIDGE", "INFRA", "REASON", "MESSAGE"}}
 	for _, c := range p.Withheld {
@@ -80,6 +80,13 @@ func (c Class) zones() string {
 		return "(the hosts')"
 	}
 	return cmp.Or(strings.Join(c.Zones, ","), "-")
+}
+
+func (c Class) sharing() string {
+	if c.CanShare {
+		return "yes"
+	}
+	return "no"
 }
 
 func (c Class) migration() string {

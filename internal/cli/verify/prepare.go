@@ -151,7 +151,7 @@ func (r *run) newTrial(index int, class storagev1.StorageClass, found offer, sel
 		return nil, err
 	}
 	offered := cmp.Or(propagated(selection, class.Name), &infrav1.PropagatedClass{InfraClass: class.Name, Bus: infrav1.BusSCSI})
-	t := &trial{of: r, tenant: tenant, class: class, bus: offered.Bus}
+	t := &trial{of: r, tenant: tenant, class: class, bus: offered.Bus, canShare: offered.CanShare}
 	if ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain {
 		t.volumesStay = r.objection("the class has the reclaim policy Retain", lacks.volumes)
 	}

@@ -155,4 +155,21 @@ func (t *trial) detach(ctx context.Context) (string, error) {
 	})
 }
 
+// share stops short of the mount, as Berth never connects to a guest.
+func (t *trial) share(ctx context.Context) (string, error) {
+	if !t.canShare {
+		return "", inapplicable("the class has no NFS exports")
+	}
+	spec := t.spec
+	spec.ID, spec.Shared, spec.Share = t.tenant.Name+"-shared", true, true
+	if _, err := t.tenant.Create(ctx, spec); err != nil {
+		return "", err
+	}
+	share, err := t.tenant.Mount(ctx, spec.ID, t.tenant.Name)
+	if err != nil {
+		return "", err
+	}
+	return "exported at " + share.String() + ", which the workers must be able to reach", t.tenant.Detach(ctx, spec.ID, t.tenant.Name)
+}
+
 func bytes(size int64) string { return resource.NewQuantity(size, resource.BinarySI).String() }

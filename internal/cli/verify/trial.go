@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,10 +20,11 @@ import (
 
 // trial tries one class. It has a VM of its own, since one volume that is stuck holds up all others of a VM.
 type trial struct {
-	of     *run
-	tenant *scratch.Tenant
-	class  storagev1.StorageClass
-	bus    infrav1.Bus
+	of       *run
+	tenant   *scratch.Tenant
+	class    storagev1.StorageClass
+	bus      infrav1.Bus
+	canShare bool
 	// snapshotClass is empty if none serves the class.
 	snapshotClass string
 	// volumesStay and snapshotsStay say why none may be made, if so.
@@ -64,6 +66,9 @@ var steps = []step{
 	{name: "detach", needs: "attach", take: (*trial).detach},
 }
 
+// shareStep is taken only for a StorageBridge that has shared filesystems.
+var shareStep = step{name: "share", needs: "boot", take: (*trial).share}
+
 const cleanupStep = "cleanup"
 
 // The ways in which a step ends without a verdict.
@@ -84,7 +89,10 @@ func (t *trial) run(ctx context.Context) {
 	defer follower.Wait()
 	defer stop()
 
-	passed := map[string]bool{"": true}
+	passed, steps := map[string]bool{"": true}, steps
+	if t.of.Bridge.SharedFilesystems != nil {
+		steps = append(slices.Clone(steps), shareStep)
+	}
 	for _, s := range steps {
 		outcome := Step{Name: s.name, Result: Skipped, implied: true}
 		switch {

@@ -43,6 +43,8 @@ type Traits struct {
 	KeyPrefix string
 	// ReadWriteMany tells whether CDI makes volumes that two hosts can share. A StorageProfile knows better.
 	ReadWriteMany bool
+	// Exports says that a ReadWriteMany filesystem of the class has an NFS export of its own, which its PersistentVolume holds.
+	Exports bool
 	// NeedsModes says that CDI knows no modes for the class, so that it works only if its StorageProfile was given some.
 	NeedsModes bool
 }

@@ -39,7 +39,8 @@ func linstor(class *storagev1.StorageClass) Traits {
 			agreed = traits
 		}
 	}
-	agreed.ReadWriteMany = readWriteMany
+	// Its NFS server fails over through DRBD.
+	agreed.ReadWriteMany, agreed.Exports = readWriteMany, readWriteMany
 	return agreed
 }
 

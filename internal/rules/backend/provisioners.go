@@ -15,6 +15,7 @@ const (
 	cephFS  = "cephfs.csi.ceph.com"
 	cephNFS = "nfs.csi.ceph.com"
 
+	driverNFS    = "nfs.csi.k8s.io"
 	manilaDriver = "manila.csi.openstack.org"
 )
 
@@ -23,12 +24,12 @@ type describer func(*storagev1.StorageClass) Traits
 var provisioners = map[string]describer{
 	cephRBD:                         rbd,
 	cephFS:                          shared("CephFS"),
-	cephNFS:                         shared("NFS"),
-	"nfs.csi.k8s.io":                shared("NFS"),
+	cephNFS:                         folderEach(""),
+	driverNFS:                       folderEach("subDir", "${pv.metadata.name}", "${pvc.metadata.name}"),
 	"csi.trident.netapp.io":         trident,
 	"pxd.portworx.com":              shared("Portworx"),
 	"kubernetes.io/portworx-volume": shared("Portworx"),
-	"k8s-sigs.io/nfs-subdir-external-provisioner": shared("NFS"),
+	"k8s-sigs.io/nfs-subdir-external-provisioner": folderEach("pathPattern", "${.PVC.name}"),
 
 	"linstor.csi.linbit.com":  linstor,
 	"driver.longhorn.io":      longhorn,

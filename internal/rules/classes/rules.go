@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
@@ -71,6 +72,9 @@ func FindUnmatched(spec infrav1.StorageBridgeSpec, infra []storagev1.StorageClas
 	}
 	for _, class := range spec.Limits.Classes {
 		check("spec.limits.classes", string(class.InfraClass), false)
+	}
+	for _, class := range ptr.Deref(spec.SharedFilesystems, infrav1.SharedFilesystems{}).Classes {
+		check("spec.sharedFilesystems.classes", string(class), false)
 	}
 	return found
 }

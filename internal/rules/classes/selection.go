@@ -58,6 +58,7 @@ func Select(spec infrav1.StorageBridgeSpec, infra Infra, tenant []storagev1.Stor
 		}
 		candidate := describe(spec, class, reach)
 		candidate.BlocksMigration = infra.BlocksMigration(class)
+		candidate.CanShare = j.traits.Exports || spec.SharedFilesystems != nil && slices.Contains(spec.SharedFilesystems.Classes, infrav1.ClassName(class.Name))
 		if reach.Kind == infrav1.ReachZonal {
 			candidate.Zones, candidate.Regions = j.zonesAndRegions(reach.Places)
 		}

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -16,6 +18,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rules/backend"
 )
 
 // APIServerPort is where the API server listens in each control plane VM.
@@ -48,6 +51,8 @@ type Isolation struct {
 	HostedControlPlane string
 	// Services are the cluster's own in the infra cluster.
 	Services []*corev1.Service
+	// Exports are those of the shared filesystems that its VMs were given.
+	Exports []backend.Export
 }
 
 // PolicyName differs between clusters of one name.
@@ -71,13 +76,28 @@ func (i Isolation) Policy() networkingv1.NetworkPolicySpec {
 			// A balancer's traffic comes from its client, a host or a pod, so only its port tells it.
 			{Ports: i.servedPorts()},
 		},
-		Egress: []networkingv1.NetworkPolicyEgressRule{
+		Egress: append([]networkingv1.NetworkPolicyEgressRule{
 			{To: slices.Concat(trusted, i.ownAddresses(), i.outside())},
 			// To anywhere, as a resolver may be a pod, a cache on the host or a server of the site.
 			{Ports: []networkingv1.NetworkPolicyPort{port(corev1.ProtocolUDP, 53), port(corev1.ProtocolTCP, 53)}},
 			{To: []networkingv1.NetworkPolicyPeer{pods(nil, "openshift-dns")}, Ports: []networkingv1.NetworkPolicyPort{port(corev1.ProtocolUDP, 5353), port(corev1.ProtocolTCP, 5353)}},
-		},
+		}, i.toExports()...),
 	}
+}
+
+// toExports admits each export's port at its address, or in the namespace of the Service that it names. A policy has no words
+// for any other name.
+func (i Isolation) toExports() (rules []networkingv1.NetworkPolicyEgressRule) {
+	for _, export := range i.Exports {
+		rule := networkingv1.NetworkPolicyEgressRule{To: addresses(export.Host), Ports: []networkingv1.NetworkPolicyPort{port(corev1.ProtocolTCP, int32(export.Port))}}
+		if parts := strings.Split(export.Host, "."); len(parts) > 2 && parts[2] == "svc" {
+			rule.To = append(rule.To, pods(nil, parts[1]))
+		}
+		if rule.To != nil && !slices.ContainsFunc(rules, func(other networkingv1.NetworkPolicyEgressRule) bool { return equality.Semantic.DeepEqual(rule, other) }) {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
 }
 
 // IsOutside is true of an address that the policy takes for no part of the infra cluster.
@@ -109,7 +129,7 @@ func (i Isolation) outside() (peers []networkingv1.NetworkPolicyPeer) {
 }
 
 // ownAddresses are those of the control plane. A load balancer's are left out, as a tenant may share one with others.
-func (i Isolation) ownAddresses() (peers []networkingv1.NetworkPolicyPeer) {
+func (i Isolation) ownAddresses() []networkingv1.NetworkPolicyPeer {
 	hosts := []string{i.Endpoint}
 	for _, service := range i.Services {
 		if !i.Owns(service) {
@@ -119,7 +139,12 @@ func (i Isolation) ownAddresses() (peers []networkingv1.NetworkPolicyPeer) {
 			}
 		}
 	}
-	for _, host := range slices.Compact(slices.Sorted(slices.Values(hosts))) {
+	return addresses(slices.Compact(slices.Sorted(slices.Values(hosts)))...)
+}
+
+// addresses passes over the hosts that are names.
+func addresses(hosts ...string) (peers []networkingv1.NetworkPolicyPeer) {
+	for _, host := range hosts {
 		if address, err := netip.ParseAddr(host); err == nil {
 			peers = append(peers, networkingv1.NetworkPolicyPeer{IPBlock: &networkingv1.IPBlock{CIDR: netip.PrefixFrom(address, address.BitLen()).String()}})
 		}

@@ -94,6 +94,9 @@ func ProfileModes(class *storagev1.StorageClass) []Mode {
 // serves fails if the class cannot give the claim its modes. What can be shared can also be used by one.
 func serves(class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim) error {
 	modes := slices.Concat(backends[class.Provisioner].Modes, ProfileModes(class))
+	if class.Provisioner == LINSTOR {
+		modes = append(modes, sharedFile) // Through its own NFS server, of which CDI does not know.
+	}
 	for _, access := range claim.Spec.AccessModes {
 		if !slices.ContainsFunc(modes, func(m Mode) bool {
 			return m.Volume == *claim.Spec.VolumeMode && (access != corev1.ReadWriteMany || m.Access == access)

@@ -150,7 +150,9 @@ func capacityFor(claim *corev1.PersistentVolumeClaim) corev1.ResourceList {
 
 func newVolume(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 	name := volumeName(claim)
-	source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: class.Provisioner, VolumeHandle: name}}
+	source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+		Driver: class.Provisioner, VolumeHandle: name, VolumeAttributes: exportAttributes(class.Provisioner, name, claim),
+	}}
 	if backends[class.Provisioner].withoutCSI {
 		source = corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs.invalid", Path: "/" + name}}
 	}
