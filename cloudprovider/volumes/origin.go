@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -21,9 +20,9 @@ type origin struct {
 	// mode and places are set for a clone that the storage driver makes.
 	mode   *corev1.PersistentVolumeMode
 	places topology.Places
-	// share and layout are those of a shared filesystem. No driver's clone of one is made in a class that binds late.
-	share, bindsLate bool
-	layout           infrav1.ShareLayout
+	// share and layout are those of a shared filesystem.
+	share  bool
+	layout infrav1.ShareLayout
 }
 
 func (o origin) byDriver() bool { return o.mode != nil }
@@ -36,7 +35,6 @@ func (s *Store) origin(ctx context.Context, spec Spec) (origin, error) {
 			return origin{}, err
 		}
 		from := origin{size: volume.Size, claimSize: extent(claim), class: ptr.Deref(claim.Spec.StorageClassName, ""), share: volume.Share, layout: volume.Layout}
-		from.bindsLate = claim.Annotations[storagehelpers.AnnSelectedNode] != ""
 		if clones, err := s.driverClones(ctx, volume, claim, spec); !clones {
 			return from, err
 		}

@@ -44,6 +44,9 @@ func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provi
 		if claim != nil && pluggable(dv, claim) {
 			return "", nil
 		}
+		if claim != nil && provisional && awaitsConsumer(dv) && dv.Spec.Storage.DataSourceRef != nil {
+			return "", errNoClone // Only a shared filesystem comes this far, of a class that could not be read.
+		}
 		if err := verdict(dv); err != nil {
 			return "", err
 		}

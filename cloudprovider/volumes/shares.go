@@ -25,6 +25,9 @@ import (
 // bindImmediately has CDI stand in for the consumer that a shared filesystem never gets in the infra cluster.
 const bindImmediately = "cdi.kubevirt.io/storage.bind.immediate.requested"
 
+// errNoClone is also for a class that binds late, where CDI stands in for no consumer of a driver's clone.
+var errNoClone = fmt.Errorf("%w: the storage driver cannot clone this shared filesystem; restore a snapshot of it, or copy its files with a pod", ErrInvalid)
+
 // Share is what a worker needs to mount a shared filesystem.
 type Share struct {
 	backend.Export
@@ -51,7 +54,7 @@ func (s *Store) IsShare(ctx context.Context, id string) (bool, error) {
 }
 
 // Mount records that one of the cluster's VMs uses a shared filesystem, and then tells where that is.
-func (s *Store) Mount(ctx context.Context, id, vm string) (share Share, err error) {
+func (s *Store) Mount(ctx context.Context, id, vm string, readOnly bool) (share Share, err error) {
 	if err := s.requireOwnVM(ctx, vm); err != nil {
 		return share, err
 	}
@@ -73,13 +76,21 @@ func (s *Store) Mount(ctx context.Context, id, vm string) (share Share, err erro
 		if err != nil {
 			return err
 		}
-		return s.amendMounts(ctx, dv, func(mounts *record.Mounts) {
-			delete(dv.Annotations, infrav1.UnusedAnnotation)
-			if mount := (record.Mount{VM: vm, Cluster: s.ClusterID}); !slices.Contains(mounts.By, mount) {
-				mounts.By = append(mounts.By, mount)
-			}
-			mounts.Export = share.String()
-		})
+		mounts, err := record.ReadMounts(dv)
+		if err != nil {
+			return err
+		}
+		mount := record.Mount{VM: vm, Cluster: s.ClusterID, ReadOnly: readOnly}
+		if slices.Contains(mounts.By, record.Mount{VM: vm, Cluster: s.ClusterID, ReadOnly: !readOnly}) {
+			return fmt.Errorf("%w: VM %s has %s with read-only %t", disks.ErrMismatch, vm, id, !readOnly)
+		}
+		if mounts.Export = share.String(); !slices.Contains(mounts.By, mount) {
+			mounts.By = append(mounts.By, mount)
+		}
+		if err := s.saveMounts(ctx, dv, mounts); err != nil {
+			return err
+		}
+		return s.markUsed(ctx, dv)
 	})
 }
 
@@ -90,22 +101,17 @@ func (s *Store) unmount(ctx context.Context, id, vm string) error {
 		if dv == nil {
 			return err
 		}
-		return client.IgnoreNotFound(s.amendMounts(ctx, dv, func(mounts *record.Mounts) {
-			mounts.By = slices.DeleteFunc(mounts.By, func(mount record.Mount) bool { return mount.Cluster == s.ClusterID && cmp.Or(vm, mount.VM) == mount.VM })
-		}))
+		mounts, err := record.ReadMounts(dv)
+		if err != nil {
+			return err
+		}
+		mounts.By = slices.DeleteFunc(mounts.By, func(mount record.Mount) bool { return mount.Cluster == s.ClusterID && cmp.Or(vm, mount.VM) == mount.VM })
+		return client.IgnoreNotFound(s.saveMounts(ctx, dv, mounts))
 	})
 }
 
-func (s *Store) amendMounts(ctx context.Context, dv *cdiv1.DataVolume, change func(*record.Mounts)) error {
-	mounts, err := record.ReadMounts(dv)
-	if err != nil {
-		return err
-	}
-	err = safely.Patch(ctx, s.conn.Client(), dv, func() {
-		change(&mounts)
-		mounts.Write(dv)
-	})
-	if err != nil {
+func (s *Store) saveMounts(ctx context.Context, dv *cdiv1.DataVolume, mounts record.Mounts) error {
+	if err := safely.Patch(ctx, s.conn.Client(), dv, func() { mounts.Write(dv) }); err != nil {
 		return err
 	}
 	// A listing that lagged behind would have the attacher undo this.
@@ -139,8 +145,8 @@ func (o origin) fit(spec Spec) error {
 		return fmt.Errorf("%w: the source is a disk, which cannot become a shared filesystem; copy its files with a pod", ErrInvalid)
 	case cmp.Or(o.class, spec.Class.Name) != spec.Class.Name:
 		return fmt.Errorf("%w: a shared filesystem is copied only within its infra class, which is %s", ErrInvalid, o.class)
-	case spec.Source.Volume != "" && (!o.byDriver() || o.bindsLate):
-		return fmt.Errorf("%w: the storage driver cannot clone this shared filesystem; restore a snapshot of it, or copy its files with a pod", ErrInvalid)
+	case spec.Source.Volume != "" && (!o.byDriver() || spec.Class.bindsLate):
+		return errNoClone
 	}
 	return nil
 }

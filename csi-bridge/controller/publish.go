@@ -29,7 +29,7 @@ func (s *service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		case err != nil:
 			return err
 		case isShare && isMount(request.GetVolumeCapability()):
-			response.PublishContext, err = s.publishShare(ctx, disk.Volume, vm)
+			response.PublishContext, err = s.publishShare(ctx, disk.Volume, vm, request.GetReadonly())
 			return err
 		case disk.Shared && isMount(request.GetVolumeCapability()):
 			return errOneNode

@@ -17,7 +17,8 @@ const sharingIsOff = "this cluster may not have filesystems on several nodes at 
 // admitShare refuses a new shared filesystem, and names the tenant's classes that would work.
 func (c Config) admitShare(infraClass string) error {
 	if c.SharedFilesystems == nil {
-		return invalid("%s, or use ReadWriteOnce or volumeMode: Block", sharingIsOff)
+		// After InvalidArgument the provisioner would not ask again for minutes.
+		return status.Errorf(codes.FailedPrecondition, "%s, or use ReadWriteOnce or volumeMode: Block", sharingIsOff)
 	}
 	if class := c.propagated(infraClass); class != nil && class.CanShare {
 		return nil
@@ -32,7 +33,7 @@ func (c Config) admitShare(infraClass string) error {
 }
 
 // publishShare hot-plugs nothing, so the worker stays free to migrate.
-func (s *service) publishShare(ctx context.Context, id, vm string) (map[string]string, error) {
+func (s *service) publishShare(ctx context.Context, id, vm string, readOnly bool) (map[string]string, error) {
 	config, err := s.config.read()
 	if err != nil {
 		return nil, err
@@ -40,7 +41,7 @@ func (s *service) publishShare(ctx context.Context, id, vm string) (map[string]s
 	if config.SharedFilesystems == nil {
 		return nil, status.Error(codes.FailedPrecondition, sharingIsOff)
 	}
-	share, err := s.backend.Mount(ctx, id, vm)
+	share, err := s.backend.Mount(ctx, id, vm, readOnly)
 	published := map[string]string{
 		driver.ExportKey: share.String(), driver.OptionsKey: strings.Join(share.Options, ","),
 		driver.LayoutKey: string(share.Layout), driver.LayoutHintKey: string(config.SharedFilesystems.TakeoverLayout),

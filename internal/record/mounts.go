@@ -20,8 +20,9 @@ type Mounts struct {
 
 // Mount names a VM with its cluster's ID, since another cluster's VM may get the name later.
 type Mount struct {
-	VM      string `json:"vm"`
-	Cluster string `json:"cluster"`
+	VM       string `json:"vm"`
+	Cluster  string `json:"cluster"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
 }
 
 // Mounted selects the DataVolumes that have the record.

@@ -63,12 +63,12 @@ func TestASharedFilesystemIsMountedByAllWorkersAndInUseUntilTheLastLetsGo(t *tes
 	f.Expect(f.delete(volume)).To(failWith(codes.FailedPrecondition, "VM b has "+volume.VolumeId+" mounted"))
 	f.Expect(f.unpublish(volume, "b")).To(Succeed())
 	f.Expect(f.delete(volume)).To(Succeed())
-	f.Eventually(f.dataVolumes).Should(BeEmpty())
+	f.Expect(f.dataVolumes()).NotTo(ContainElement(HaveField("Name", volume.VolumeId)))
 }
 
 func TestASharedFilesystemThatCannotWorkIsRefusedBeforeAnythingIsMade(t *testing.T) {
 	f := parallel(t)
-	f.Expect(f.tryCreate(claim(storage.SharedFilesystem, as(sharedFilesystem)))).To(failWith(codes.InvalidArgument, "set spec.sharedFilesystems"))
+	f.Expect(f.tryCreate(claim(storage.SharedFilesystem, as(sharedFilesystem)))).To(failWith(codes.FailedPrecondition, "set spec.sharedFilesystems"))
 	f.allowShares(infrav1.SharedFilesystems{})
 	f.Expect(f.tryCreate(claim(storage.ZoneA, as(sharedFilesystem)))).To(failWith(codes.InvalidArgument, "the classes that have are: nfs, replicated"))
 	f.Expect(f.dataVolumes()).To(BeEmpty())
@@ -147,7 +147,7 @@ func TestACopyOfASharedFilesystemIsOneToo(t *testing.T) {
 func TestASharedFilesystemCountsAgainstTheLimits(t *testing.T) {
 	f := parallel(t)
 	f.configure(controller.Config{
-		SharedFilesystems: &infrav1.SharedFilesystems{}, Limits: infrav1.StorageAmounts{Volumes: new(int32(1))},
+		SharedFilesystems: &infrav1.SharedFilesystems{}, Limits: infrav1.StorageAmounts{Amounts: infrav1.Amounts{Volumes: new(int32(1))}},
 		Classes: []infrav1.PropagatedClass{{InfraClass: storage.SharedFilesystem, Reach: infrav1.ReachAnywhere, CanShare: true}},
 	})
 	f.create(storage.SharedFilesystem, as(sharedFilesystem))

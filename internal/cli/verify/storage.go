@@ -165,7 +165,7 @@ func (t *trial) share(ctx context.Context) (string, error) {
 	if _, err := t.tenant.Create(ctx, spec); err != nil {
 		return "", err
 	}
-	share, err := t.tenant.Mount(ctx, spec.ID, t.tenant.Name)
+	share, err := t.tenant.Mount(ctx, spec.ID, t.tenant.Name, false)
 	if err != nil {
 		return "", err
 	}
