@@ -10,6 +10,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/fencing"
 )
 
 // mounters returns the VMs that were given a shared filesystem, and whose guests may be running. The record of a cluster that
@@ -42,6 +43,15 @@ func (p *Plugger) RequireUnmounted(ctx context.Context, dv *cdiv1.DataVolume) er
 	vms, err := mounters(dv, func(name string) machine { return machines[name] })
 	if len(vms) > 0 {
 		return fmt.Errorf("%w: VM %s has %s mounted", ErrInUse, vms[0], dv.Name)
+	}
+	return err
+}
+
+// RequireInReach returns ErrUnfenced while a guest of the VM is in doubt. Kubernetes detaches from such a Node by force, which unmounts nothing.
+func (p *Plugger) RequireInReach(ctx context.Context, vm string) error {
+	m, err := infracluster.Read(ctx, p.conn, func(infra *infracluster.Access) (machine, error) { return watched(ctx, infra, vm) })
+	if guest := m.guests.Find(func(guest record.Guest) bool { return guest.Doubted() && !guest.Fenced() }); guest != nil {
+		return fmt.Errorf("%w: %s", ErrUnfenced, fencing.Explain(vm, *guest))
 	}
 	return err
 }

@@ -105,7 +105,15 @@ func (s *Store) unmount(ctx context.Context, id, vm string) error {
 		if err != nil {
 			return err
 		}
-		mounts.By = slices.DeleteFunc(mounts.By, func(mount record.Mount) bool { return mount.Cluster == s.ClusterID && cmp.Or(vm, mount.VM) == mount.VM })
+		var kept []record.Mount
+		for _, mount := range mounts.By {
+			if mount.Cluster != s.ClusterID || cmp.Or(vm, mount.VM) != mount.VM {
+				kept = append(kept, mount)
+			} else if err := s.plug.RequireInReach(ctx, mount.VM); err != nil {
+				return err
+			}
+		}
+		mounts.By = kept
 		return client.IgnoreNotFound(s.saveMounts(ctx, dv, mounts))
 	})
 }

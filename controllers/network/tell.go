@@ -78,7 +78,8 @@ func (r *round) tell(ctx context.Context, verdicts []verdict) (errs error) {
 
 // tellOfOutage leaves every address as it is.
 func (r *round) tellOfOutage(ctx context.Context, cause error) error {
-	if r.tenant == nil || r.tenant.rival != nil || r.balancers == nil || !infracluster.IsUnavailable(cause) || problem.As(cause).Reason == infrav1.ReasonConnecting {
+	serving := r.balancers != nil && r.tenant != nil && r.tenant.rival == nil
+	if !serving || !infracluster.IsUnavailable(cause) || problem.As(cause).Reason == infrav1.ReasonConnecting {
 		return nil
 	}
 	waiting := slices.DeleteFunc(slices.Clone(r.tenant.services), func(service *corev1.Service) bool { return !network.NeedsLoadBalancer(service) })

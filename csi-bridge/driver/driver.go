@@ -27,8 +27,10 @@ const (
 	ExportKey = "nfsExport"
 	// OptionsKey holds the mount options of the infra cluster, separated by commas.
 	OptionsKey = "nfsOptions"
-	// LayoutKey holds its layout if that is certain, and LayoutHintKey the one that its operator expects otherwise.
-	LayoutKey, LayoutHintKey = "layout", "layoutHint"
+	// LayoutKey holds its layout, if that is certain.
+	LayoutKey = "layout"
+	// LayoutHintKey holds the layout that the operator expects otherwise.
+	LayoutHintKey = "layoutHint"
 )
 
 // The buses that a disk can be hot-plugged on.

@@ -33,7 +33,7 @@ func TestTheLayoutIsDecidedOnceAndNoFileMoves(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, export := NewWithT(t), t.TempDir()
-			files := append(c.files, "disk.img", "lost+found/1")
+			files := append([]string{"disk.img", "lost+found/1"}, c.files...)
 			for _, file := range files {
 				g.Expect(os.MkdirAll(filepath.Dir(filepath.Join(export, file)), 0o755)).To(Succeed())
 				g.Expect(os.WriteFile(filepath.Join(export, file), nil, 0o600)).To(Succeed())

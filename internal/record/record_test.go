@@ -29,6 +29,12 @@ func TestVersionOneRecordsOpenWhole(t *testing.T) {
 		To(Equal(&record.AutoscalerLabels{Version: 1, Entries: []string{"k=v"}}))
 	g.Expect(record.ReadInfra(annotated("infra", `{"version":1,"uid":"u","server":"s","authority":"a"}`))).
 		To(Equal(&record.Infra{Version: 1, UID: "u", Server: "s", Authority: "a"}))
+	g.Expect(record.ReadNetwork(annotated("network", `{"version":1,"of":"/object","loadBalancers":["a"],"policies":["b"]}`))).
+		To(Equal(record.Network{Version: 1, Of: "/object", LoadBalancers: []string{"a"}, Policies: []string{"b"}}))
+	g.Expect(record.ReadExport(annotated("export", `{"version":1,"volume":"pv","url":"nfs://s:1/p","options":["hard"]}`))).
+		To(Equal(&record.Export{Version: 1, Volume: "pv", URL: "nfs://s:1/p", Options: []string{"hard"}}))
+	g.Expect(record.ReadMounts(annotated("mounts", `{"version":1,"export":"nfs://s:1/p","by":[{"vm":"a","cluster":"id","readOnly":true}]}`))).
+		To(Equal(record.Mounts{Version: 1, Export: "nfs://s:1/p", By: []record.Mount{{VM: "a", Cluster: "id", ReadOnly: true}}}))
 }
 
 func TestNoZoneDiffersFromUndecided(t *testing.T) {

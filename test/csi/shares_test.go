@@ -8,7 +8,9 @@ import (
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -173,4 +175,25 @@ func TestCozystacksVolumeIsServedInTheLayoutThatItsFilesOrItsOperatorTell(t *tes
 	f.Expect(errorOf(f.mount(volume, "worker"))).To(failWith(codes.FailedPrecondition, "Root or Data"))
 	f.edit(dv.Name, dv, func() { dv.Annotations[infrav1.LayoutAnnotation] = "Root" })
 	f.Expect(f.mount(volume, "worker")).To(HaveKeyWithValue(driver.LayoutKey, "Root"))
+}
+
+func TestAGuestInDoubtKeepsItsSharedFilesystemInUseAndHoldsUpNoOtherWorker(t *testing.T) {
+	f := sharingTenant(t)
+	f.boot("worker")
+	f.boot("other")
+	volume := f.create(storage.SharedFilesystem, as(sharedFilesystem))
+	guest := record.Guest{Instance: get(f, "worker", &kubevirtv1.VirtualMachineInstance{}).UID, Boots: []record.Boot{{Host: "lost"}}, Doubt: infrav1.ReasonHostNotReady}
+	f.recordGuest(guest)
+	f.Eventually(func() error {
+		f.Expect(f.mount(volume, "worker")).To(HaveKey(driver.ExportKey))
+		return f.unpublish(volume, "worker")
+	}).Should(failWith(codes.FailedPrecondition, "host lost is not ready"))
+	f.Expect(f.mount(volume, "other")).To(HaveKey(driver.ExportKey))
+	f.Expect(f.unpublish(volume, "other")).To(Succeed())
+	f.Expect(f.delete(volume)).To(failWith(codes.FailedPrecondition, "mounted"))
+
+	guest.Doubt, guest.Ended = "", new(metav1.Now())
+	f.recordGuest(guest)
+	f.Eventually(f.unpublish).WithArguments(volume, "worker").Should(Succeed())
+	f.Expect(f.delete(volume)).To(Succeed())
 }

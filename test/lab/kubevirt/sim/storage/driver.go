@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/capi-berth/berth/internal/keyed"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/internal/loop"
 )
 
@@ -49,6 +50,7 @@ type Driver struct {
 	BareImages bool
 
 	failures, snapshotFailures sync.Map
+	provisioning               keyed.Locks
 }
 
 // Setup adds the driver's controllers to the manager.
@@ -105,7 +107,12 @@ func (d *Driver) Provision(ctx context.Context, claim *corev1.PersistentVolumeCl
 	if _, simulated := backends[class.Provisioner]; !simulated {
 		return nil
 	}
-	// A second copy would overwrite what the volume's user has written since the first.
+	// CDI and the provisioner may both come here. A second copy would overwrite what the volume's user has written since the first.
+	unlock, err := d.provisioning.Lock(ctx, string(claim.UID))
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	if existing, err := loop.Find[corev1.PersistentVolume](ctx, d.Live, "", volumeName(claim)); err != nil || existing != nil {
 		return err
 	}
