@@ -34,9 +34,10 @@ func (i *Access) CheckNamespaceGuard(ctx context.Context) error {
 		obj, err := View[client.Object]{i, part.kind}.Peek(ctx, part.name)
 		binding, isBinding := obj.(*admissionregistrationv1.ValidatingAdmissionPolicyBinding)
 		var finding string
+		remedy := "apply the output of `berth credentials rbac -n " + i.namespace + "` there, or upgrade Berth's install if it is the management cluster"
 		switch {
 		case IsUnreadable(err):
-			finding = "cannot be read"
+			finding, remedy = "cannot be read", "let the credential list and watch validatingadmissionpolicies and validatingadmissionpolicybindings"
 		case apierrors.IsNotFound(err):
 			finding = "is missing"
 		case err != nil:
@@ -47,8 +48,7 @@ func (i *Access) CheckNamespaceGuard(ctx context.Context) error {
 			continue
 		}
 		return problem.Stalled(infrav1.ReasonGuardMissing,
-			"the infra cluster's %s %s %s, so deleting namespace %s may destroy volumes that are to be kept; apply the output of `berth credentials rbac` there, "+
-				"or upgrade Berth's install if it is the management cluster", part.gvk.Kind, part.name, finding, i.namespace)
+			"the infra cluster's %s %s %s, so deleting namespace %s may destroy volumes that are to be kept; %s", part.gvk.Kind, part.name, finding, i.namespace, remedy)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -87,7 +88,8 @@ func (a Account) token(ctx context.Context, config *rest.Config) (token string, 
 	})
 	switch {
 	case apierrors.IsNotFound(err):
-		return "", fmt.Errorf("cluster %s has no Secret %s/%s; apply the output of `berth credentials rbac` to it first", config.Host, a.Namespace, a.Name)
+		return "", fmt.Errorf("cluster %s has no Secret %s/%s; apply the output of `berth credentials rbac -n %[2]s --for %[4]s` to it first",
+			config.Host, a.Namespace, a.Name, strings.TrimPrefix(a.Name, "berth-"))
 	case err != nil:
 		return "", fmt.Errorf("waiting for the token in Secret %s/%s of cluster %s: %w", a.Namespace, a.Name, config.Host, err)
 	}

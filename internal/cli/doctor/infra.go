@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
@@ -27,35 +28,49 @@ func (e *examination) checkInfra(ctx context.Context, s site.Site, templates []v
 	if ofBridge {
 		want, forBridge = credentials.ForBridge(), " --for bridge"
 	}
+	var namespace string // It is known once the credential has been read.
+	grant := func() string {
+		if s.SecretRef == nil {
+			return "run this as a user who may read the cluster and impersonate " + e.Manager
+		}
+		return fmt.Sprintf("against the infra cluster, apply the output of `berth credentials rbac -n %s%s`, and use the Secret from `berth credentials secret -n %[1]s%[2]s`", namespace, forBridge)
+	}
 	// A check reports only once it has read everything, as it is repeated until then.
 	run := func(what, remedy string, severity Severity, check func(context.Context, *infracluster.Access) error) bool {
-		err := e.reader.Read(ctx, s, func(infra *infracluster.Access) error { return check(ctx, infra) })
+		err := e.reader.Read(ctx, s, func(infra *infracluster.Access) error {
+			namespace = infra.Namespace()
+			return check(ctx, infra)
+		})
+		if apierrors.IsForbidden(err) && namespace != "" {
+			remedy = grant()
+		}
 		if err != nil {
 			e.found(severity, fmt.Sprintf("%s: %v", what, err), remedy)
 		}
 		return err == nil
 	}
-	grant := fmt.Sprintf("apply the output of `berth credentials rbac%s`, and use the Secret from `berth credentials secret%[1]s`", forBridge)
+	const again = "run doctor again once the infra cluster answers"
 	if !run("cannot use KubeVirt", "install KubeVirt, or correct infraClusterSecretRef and its Secret", Broken, e.checkKubeVirt) {
 		return
 	}
-	run("cannot use CDI", "install the Containerized Data Importer", Broken, e.checkCDI)
-	run("cannot check the permissions", "run this as a user who may impersonate "+e.Manager, Warning,
-		func(ctx context.Context, infra *infracluster.Access) error {
-			return e.checkPermissions(ctx, infra, s, want, grant)
-		})
-	run("cannot tell the version of Kubernetes", grant, Warning, e.checkInfraKubernetes)
-	run("cannot tell the version of CDI", grant, Warning, e.checkCDIVersion)
-	run("cannot tell the version or the gates of KubeVirt", grant, Warning, func(ctx context.Context, infra *infracluster.Access) error {
+	hasCDI := run("cannot use CDI", "install the Containerized Data Importer", Broken, e.checkCDI)
+	run("cannot check the permissions", again, Warning, func(ctx context.Context, infra *infracluster.Access) error {
+		return e.checkPermissions(ctx, infra, s, want, grant())
+	})
+	run("cannot tell the version of Kubernetes", again, Warning, e.checkInfraKubernetes)
+	if hasCDI {
+		run("cannot tell the version of CDI", again, Warning, e.checkCDIVersion)
+	}
+	run("cannot tell the version or the gates of KubeVirt", again, Warning, func(ctx context.Context, infra *infracluster.Access) error {
 		return e.checkInstallation(ctx, infra, templates)
 	})
-	run("cannot check the namespace guard", grant, Warning, e.checkGuard)
-	run("cannot check the classes", grant, Warning, e.checkClasses)
-	run("cannot check the hosts", grant, Warning, e.checkHosts)
+	run("cannot check the namespace guard", again, Warning, e.checkGuard)
+	run("cannot check the classes", again, Warning, e.checkClasses)
+	run("cannot check the hosts", again, Warning, e.checkHosts)
 	if ofBridge {
 		return // Its credential makes no VM.
 	}
-	run("cannot check the network", "run doctor again once the infra cluster answers", Warning, func(ctx context.Context, infra *infracluster.Access) error {
+	run("cannot check the network", again, Warning, func(ctx context.Context, infra *infracluster.Access) error {
 		return e.checkNetwork(ctx, infra, templates)
 	})
 }
@@ -85,7 +100,8 @@ func (e *examination) checkPermissions(ctx context.Context, infra *infracluster.
 		if connection, err = infracluster.Open(ctx, config, infra.Namespace()); err != nil {
 			return err
 		}
-		holder, remedy = e.Manager, "bind it to the ClusterRole berth-local-infra, which a remote-only install leaves out"
+		holder, remedy = e.Manager, "give doctor --remote-only if the manager has that, or --manager-user if it runs as another user; "+
+			"otherwise bind this one to the ClusterRole berth-local-infra"
 	}
 	inNamespace, err := accounts.Missing(ctx, connection, infra.Namespace(), want.Namespaced)
 	if err != nil {
@@ -169,13 +185,14 @@ func (e *examination) checkHosts(ctx context.Context, infra *infracluster.Access
 			unlabelled = append(unlabelled, host.Name)
 		}
 	}
-	const remedy = "label the hosts with " + corev1.LabelTopologyZone + ", or name their own key in --zone-keys"
+	const remedy = "label the hosts with " + corev1.LabelTopologyZone + ", or name their own key in --zone-keys, both of the manager and of doctor"
 	if len(unlabelled) > 0 {
 		e.found(Warning, "these hosts have no zone, so no zonal machine runs on them: "+strings.Join(unlabelled, ", "), remedy)
 	}
 	for i := range found.Classes {
 		if hostless := sets.New(hosts.Class(&found.Classes[i]).Zones()...).Difference(zones); hostless.Len() > 0 {
-			e.found(Warning, fmt.Sprintf("class %s names zones that have no host: %s", found.Classes[i].Name, strings.Join(sets.List(hostless), ", ")), remedy)
+			e.found(Warning, fmt.Sprintf("class %s names zones that have no host: %s", found.Classes[i].Name, strings.Join(sets.List(hostless), ", ")),
+				"add a host there, or leave the class unused; only if hosts are there already, "+remedy)
 		}
 	}
 	if len(e.findings) == before {

@@ -16,7 +16,7 @@ import (
 func (e *examination) checkCRDs(ctx context.Context) error {
 	e.subject = "Management cluster " + e.config.Host
 	const install = "install Berth with `clusterctl init --infrastructure berth` or its Helm chart"
-	before := len(e.findings)
+	before, besideCAPK := len(e.findings), false
 	for _, want := range []struct {
 		plural, group, remedy string
 		sharedWithCAPK        bool
@@ -31,14 +31,19 @@ func (e *examination) checkCRDs(ctx context.Context) error {
 	} {
 		name, crd := want.plural+"."+want.group, &apiextensionsv1.CustomResourceDefinition{}
 		switch err := e.client.Get(ctx, client.ObjectKey{Name: name}, crd); {
+		case apierrors.IsNotFound(err) && besideCAPK:
+			// A plain install would set a second manager on CAPK's machines.
+			e.found(Broken, "the CRD "+name+" is missing", "install Berth's Helm chart with besideCAPK=true, or follow the guide to switching from CAPK")
 		case apierrors.IsNotFound(err):
 			e.found(Broken, "the CRD "+name+" is missing", want.remedy)
 		case err != nil:
 			return err
 		case want.sharedWithCAPK && crd.Labels[clusterv1.GroupVersion.String()] == "":
-			e.found(Warning, "the CRD "+name+" is CAPK's", "run the manager with --controllers=storagebridge,relocation, or finish the switch from CAPK")
+			besideCAPK = true
+			e.found(Warning, "the CRD "+name+" is CAPK's",
+				"none if CAPK is to stay and the manager runs with --controllers=storagebridge,relocation; otherwise follow the guide to switching from CAPK")
 		case want.group == clusterv1.GroupVersion.Group && !slices.ContainsFunc(crd.Spec.Versions, servesContract):
-			e.found(Broken, "Cluster API does not serve "+clusterv1.GroupVersion.Version, "upgrade it with `clusterctl upgrade`")
+			e.found(Broken, "Cluster API does not serve "+clusterv1.GroupVersion.Version, "upgrade it with the command that `clusterctl upgrade plan` prints")
 		}
 	}
 	if len(e.findings) == before {

@@ -109,14 +109,14 @@ func (e *examination) checkNetwork(ctx context.Context, infra *infracluster.Acce
 	}
 
 	annotated := namingThose(templates, vmTemplate.migratesPodAddress)
-	const remedy = "roll the machines over to a template without " + migrationAnnotation + ", or to one on a Multus network"
+	const remedy = "roll the machines over to a template without " + migrationAnnotation + ", or to one on a Multus network, and delete the old template"
 	switch {
 	case annotated == "":
 	case network.fate == addressLost:
 		e.found(Warning, fmt.Sprintf("%s: a migration is allowed, and would cut the Node off on %s", annotated, network.ground), remedy)
 	case network.fate == fateUnknown:
 		e.found(Warning, annotated+": a migration is allowed, and doctor cannot tell whether the Node would keep its address",
-			"migrate one worker and see that its Node stays ready; if not, "+remedy)
+			"drain one worker's Node, and migrate its VM; unless the Node stays ready, "+remedy)
 	}
 	return nil
 }
@@ -128,6 +128,6 @@ func (e *examination) checkDefaultBinding(kv *infracluster.Installation, templat
 	}
 	if unnamed := namingThose(templates, vmTemplate.takesDefaultBinding); unnamed != "" {
 		e.found(Warning, unnamed+": no interface is named, and KubeVirt's default here is masquerade, which gives every Node the same address",
-			"roll the machines over to a template with a bridged interface; in a cluster of the ClusterClass, set the variable network")
+			"roll the machines over to a template with a bridged interface, and delete the old one; in a cluster of the ClusterClass, set the variable network")
 	}
 }

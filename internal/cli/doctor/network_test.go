@@ -104,6 +104,12 @@ func TestTheNetworkIsJudgedFromWhatEachCredentialCanSee(t *testing.T) {
 		find(doctor.Warning, "KubevirtMachine "+remote+"/far: a migration is allowed, and doctor cannot tell"),
 	))
 
+	// Cluster API leaves the old template, and it still counts.
+	g.Expect(server.Client.Delete(t.Context(), &infrav1.KubevirtMachine{ObjectMeta: named(local, "unnamed")})).To(Succeed())
+	findings(local).Should(And(find(doctor.Warning, "and delete the old template"), Not(mention("no interface is named"))))
+	g.Expect(server.Client.Delete(t.Context(), template)).To(Succeed())
+	findings(local).ShouldNot(mention("a migration is allowed"))
+
 	g.Expect(server.Client.Delete(t.Context(), calico)).To(Succeed())
 	install("kubeovn.io")
 	findings(remote).Should(And(find(doctor.Fine, "migratable suits: a migrating VM keeps its address on Kube-OVN"), Not(mention("a migration is allowed"))))
