@@ -77,7 +77,7 @@ func TestTheServicesOfCloudProviderKubevirtAreAdoptedOnceItHasStopped(t *testing
 	f.AwaitGone(f.Tenant, leaving.service)
 	f.Expect(f.Exists(f.Infra, leaving.infraName())).To(BeFalse())
 
-	foreign.awaitTold(infrav1.ReasonNameTaken, "labels")
+	foreign.awaitTold(infrav1.ReasonNameTaken, "set its label "+clusterv1.ClusterNameLabel+" to c")
 	f.Expect(foreign.tenant()).To(haveAddress("203.0.113.7"))
 	relabelled := foreign.infraName()
 	f.Expect(controllertest.Read(f.Fixture, f.Infra, relabelled)()).To(HaveField("Spec.Selector", HaveLen(2)))

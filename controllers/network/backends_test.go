@@ -118,8 +118,17 @@ func TestTrafficTakesTheNetworkThatIsChosen(t *testing.T) {
 	f.Eventually(web.backends).Should(ConsistOf("192.168.0.1 on host-a", "192.168.0.2 on host-b"))
 
 	f.configure(func(spec *infrav1.KubevirtClusterSpec) { spec.TenantLoadBalancers.Network = "lam" })
-	f.await(infrav1.ReasonNoSuchNetwork, `"lam"`)
+	f.await(infrav1.ReasonNoSuchNetwork, `"lam"`, "correct tenantLoadBalancers.network")
 	f.Eventually(web.backends).Should(BeEmpty())
+	f.configure(func(spec *infrav1.KubevirtClusterSpec) { spec.TenantLoadBalancers.Network = "lan" })
+	f.await(infrav1.ReasonServed)
+
+	without := f.addWorker("host-c", "10.0.0.3")
+	f.await(infrav1.ReasonNoSuchNetwork, without.machine.Name, "replace the machine from a template that has it")
+	f.addWorker("host-c", "10.0.0.4", withLAN("192.168.0.4"))
+	f.Delete(f.Management, without.machine)
+	f.await(infrav1.ReasonServed)
+	f.Eventually(web.backends).Should(ContainElement("192.168.0.4 on host-c"))
 }
 
 func TestASelectorServesABalancerThatNeedsOne(t *testing.T) {
@@ -132,7 +141,11 @@ func TestASelectorServesABalancerThatNeedsOne(t *testing.T) {
 		infrav1.RoleLabel: "worker", clusterv1.ClusterNameLabel: "c", infrav1.MachineNamespaceLabel: f.Namespace,
 	})))
 	f.Eventually(web.slices).Should(BeEmpty())
-	f.addService("local", local).awaitTold(infrav1.ReasonInvalidService, "set externalTrafficPolicy to Cluster")
+	near := f.addService("local", local)
+	near.awaitTold(infrav1.ReasonInvalidService, "set externalTrafficPolicy to Cluster")
+	near.edit(func(s *corev1.Service) { s.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyCluster })
+	near.awaitInfra()
+	f.await(infrav1.ReasonServed)
 }
 
 func TestBackendsFollowTheirVMsWhileTheTenantIsDown(t *testing.T) {

@@ -146,7 +146,7 @@ func (p *pass) workers(ctx context.Context, networkName string) (workers []netwo
 			names = []string{networkName}
 			if !slices.ContainsFunc(state.VMI.Spec.Networks, func(n kubevirtv1.Network) bool { return n.Name == networkName }) {
 				lacking = problem.Stalled(infrav1.ReasonNoSuchNetwork,
-					"VM %s gets no traffic, as it has no network %q; correct tenantLoadBalancers.network, or the machine's template", m.Name, networkName)
+					"VM %s gets no traffic, as it has no network %q; correct tenantLoadBalancers.network, or replace the machine from a template that has it", m.Name, networkName)
 			}
 		}
 		workers = append(workers, network.Worker{

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -120,7 +121,8 @@ func (r *round) serve(ctx context.Context) error {
 func (r *round) serveOne(ctx context.Context, balancer *services.LoadBalancer, service *corev1.Service, quota *network.Quota) error {
 	if balancer.Service != nil && !r.mayChange(balancer, service) {
 		return problem.Stalled(infrav1.ReasonNameTaken,
-			"the infra Service %s does not have this cluster's labels; have its operator correct them, or create the Service anew", balancer.Service.Name)
+			"the infra Service %s does not have this cluster's labels; if it is this Service's, have the infra cluster's operator set its label %s to %s, "+
+				"or else create this Service anew, which gives it another address", balancer.Service.Name, clusterv1.ClusterNameLabel, r.rules.Name)
 	}
 	if balancer.Service != nil && balancer.Service.DeletionTimestamp != nil {
 		return problem.Waiting(infrav1.ReasonWaitingForAddress, "waiting for the infra Service %s, which was deleted, to go and be made again", balancer.Service.Name)
