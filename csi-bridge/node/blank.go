@@ -33,7 +33,7 @@ func (s *Service) requireExpendable(ctx context.Context, d disk, v volume) error
 	}
 	return status.Errorf(codes.FailedPrecondition,
 		"disk %s has no filesystem signature but holds data at byte %d, and was left untouched: repair its filesystem, "+
-			"or %s volumeMode Block; if the data is of no value, delete the claim or wipe the disk", d.path, offset, remake)
+			"or %s volumeMode Block; if the data is of no value, delete the claim or fill the disk with zeros", d.path, offset, remake)
 }
 
 // scans holds how far each volume has read as zeros. A large one takes several calls, in which nobody can write to it.

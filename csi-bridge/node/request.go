@@ -90,7 +90,7 @@ func parseVolume(request volumeRequest) (volume, error) {
 		return v, status.Errorf(codes.InvalidArgument, "filesystem %q is not one of %s", v.fsType, strings.Join(driver.Filesystems, ", "))
 	case !v.block && multiNode(mode):
 		return v, status.Errorf(codes.FailedPrecondition,
-			"volume %s is a filesystem, which only one node may mount: use ReadWriteOnce, or volumeMode Block", id)
+			"volume %s is a filesystem, which only one node may mount: %s ReadWriteOnce", id, remake)
 	}
 	return v, nil
 }

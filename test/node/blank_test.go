@@ -49,6 +49,9 @@ func TestOneByteInTheMiddleOfARawVolumeKeepsItFromBeingFormatted(t *testing.T) {
 	v.overwrite(diskSize/2+1, []byte{1})
 	v.expectLeftUntouched()
 
-	v.overwrite(diskSize/2+1, []byte{0})
+	// Removing signatures, as "to wipe" often means, is not enough.
+	m.run("wipefs", "--all", v.disk.Path)
+	m.Expect(v.stage()).To(failWith(codes.FailedPrecondition, "fill the disk with zeros"))
+	v.overwrite(0, make([]byte, diskSize))
 	v.use("pod")
 }
