@@ -94,7 +94,7 @@ func parseVolume(request volumeRequest) (volume, error) {
 		return v, status.Errorf(codes.InvalidArgument, "filesystem %q is not one of %s", v.fsType, strings.Join(driver.Filesystems, ", "))
 	case !v.block && multiNode(mode):
 		return v, status.Errorf(codes.FailedPrecondition,
-			"volume %s is a disk, whose filesystem only one node may mount: use ReadWriteOnce, or volumeMode Block", id)
+			"volume %s is a disk, whose filesystem only one node may mount: %s ReadWriteOnce", id, remake)
 	}
 	return v, nil
 }
