@@ -54,7 +54,8 @@ func (p *pass) isolate(ctx context.Context) error {
 func (p *pass) readIsolation(ctx context.Context) (network.Isolation, error) {
 	rules := network.Isolation{
 		Cluster: p.Identity(), Isolation: *p.isolation, VMNamespaces: slices.Sorted(slices.Values(p.vmNamespaces)),
-		Endpoint: cmp.Or(p.Cluster.Spec.ControlPlaneEndpoint.Host, p.InfraCluster.Spec.ControlPlaneEndpoint.Host),
+		ControlPlaneKind: p.Cluster.Spec.ControlPlaneRef.Kind,
+		Endpoint:         cmp.Or(p.Cluster.Spec.ControlPlaneEndpoint.Host, p.InfraCluster.Spec.ControlPlaneEndpoint.Host),
 	}
 	// In an external infra cluster, a namespace of the Cluster's name is somebody else's.
 	if p.InfraCluster.Spec.InfraClusterSecretRef == nil {

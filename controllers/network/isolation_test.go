@@ -5,6 +5,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	networkingv1 "k8s.io/api/networking/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -85,4 +86,14 @@ func TestASpecThatCannotWorkIsRefused(t *testing.T) {
 	} {
 		f.Expect(f.Management.Client.Create(t.Context(), &infrav1.KubevirtCluster{ObjectMeta: f.Meta("c"), Spec: spec})).To(MatchError(ContainSubstring(cause)))
 	}
+}
+
+func TestTalossProviderReachesTheMachinesThatItBootstraps(t *testing.T) {
+	f := isolated(t)
+	admitsTalos := ConsistOf(HaveField("Spec.Ingress", ContainElement(HaveField("Ports", ContainElement(HaveField("Port.IntVal", int32(50000)))))))
+	f.Expect(f.policiesIn(f.infraNamespace)()).NotTo(admitsTalos)
+	f.Edit(f.Management, f.cluster, func() {
+		f.cluster.Spec.ControlPlaneRef = clusterv1.ContractVersionedObjectReference{APIGroup: "controlplane.cluster.x-k8s.io", Kind: "TalosControlPlane", Name: "c"}
+	})
+	f.Eventually(f.policiesIn(f.infraNamespace)).Should(admitsTalos)
 }

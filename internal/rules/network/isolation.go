@@ -21,8 +21,12 @@ import (
 	"github.com/capi-berth/berth/internal/rules/backend"
 )
 
-// APIServerPort is where the API server listens in each control plane VM.
-const APIServerPort = 6443
+const (
+	// APIServerPort is where the API server listens in each control plane VM.
+	APIServerPort = 6443
+	// talosPort is that of Talos's own API, which takes only the cluster's certificates.
+	talosPort = 50000
+)
 
 // family holds the ranges of one IP family.
 type family struct {
@@ -49,6 +53,8 @@ type Isolation struct {
 	Endpoint string
 	// HostedControlPlane names the control plane object, if its pods could be in the infra cluster.
 	HostedControlPlane string
+	// ControlPlaneKind is that of the control plane object.
+	ControlPlaneKind string
 	// Services are the cluster's own in the infra cluster.
 	Services []*corev1.Service
 	// Exports are those of the shared filesystems that its VMs were given.
@@ -154,6 +160,10 @@ func addresses(hosts ...string) (peers []networkingv1.NetworkPolicyPeer) {
 
 func (i Isolation) servedPorts() []networkingv1.NetworkPolicyPort {
 	ports := []networkingv1.NetworkPolicyPort{port(corev1.ProtocolTCP, APIServerPort)}
+	if i.ControlPlaneKind == "TalosControlPlane" {
+		// Its provider bootstraps each machine from the management cluster, whose address is not known.
+		ports = append(ports, port(corev1.ProtocolTCP, talosPort))
+	}
 	for _, service := range i.Services {
 		for _, p := range service.Spec.Ports {
 			ports = append(ports, port(p.Protocol, p.TargetPort.IntVal))
