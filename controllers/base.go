@@ -40,8 +40,6 @@ type Base struct {
 	// Connector and Tenants wake an object when something that it has read there changes.
 	Connector *infracluster.Connector
 	Tenants   *tenants.Connector
-	// ServesExternallyManaged is for work that no other manager of the object does, and that its spec has to ask for.
-	ServesExternallyManaged bool
 }
 
 // NewBase also returns the builder of the reconciler's controller, for Build or BuildForMachines to finish.
@@ -92,9 +90,9 @@ func options(workers int) controller.Options {
 func (b *Base) Get(ctx context.Context, req ctrl.Request, obj client.Object) (bool, error) {
 	err := b.Client.Get(ctx, req.NamespacedName, obj)
 	skipped := err != nil || b.Skips(obj)
-	switch obj.(type) {
-	case *infrav1.KubevirtCluster, *infrav1.KubevirtMachine:
-		skipped = skipped || annotations.IsExternallyManaged(obj) && !b.ServesExternallyManaged
+	// A KubevirtCluster's reconcilers each know what is left to them then.
+	if _, isMachine := obj.(*infrav1.KubevirtMachine); isMachine && annotations.IsExternallyManaged(obj) {
+		skipped = true
 	}
 	if skipped {
 		b.Connector.Release(req.NamespacedName)

@@ -7,6 +7,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/cluster-api/util"
+	"sigs.k8s.io/cluster-api/util/annotations"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -51,6 +52,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if due, err := r.Get(ctx, req, infraCluster); !due {
 		return ctrl.Result{}, err
 	}
+	if annotations.IsExternallyManaged(infraCluster) {
+		return r.carryReadiness(ctx, infraCluster)
+	}
 	cluster, err := util.GetOwnerCluster(ctx, r.Client, infraCluster.ObjectMeta)
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
@@ -69,6 +73,17 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	found := p.sync(ctx)
 	p.setStatus(found)
 	return p.report.Finish(ctx, found.endpoint.Err)
+}
+
+// carryReadiness touches nothing else of an object that another provider manages. Kamaji and Cozystack write only status.ready,
+// and under Berth's contract version Cluster API waits for initialization.provisioned.
+func (r *reconciler) carryReadiness(ctx context.Context, infraCluster *infrav1.KubevirtCluster) (ctrl.Result, error) {
+	r.Connector.Release(client.ObjectKeyFromObject(infraCluster))
+	carried := r.Reports.Begin(infraCluster)
+	if status := &infraCluster.Status; status.Ready && !annotations.HasPaused(infraCluster) {
+		status.Initialization.Provisioned = new(true)
+	}
+	return carried.Finish(ctx)
 }
 
 func (p *pass) sync(ctx context.Context) findings {

@@ -163,3 +163,16 @@ func TestAConditionThatStaysFalseKeepsItsTransitionTime(t *testing.T) {
 	f.await(infrav1.FailureDomainsResolvedCondition, infrav1.ReasonDisabled)
 	f.Expect(meta.FindStatusCondition(f.infraCluster.Status.Conditions, infrav1.InfraReachableCondition).LastTransitionTime).To(Equal(since))
 }
+
+func TestAClusterThatKamajiManagesIsProvisionedOnceKamajiSaysThatItIsReady(t *testing.T) {
+	f := setup(t)
+	f.infraCluster.Annotations = map[string]string{clusterv1.ManagedByAnnotation: "kamaji"}
+	f.create()
+	read := controllertest.Read(f.Fixture, f.Management, f.infraCluster)
+	f.Consistently(read).Should(HaveField("Status", infrav1.KubevirtClusterStatus{}))
+
+	f.Edit(f.Management, f.infraCluster, func() { f.spec.ControlPlaneEndpoint.Host, f.infraCluster.Status.Ready = "kamaji.example.com", true })
+	f.Eventually(read).Should(HaveField("Status", infrav1.KubevirtClusterStatus{Ready: true, Initialization: infrav1.Initialization{Provisioned: new(true)}}))
+	f.Expect(f.infraCluster).To(And(HaveField("Annotations", HaveLen(1)), HaveField("Finalizers", BeEmpty()), HaveField("Spec.ControlPlaneEndpoint.Port", BeZero())))
+	f.Expect(f.Exists(f.Management, f.service)).To(BeFalse())
+}

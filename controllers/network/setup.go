@@ -33,7 +33,6 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		return err
 	}
 	base, b := shared.NewBase(mgr, "network")
-	base.ServesExternallyManaged = true
 	r := &reconciler{Base: base}
 	r.WatchTenants(b, controllers.InfraClusterOf, tenants.Wake(r.infraClusterOf))
 	ofMachine := func(ctx context.Context, machine client.Object) []ctrl.Request {
