@@ -122,9 +122,13 @@ func ask[T any](ctx context.Context, s *Service, key, path string, call func() (
 	}
 }
 
-func (s *Service) statfs(ctx context.Context, path string) (unix.Statfs_t, error) {
-	return ask(ctx, s, "usage", path, func() (stat unix.Statfs_t, err error) {
+func (s *Service) statfs(ctx context.Context, m *mounted, path string) (unix.Statfs_t, error) {
+	call := func() (stat unix.Statfs_t, err error) {
 		err = unix.Statfs(path, &stat)
 		return stat, err
-	})
+	}
+	if !isNFS(m.fsType) {
+		return call()
+	}
+	return ask(ctx, s, "usage", path, call)
 }

@@ -26,7 +26,7 @@ func (s *Service) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVo
 		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: size}}}, nil
 	}
 
-	stat, err := s.statfs(ctx, path)
+	stat, err := s.statfs(ctx, m, path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the usage of %s: %w", path, err)
 	}
