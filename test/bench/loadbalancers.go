@@ -42,7 +42,7 @@ func (b *bench) loadBalancers(ctx context.Context) error {
 			}, nil),
 			follow(ctx, w.management.Config, &corev1.Service{}, func(s *corev1.Service) {
 				if s.Spec.Type == corev1.ServiceTypeLoadBalancer && written.stamp(fmt.Sprint(s.Name, " port ", s.Spec.Ports[0].Port)) && len(s.Status.LoadBalancer.Ingress) == 0 {
-					w.must(w.management.Client.Status().Patch(ctx, s.DeepCopy(), merge(`{"status":{"loadBalancer":{"ingress":[{"ip":"`+s.Spec.ClusterIP+`"}]}}}`)))
+					w.must(w.management.Client.Status().Patch(ctx, s.DeepCopy(), merge(`{"status":{"loadBalancer":{"ingress":[{"ip":%q}]}}}`, s.Spec.ClusterIP)))
 				}
 			}, nil),
 			follow(ctx, w.management.Config, &discoveryv1.EndpointSlice{}, func(s *discoveryv1.EndpointSlice) {
@@ -93,7 +93,7 @@ func (b *bench) changeLoadBalancers(ctx context.Context, w *world, services []*c
 		change      func(*corev1.Service) error
 	}{
 		{"a Service's", " port 8080", func(s *corev1.Service) error {
-			return w.tenant.Client.Patch(ctx, s, merge(fmt.Sprintf(`{"spec":{"ports":[{"port":8080,"nodePort":%d}]}}`, s.Spec.Ports[0].NodePort)))
+			return w.tenant.Client.Patch(ctx, s, merge(`{"spec":{"ports":[{"port":8080,"nodePort":%d}]}}`, s.Spec.Ports[0].NodePort))
 		}},
 		{"an endpoint's", " backends 1", func(s *corev1.Service) error {
 			return w.tenant.Client.Create(ctx, &discoveryv1.EndpointSlice{
