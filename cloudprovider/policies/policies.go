@@ -18,14 +18,14 @@ import (
 
 // +kubebuilder:rbac:groups=networking.k8s.io,resources=networkpolicies,verbs=get;list;watch;create;patch;delete
 
-// Sync creates or repairs the policy.
-func Sync(ctx context.Context, infra *infracluster.Access, isolation network.Isolation) error {
-	name := isolation.PolicyName()
-	before, err := infracluster.OrNil(infracluster.Of[*networkingv1.NetworkPolicy](infra).Peek(ctx, name))
-	if err != nil {
-		return err
-	}
-	policy := before.DeepCopy()
+// Observe returns whatever policy has the cluster's name, or nil. It is shared with the cache.
+func Observe(ctx context.Context, infra *infracluster.Access, cluster network.Cluster) (*networkingv1.NetworkPolicy, error) {
+	return infracluster.OrNil(infracluster.Of[*networkingv1.NetworkPolicy](infra).Peek(ctx, cluster.PolicyName()))
+}
+
+// Sync creates or repairs the policy that Observe returned.
+func Sync(ctx context.Context, infra *infracluster.Access, isolation network.Isolation, before *networkingv1.NetworkPolicy) error {
+	name, policy := isolation.PolicyName(), before.DeepCopy()
 	if policy == nil {
 		policy = &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: infra.Namespace(), Name: name, Labels: isolation.Labels()}}
 	}

@@ -17,34 +17,22 @@ const briefGap = 30 * time.Second
 // ReadyGrace returns how much longer a running VMI that has stopped being ready should be taken for ready.
 func (s State) ReadyGrace(now time.Time) time.Duration {
 	ready := reported.ByVMI(s.VMI, kubevirtv1.VirtualMachineInstanceReady)
-	if ready.Status == corev1.ConditionTrue {
+	if ready.Status == corev1.ConditionTrue || !s.Runs() {
 		return 0
 	}
-	return s.graceSince(ready.LastTransitionTime.Time, now)
+	return max(0, ready.LastTransitionTime.Add(briefGap).Sub(now))
 }
 
-// AddressGrace returns how much longer a running VMI that reports no address should be taken to have its last ones. A
-// migration hides them until the guest agent has reconnected.
-func (s State) AddressGrace(now time.Time) time.Duration {
-	migration := s.LastMigration()
-	switch {
-	case s.VMI == nil, slices.ContainsFunc(s.VMI.Status.Interfaces, addressed):
-		return 0
-	case migration == nil:
-		return s.ReadyGrace(now)
-	case migration.EndTime == nil:
-		return s.graceSince(now, now)
-	}
-	return max(s.graceSince(migration.EndTime.Time, now), s.ReadyGrace(now))
+// Silent is true of a running VMI that reports no address, as it does in a migration or while its guest agent restarts.
+func (s State) Silent() bool {
+	return s.Runs() && !slices.ContainsFunc(s.VMI.Status.Interfaces, addressed)
+}
+
+// Runs is true of a VM whose VMI runs and is not on its way out. The Ready condition does not count, as that can drop in a migration.
+func (s State) Runs() bool {
+	return s.VM != nil && s.VM.DeletionTimestamp == nil && s.VMI != nil && s.VMI.IsRunning() && s.VMI.DeletionTimestamp == nil
 }
 
 func addressed(nic kubevirtv1.VirtualMachineInstanceNetworkInterface) bool {
 	return nic.Name != "" && (nic.IP != "" || len(nic.IPs) > 0)
-}
-
-func (s State) graceSince(start, now time.Time) time.Duration {
-	if s.VMI == nil || !s.VMI.IsRunning() || s.VMI.DeletionTimestamp != nil || s.VM.DeletionTimestamp != nil {
-		return 0
-	}
-	return max(0, start.Add(briefGap).Sub(now))
 }

@@ -76,3 +76,17 @@ func TestTheAddressesOfAnyOtherKubeletAreLeftToIt(t *testing.T) {
 	f.join()
 	f.Expect(f.internalIPs()).To(Equal([]string{"10.0.2.2"}))
 }
+
+func TestAReadyVMThatReportsNoAddressKeepsItsLastUntilItStops(t *testing.T) {
+	f := setup(t)
+	f.create()
+	f.boot(nic("10.0.0.5"))
+	haveIt := HaveField("Status.Addresses", ContainElement(HaveField("Address", "10.0.0.5")))
+	machine := controllertest.Read(f.Fixture, f.Management, f.machine)
+	f.Eventually(machine).Should(haveIt)
+	f.Edit(f.infra, f.vmi, func() { f.vmi.Status.Interfaces, f.vmi.Status.NodeName = nil, "host-b" })
+	f.Eventually(machine).Should(HaveField("Status.Host", "host-b"))
+	f.Expect(f.machine).To(haveIt)
+	f.Delete(f.infra, f.vmi)
+	f.Eventually(machine).ShouldNot(haveIt)
+}

@@ -55,7 +55,7 @@ func (p *pass) setVM() {
 		status.Host, status.Addresses = "", nil // Its addresses may be someone else's by now.
 	default:
 		status.Host, status.LastMigration = found.Host(), cmp.Or(found.LastMigration(), status.LastMigration)
-		if !p.inGrace(found.AddressGrace(p.Clock.Now())) {
+		if !found.Silent() || len(status.Addresses) == 0 {
 			status.Addresses = found.Addresses(p.machine.Spec.Network)
 		}
 	}

@@ -43,12 +43,23 @@ func (p *pass) isolate(ctx context.Context) error {
 		return err
 	}
 	for _, infra := range namespaces {
-		err = errors.Join(err, policies.Sync(ctx, infra, rules))
+		err = errors.Join(err, p.syncPolicy(ctx, infra, rules))
 	}
 	if err = errors.Join(err, p.removePolicies(ctx, p.vmNamespaces)); err != nil {
 		return err
 	}
 	return p.checkRanges(ctx, rules)
+}
+
+func (p *pass) syncPolicy(ctx context.Context, infra *infracluster.Access, rules network.Isolation) error {
+	existing, err := policies.Observe(ctx, infra, rules.Cluster)
+	if err == nil {
+		err = p.remember(ctx, &p.record.Policies, infra.Namespace())
+	}
+	if err != nil {
+		return err
+	}
+	return policies.Sync(ctx, infra, rules, existing)
 }
 
 func (p *pass) readIsolation(ctx context.Context) (network.Isolation, error) {
@@ -78,11 +89,11 @@ func (p *pass) readIsolation(ctx context.Context) (network.Isolation, error) {
 // checkRanges looks at one VM on the pod network, which tells whether that network is among the closed ranges.
 func (p *pass) checkRanges(ctx context.Context, rules network.Isolation) error {
 	for _, m := range p.machines {
-		state, runs, err := m.running(ctx)
+		state, err := m.state(ctx)
 		if err != nil {
 			return err
 		}
-		if !runs {
+		if !state.Runs() {
 			continue
 		}
 		at := slices.IndexFunc(state.VMI.Spec.Networks, func(n kubevirtv1.Network) bool { return n.Pod != nil })

@@ -122,10 +122,8 @@ func (m machine) isWorker() bool {
 	return !controlPlane
 }
 
-// running returns the machine's VM and VMI, if that runs. Its Ready condition does not count, as that can drop in a migration.
-func (m machine) running(ctx context.Context) (vms.State, bool, error) {
-	state, err := vms.Peek(ctx, m.infra, vms.OwnerOf(m.KubevirtMachine))
-	return state, state.VM != nil && state.VMI != nil && state.VMI.Status.Phase == kubevirtv1.Running && state.VMI.DeletionTimestamp == nil, err
+func (m machine) state(ctx context.Context) (vms.State, error) {
+	return vms.Peek(ctx, m.infra, vms.OwnerOf(m.KubevirtMachine))
 }
 
 // workers also tells of a VM that lacks the chosen network, which would otherwise get no traffic in silence.
@@ -134,11 +132,11 @@ func (p *pass) workers(ctx context.Context, networkName string) (workers []netwo
 		if !m.isWorker() || m.DeletionTimestamp != nil {
 			continue
 		}
-		state, runs, err := m.running(ctx)
+		state, err := m.state(ctx)
 		if err != nil {
 			return nil, nil, err
 		}
-		if !runs {
+		if !state.Runs() {
 			continue
 		}
 		names := m.Spec.Network.Internal
@@ -147,6 +145,7 @@ func (p *pass) workers(ctx context.Context, networkName string) (workers []netwo
 			if !slices.ContainsFunc(state.VMI.Spec.Networks, func(n kubevirtv1.Network) bool { return n.Name == networkName }) {
 				lacking = problem.Stalled(infrav1.ReasonNoSuchNetwork,
 					"VM %s gets no traffic, as it has no network %q; correct tenantLoadBalancers.network, or replace the machine from a template that has it", m.Name, networkName)
+				continue
 			}
 		}
 		workers = append(workers, network.Worker{
@@ -154,7 +153,7 @@ func (p *pass) workers(ctx context.Context, networkName string) (workers []netwo
 				APIVersion: kubevirtv1.GroupVersion.String(), Kind: kubevirtv1.VirtualMachineInstanceGroupVersionKind.Kind,
 				Namespace: state.VMI.Namespace, Name: state.VMI.Name, UID: state.VMI.UID,
 			},
-			Host: state.Host(), Addresses: state.IPs(names...), Silent: len(state.IPs()) == 0,
+			Host: state.Host(), Addresses: state.IPs(names...),
 		})
 	}
 	return workers, lacking, nil

@@ -46,6 +46,9 @@ func (p *pass) syncLoadBalancers(ctx context.Context, infraErr error) error {
 	if infraErr == nil {
 		infraErr = r.observe(ctx)
 	}
+	if infraErr == nil && p.balancers != nil {
+		infraErr = p.remember(ctx, &p.record.LoadBalancers, p.vmNamespaces...)
+	}
 	switch {
 	case infraErr != nil:
 		return errors.Join(infraErr, r.tellOfOutage(ctx, infraErr))

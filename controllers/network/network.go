@@ -1,4 +1,5 @@
-// Package network reconciles the network of a KubevirtCluster: the load balancers of its tenant, and its isolation.
+// Package network reconciles the network of a KubevirtCluster: the load balancers of its tenant, and its isolation. It does so also where
+// another provider manages the rest of the object, as the spec has to ask for both.
 package network
 
 import (
@@ -87,9 +88,6 @@ func (p *pass) sync(ctx context.Context) (isolated, served report.Outcome) {
 	}
 	// The tenant is told of an infra cluster that is away, so its load balancers have their turn all the same.
 	infraErr := p.survey(ctx)
-	if infraErr == nil {
-		infraErr = p.recordNamespaces(ctx)
-	}
 	if isolated.Err = infraErr; infraErr == nil && p.isolates() {
 		isolated = p.syncIsolation(ctx)
 	}
@@ -113,14 +111,10 @@ func (p *pass) identify(ctx context.Context) error {
 	return err
 }
 
-// recordNamespaces stores where objects may be made, before any is.
-func (p *pass) recordNamespaces(ctx context.Context) error {
-	if p.balancers != nil {
-		p.record.LoadBalancers = union(p.record.LoadBalancers, p.vmNamespaces)
-	}
-	if p.isolation != nil {
-		p.record.Policies = union(p.record.Policies, p.vmNamespaces)
-	}
+// remember stores where objects may be made, before any is. Call it only once their kind could be read there, so that a
+// credential without the permission does not hold up the cluster's deletion.
+func (p *pass) remember(ctx context.Context, recorded *[]string, namespaces ...string) error {
+	*recorded = union(*recorded, namespaces)
 	p.keepRecord()
 	return p.report.Save(ctx)
 }

@@ -93,3 +93,13 @@ func TestTurningThemOffRemovesEveryTrace(t *testing.T) {
 	f.Expect(f.Exists(f.Infra, web.infraName())).To(BeFalse())
 	f.Expect(web.tenant()).To(HaveField("Status", corev1.ServiceStatus{}))
 }
+
+func TestACredentialThatCouldNeverMakeAnythingDoesNotHoldUpTheDeletion(t *testing.T) {
+	f := prepare(env.Fixture(t))
+	failing(&f.infraFault, http.StatusForbidden, func(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/apis/") })
+	f.infraCluster.Spec.TenantLoadBalancers, f.infraCluster.Spec.Isolation = new(defaults), &infrav1.Isolation{}
+	f.create().await(infrav1.ReasonPermissionDenied, "endpointslices")
+	f.Await(f.infraCluster, infrav1.IsolatedCondition, infrav1.ReasonPermissionDenied, "networkpolicies")
+	f.Delete(f.Management, f.infraCluster)
+	f.AwaitGone(f.Management, f.infraCluster)
+}

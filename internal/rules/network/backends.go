@@ -27,10 +27,8 @@ const (
 type Worker struct {
 	VMI  corev1.ObjectReference
 	Host string
-	// Addresses are on the network that takes the traffic, best first.
+	// Addresses are on the network that takes the traffic, best first. There may be none in a migration, and the last then holds.
 	Addresses []netip.Addr
-	// Silent is true while the VMI reports no address on any network, as it may in a migration.
-	Silent bool
 }
 
 // TakesTraffic is true of a tenant Node that a load balancer may use.
@@ -126,7 +124,7 @@ func (w Worker) address(family discoveryv1.AddressType, last []*discoveryv1.Endp
 			return address.String()
 		}
 	}
-	if !w.Silent {
+	if len(w.Addresses) > 0 {
 		return ""
 	}
 	for _, slice := range last {
