@@ -68,6 +68,19 @@ func TestTheKubeletsChoiceOfAnAddressIsHonoured(t *testing.T) {
 	f.Expect(f.internalIPs()).To(Equal([]string{"192.168.1.5", "fd00::5"}))
 }
 
+func TestANodeWhoseVMReportsNoAddressIsInitializedOnceItsKubeletNamesOne(t *testing.T) {
+	f := setup(t)
+	f.create()
+	f.boot(nic())
+	f.node.Spec.Taints = []corev1.Taint{uninitialized}
+	f.Tenant.Create(t, f.node)
+	f.await(infrav1.BootstrapExecSucceededCondition, infrav1.ReasonWaitingForAddress, "--node-ip")
+	f.Edit(f.Tenant, f.node, func() { f.node.Annotations[network.ProvidedIPAnnotation] = "192.168.1.5" })
+	f.Eventually(controllertest.Read(f.Fixture, f.Tenant, f.node)).ShouldNot(HaveField("Spec.Taints", ContainElement(uninitialized)))
+	f.Expect(f.internalIPs()).To(Equal([]string{"192.168.1.5"}))
+	f.await(infrav1.BootstrapExecSucceededCondition, infrav1.ReasonNodeJoined)
+}
+
 func TestTheAddressesOfAnyOtherKubeletAreLeftToIt(t *testing.T) {
 	f := setup(t)
 	f.create()

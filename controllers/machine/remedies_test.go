@@ -181,3 +181,11 @@ func TestANameIsFreeOnceItsOwnerHasRemovedWhatHadIt(t *testing.T) {
 		})
 	}
 }
+
+func TestAMachineWhoseNameIsRefusedHasASuccessorWithAnother(t *testing.T) {
+	f := setup(t)
+	f.create()
+	f.Await(f.addSibling("shop.eu"), clusterv1.ReadyCondition, infrav1.ReasonVMCreateFailed, "a name without one")
+	f.Await(f.addSibling(strings.Repeat("long", 16)), clusterv1.ReadyCondition, infrav1.ReasonVMCreateFailed, "choose another")
+	f.Await(f.addSibling("shop-eu"), clusterv1.ReadyCondition, infrav1.ReasonVMNotReady)
+}

@@ -55,6 +55,12 @@ func TestARequestGoesOnByTheRemedyThatItIsGiven(t *testing.T) {
 				f.Expect(f.green.Client.Delete(f.T.Context(), pod, client.GracePeriodSeconds(0))).To(Succeed())
 			}
 		}},
+		"which is more than the volume has; delete it": {infrav1.ReasonTargetConflict, func(f *fixture, _ *volume) func() {
+			large := f.newClaim("data")
+			large.Spec.Resources.Requests = size("2Gi")
+			f.green.Create(f.T, f.appNamespace(), large)
+			return func() { f.Delete(f.green.Server, large) }
+		}},
 		"use or delete that clone first": {infrav1.ReasonSourceInUse, func(f *fixture, v *volume) func() {
 			clone := &cdiv1.DataVolume{ObjectMeta: f.Meta("clone")}
 			clone.Spec.Source = &cdiv1.DataVolumeSource{PVC: &cdiv1.DataVolumeSourcePVC{Namespace: f.Namespace, Name: v.dv.Name}}
@@ -137,4 +143,16 @@ func TestARefusedSelectionSucceedsInTheRequestThatItAsksFor(t *testing.T) {
 		f.Await(r, ready, infrav1.ReasonInvalidSelection, remedy, "make a new one")
 	}
 	f.move("move", f.blue, f.green, failover, first.byName, f.as(second, "other"), f.as(bare, "named"))
+}
+
+func TestAVolumeWhoseTargetHasGoneIsFreeOnceTheRequestIsDeleted(t *testing.T) {
+	f := setup(t)
+	data := f.provision("data")
+	f.attach(f.blue, data)
+	r := f.request("move", f.blue, f.green)
+	f.Await(r, ready, infrav1.ReasonSourceInUse)
+	f.Delete(f.Management, f.green.cluster, f.green.bridge)
+	f.Await(r, ready, infrav1.ReasonWaitingForCluster, "delete this request")
+	f.withdraw(r)
+	f.Expect(f.tenancy(data)).To(And(belongTo(f.blue), Not(beHeld())))
 }

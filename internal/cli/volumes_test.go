@@ -3,9 +3,11 @@ package cli
 import (
 	"encoding/json"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -123,6 +125,34 @@ func TestVolumes(t *testing.T) {
 			g.Expect(run("delete", "unknown", name)).To(And(HaveField("Status", 1), HaveField("Error", ContainSubstring(cause))))
 		}
 		g.Expect(states()).To(Equal(all))
+	})
+
+	t.Run("deletes the one of two namesakes that is named with its namespace", func(t *testing.T) {
+		g, other := NewWithT(t), server.Namespace(t)
+		server.Create(t, &cdiv1.DataVolume{ObjectMeta: bridged(other, "dropped", "live", record.Tenancy{Policy: "Retain"})})
+		g.Expect(run("delete", "dropped")).To(HaveField("Error", ContainSubstring("put the infra namespace first")))
+		g.Expect(run("delete", other+"/dropped")).To(HaveField("Output", "deleted "+other+"/dropped\n"))
+	})
+
+	t.Run("deletes one that changed meanwhile only at the next attempt", func(t *testing.T) {
+		g, other := NewWithT(t), server.Namespace(t)
+		dv := &cdiv1.DataVolume{ObjectMeta: bridged(other, "changing", "deleted", record.Tenancy{Policy: "Retain", Kept: record.KeptByPolicy})}
+		server.Create(t, dv)
+		change := sync.OnceValue(func() error {
+			dv.Labels["changed"] = "true"
+			return server.Client.Update(t.Context(), dv)
+		})
+		proxied := filepath.Join(t.TempDir(), "kubeconfig")
+		g.Expect(os.WriteFile(proxied, testenv.NewProxy(t, server.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+			if r.Method == http.MethodGet || change() == nil {
+				server.ServeHTTP(w, r)
+			}
+		}).Kubeconfig, 0o600)).To(Succeed())
+		attempt := func() outcome {
+			return execute(t, Volumes(), "", "delete", "changing", "-n", other, "--kubeconfig", proxied)
+		}
+		g.Expect(attempt()).To(HaveField("Error", ContainSubstring("look at it again")))
+		g.Expect(attempt()).To(HaveField("Output", "deleted "+other+"/changing\n"))
 	})
 
 	t.Run("deletes retained and orphaned ones by name", func(t *testing.T) {

@@ -97,6 +97,7 @@ func TestAHandMadePVCannotShareASingleNodeVolumeOrConfuseTheGuest(t *testing.T) 
 	f.Expect(with(driver.BusKey, "usb")).To(failWith(codes.InvalidArgument, "usb"))
 	f.Expect(with(driver.NFSKey, "true")).To(failWith(codes.InvalidArgument, "NFS"))
 	f.Expect(f.mentions("worker", volume)).To(BeEmpty())
+	f.Expect(with(driver.BusKey, driver.BusSCSI)).To(Succeed())
 }
 
 func TestOneWriteHandsAVolumeToAnotherCluster(t *testing.T) {
@@ -145,4 +146,7 @@ func TestABrokenPolicyFileAdmitsNothingNewAndLeavesTheRestWorking(t *testing.T) 
 		f.Expect(f.tryCreate(claim(""))).To(failWith(codes.Unavailable, cause))
 	}
 	f.Expect(f.delete(volume)).To(Succeed())
+
+	f.Expect(os.WriteFile(f.options.ConfigFile, []byte("{}"), 0o600)).To(Succeed())
+	f.create("")
 }

@@ -96,6 +96,7 @@ func TestAVolumeThatLandsOnAHostOfItsOwnChoiceIsRefused(t *testing.T) {
 	f.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Provisioner: storage.TopoLVM})
 	f.Eventually(func() error { return f.tryCreate(claim(f.namespace, forWorkersIn(hosts.ZoneA))) }).Should(failWith(codes.InvalidArgument, "WaitForFirstConsumer"))
 	f.Expect(f.dataVolumes()).To(BeEmpty())
+	f.create(storage.NodeLocal, forWorkersIn(hosts.ZoneA))
 }
 
 func TestAVolumeWhoseReachCannotBeSeenIsRefusedUntilTheOperatorTellsIt(t *testing.T) {
