@@ -187,5 +187,5 @@ func TestAMachineWhoseNameIsRefusedHasASuccessorWithAnother(t *testing.T) {
 	f.create()
 	f.Await(f.addSibling("shop.eu"), clusterv1.ReadyCondition, infrav1.ReasonVMCreateFailed, "a name without one")
 	f.Await(f.addSibling(strings.Repeat("long", 16)), clusterv1.ReadyCondition, infrav1.ReasonVMCreateFailed, "choose another")
-	f.Await(f.addSibling("shop-eu"), clusterv1.ReadyCondition, infrav1.ReasonVMNotReady)
+	f.Eventually(controllertest.Read(f.Fixture, f.Management, f.addSibling("shop-eu"))).Should(HaveField("Spec.ProviderID", Not(BeEmpty())))
 }
