@@ -28,7 +28,7 @@ var _ = Describe("A tenant's network on the real KubeVirt", Label("real", "real-
 	haveAddressOf := func(m lab.Machine) OmegaMatcher {
 		return HaveField("Status.Addresses", ContainElement(corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: m.VMI.Status.Interfaces[0].IP}))
 	}
-	fetch := func(g Gomega, ctx context.Context) string { //nolint:revive // Gomega wants this order.
+	fetch := func(g Gomega, ctx context.Context) string {
 		backends, err := cluster.Backends(ctx, web)
 		g.Expect(backends, err).To(HaveLen(1))
 		direct := &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
