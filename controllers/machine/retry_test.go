@@ -25,12 +25,16 @@ import (
 
 func TestAConflictThatLastsIsReportedAndCounted(t *testing.T) {
 	f := setup(t)
-	var relents atomic.Bool
+	var (
+		relents  atomic.Bool
+		refusals atomic.Int32
+	)
 	f.useExternalInfra(testenv.NewProxy(t, f.Infra.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if relents.Load() || r.Method != http.MethodPost || !strings.HasSuffix(r.URL.Path, "/virtualmachines") {
 			server.ServeHTTP(w, r)
 			return
 		}
+		refusals.Add(1)
 		refusal := apierrors.NewConflict(kubevirtv1.Resource("virtualmachines"), f.vm.Name, errors.New("the webhook objects")).ErrStatus
 		refusal.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
@@ -40,6 +44,10 @@ func TestAConflictThatLastsIsReportedAndCounted(t *testing.T) {
 	failures := func() float64 { return f.Metric("controller_runtime_reconcile_errors_total", "machine") }
 	before := failures()
 	f.create()
+	// It takes twenty passes, which a busy computer does not fit into one wait.
+	for n := range 20 {
+		f.Eventually(refusals.Load).Should(BeNumerically(">", n))
+	}
 	f.await(clusterv1.ReadyCondition, infrav1.ReasonRetrying, "the webhook objects")
 	f.Eventually(failures).Should(BeNumerically(">", before))
 	relents.Store(true)
