@@ -120,7 +120,7 @@ func TestAVolumeThatCannotBeServedIsRefusedByStageAndPublish(t *testing.T) {
 			func(r *csi.NodeStageVolumeRequest) {
 				r.VolumeCapability.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
 			},
-			failWith(codes.FailedPrecondition, "volumeMode Block"),
+			failWith(codes.FailedPrecondition, "its claim again with ReadWriteOnce"),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

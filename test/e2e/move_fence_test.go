@@ -25,7 +25,7 @@ func createStrandable(ctx context.Context) *lab.Cluster {
 	GinkgoHelper()
 	const name = "flavor-fenced"
 	credential := externalCredential(name)
-	credential.Secret.Name = "infra-kubeconfig"
+	credential.Secret.Name = "infra-credential"
 	Expect(theLab.IssueCredential(ctx, *credential, "manager")).To(Succeed())
 	addHosts(ctx, external(), strandedName)
 	cluster := createFlavor(ctx, "external-infra", lab.ClusterSpec{Name: name, Credential: credential})
