@@ -98,7 +98,7 @@ func TestARetryWithAnotherClassSourceModeOrSizeIsRefused(t *testing.T) {
 func TestARequestThatCannotBeMetIsRefusedWithTheCause(t *testing.T) {
 	f := parallel(t)
 	sharedFilesystem := &csi.VolumeCapability{AccessType: filesystem.AccessType, AccessMode: sharedBlock.AccessMode}
-	f.Expect(f.tryCreate(claim("", as(sharedFilesystem)))).To(failWith(codes.InvalidArgument, "volumeMode: Block"))
+	f.Expect(f.tryCreate(claim("", as(sharedFilesystem)))).To(failWith(codes.FailedPrecondition, "volumeMode: Block"))
 	f.Expect(f.tryCreate(claim("", onBus("sata")))).To(failWith(codes.InvalidArgument, `bus "sata"`))
 	f.Expect(f.tryCreate(claim("", sized(-1)))).To(failWith(codes.InvalidArgument, "negative"))
 	f.Expect(f.tryCreate(claim("", sized(math.MaxInt64)))).To(failWith(codes.OutOfRange, "more than a volume can have"))
