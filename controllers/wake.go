@@ -61,18 +61,19 @@ func InfraClusterOf(_ context.Context, cluster client.Object) []ctrl.Request {
 	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: cluster.GetNamespace(), Name: ref.Name}}}
 }
 
+// InfraClusterNamedBy is InfraClusterOf for a Cluster that is known by its name.
+func (b *Base) InfraClusterNamedBy(ctx context.Context, name client.ObjectKey) []ctrl.Request {
+	cluster := &clusterv1.Cluster{}
+	if b.Client.Get(ctx, name, cluster, client.UnsafeDisableDeepCopy) != nil {
+		return nil // Its coming wakes the KubevirtCluster.
+	}
+	return InfraClusterOf(ctx, cluster)
+}
+
 // ByKey is for requests that depend only on the name of what has changed.
 func ByKey(requests func(context.Context, client.ObjectKey) []ctrl.Request) handler.MapFunc {
 	return func(ctx context.Context, obj client.Object) []ctrl.Request {
 		return requests(ctx, client.ObjectKeyFromObject(obj))
-	}
-}
-
-// InNamespace wakes every object of the list's kind in the namespace of an event. It is for objects that do not say who
-// uses them, and for reconcilers that read only caches when there is nothing to do.
-func InNamespace(c client.Reader, kind client.ObjectList) handler.MapFunc {
-	return func(ctx context.Context, changed client.Object) []ctrl.Request {
-		return Requests(ctx, c, kind.DeepCopyObject().(client.ObjectList), client.InNamespace(changed.GetNamespace()))
 	}
 }
 

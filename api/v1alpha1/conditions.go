@@ -60,6 +60,8 @@ const (
 	VMProvisionedCondition = "VMProvisioned"
 	// BootstrapExecSucceededCondition is true once the tenant Node has joined and carries the provider ID.
 	BootstrapExecSucceededCondition = "BootstrapExecSucceeded"
+	// VMUpToDateCondition is false while the spec differs from the one that the VM was made from.
+	VMUpToDateCondition = "VMUpToDate"
 )
 
 // Reasons of a KubevirtMachine's conditions. Those that CAPK has too keep its spelling.
@@ -71,6 +73,9 @@ const (
 	ReasonWaitingForClusterInfrastructure = "WaitingForClusterInfrastructure"
 	ReasonWaitingForBootstrapData         = "WaitingForBootstrapData"
 	ReasonVMCreateFailed                  = "VMCreateFailed"
+	ReasonUnknownKeys                     = "UnknownKeys"
+	ReasonUpToDate                        = "UpToDate"
+	ReasonSpecChanged                     = "SpecChanged"
 	ReasonVMRunning                       = "VMRunning"
 	ReasonVMNotReady                      = "VMNotReady"
 	ReasonVMStopped                       = "VMStopped"

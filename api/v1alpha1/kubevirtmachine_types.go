@@ -40,7 +40,7 @@ type KubevirtMachine struct {
 	Status KubevirtMachineStatus `json:"status,omitzero"`
 }
 
-// KubevirtMachineSpec is the wanted state of a KubevirtMachine. The VM is made from it once; later edits do not reach it.
+// KubevirtMachineSpec is the wanted state of a KubevirtMachine. The VM is made from it once; a later edit shows in the condition VMUpToDate.
 type KubevirtMachineSpec struct {
 	// VirtualMachineTemplate describes the VM.
 	// +optional
@@ -84,7 +84,7 @@ type VirtualMachineTemplateSpec struct {
 	ObjectMeta InfraMetadata `json:"metadata,omitzero"`
 
 	// Spec is a KubeVirt VirtualMachineSpec. It has no schema here, so that fields newer than Berth reach KubeVirt, which
-	// validates them.
+	// validates them. No VM is made with a key that KubeVirt does not know.
 	// +optional
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Spec runtime.RawExtension `json:"spec,omitzero"`

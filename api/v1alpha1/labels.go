@@ -25,6 +25,8 @@ const (
 	UnusedAnnotation = "berth.cluster.x-k8s.io/unused"
 	// PlacementAnnotation holds a VM's topology decision.
 	PlacementAnnotation = "berth.cluster.x-k8s.io/placement"
+	// MadeFromAnnotation is a digest of the part of a KubevirtMachine's spec that its VM was made from.
+	MadeFromAnnotation = "berth.cluster.x-k8s.io/made-from"
 	// AddressesAnnotation holds the static addresses that a VM was configured with.
 	AddressesAnnotation = "berth.cluster.x-k8s.io/addresses"
 	// AutoscalerLabelsAnnotation lists the entries that Berth added to a MachineDeployment's scale-from-zero labels.

@@ -1,6 +1,9 @@
 package vms
 
 import (
+	"context"
+	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,9 +12,11 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/rules/netconfig"
 	"github.com/capi-berth/berth/internal/rules/rootdisk"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 const (
@@ -85,4 +90,19 @@ func (b Blueprint) cloudInitVolume(spec *kubevirtv1.VirtualMachineInstanceSpec) 
 		})
 	}
 	return volume
+}
+
+// RenewUserdata gives a VM that Berth made other userdata, and reports whether that was a change.
+func RenewUserdata(ctx context.Context, infra *infracluster.Access, owner Owner, userdata []byte) (bool, error) {
+	secret, err := infracluster.OrNil(infra.Secrets().Fetch(ctx, owner.secretName()))
+	if err != nil || secret == nil || !owner.Owns(secret) || slices.Equal(secret.Data[userdataKey], userdata) {
+		return false, err
+	}
+	data := map[string][]byte{}
+	maps.Copy(data, secret.Data)
+	data[userdataKey] = userdata
+	if err := safely.Patch(ctx, infra.Client(), secret, func() { secret.Data = data }); err != nil {
+		return false, fmt.Errorf("renewing the userdata in Secret %s: %w", secret.Name, err)
+	}
+	return true, nil
 }

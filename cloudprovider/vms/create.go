@@ -25,6 +25,9 @@ func Create(ctx context.Context, infra *infracluster.Access, b Blueprint) (*kube
 	if err != nil {
 		return nil, err
 	}
+	if keys := strayMetadata(&b.Spec.VirtualMachineTemplate); len(keys) > 0 {
+		return nil, unknownKeys(keys)
+	}
 	whole, err := withUnknownFields(vm, &b.Spec.VirtualMachineTemplate)
 	if err != nil {
 		return nil, err
@@ -49,9 +52,12 @@ func Create(ctx context.Context, infra *infracluster.Access, b Blueprint) (*kube
 	if err := putSecret(ctx, infra, b.Owner, secret); err != nil {
 		return nil, err
 	}
-	if err := infra.Client().Create(ctx, whole); apierrors.IsAlreadyExists(err) {
+	switch err := infra.Client().Create(ctx, whole, strictly); {
+	case apierrors.IsAlreadyExists(err):
 		return existing(ctx, infra, b.Owner)
-	} else if err != nil {
+	case refusedKeys(err) != nil:
+		return nil, unknownKeys(refusedKeys(err))
+	case err != nil:
 		return nil, infracluster.Refusal(err, infrav1.ReasonVMCreateFailed, "VirtualMachine "+vm.Name)
 	}
 	vm.CreationTimestamp = whole.GetCreationTimestamp()

@@ -74,7 +74,7 @@ spec:
             type: object
           spec:
             description: KubevirtMachineSpec is the wanted state of a KubevirtMachine.
-              The VM is made from it once; later edits do not reach it.
+              The VM is made from it once; a later edit shows in the condition VMUpToDate.
             properties:
               cloudInit:
                 description: CloudInit is ConfigDrive (the default) or NoCloud. A
@@ -326,7 +326,7 @@ spec:
                   spec:
                     description: |-
                       Spec is a KubeVirt VirtualMachineSpec. It has no schema here, so that fields newer than Berth reach KubeVirt, which
-                      validates them.
+                      validates them. No VM is made with a key that KubeVirt does not know.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object

@@ -11,7 +11,6 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
@@ -33,7 +32,7 @@ type reconciler struct {
 	*controllers.Base
 	// controlPlanes watches each kind of control plane from when a cluster first uses it.
 	controlPlanes external.ObjectTracker
-	inNamespace   handler.EventHandler
+	reads         *controllers.Reads
 }
 
 // pass is one reconcile of one KubevirtCluster.
@@ -41,14 +40,16 @@ type pass struct {
 	*reconciler
 	// Parents has no Cluster when that does not exist, which a deletion must bear.
 	site.Parents
-	report  *report.Report
-	session *infracluster.Session
+	// templates reads the control plane and the templates, whose changes then wake the cluster.
+	templates client.Reader
+	report    *report.Report
+	session   *infracluster.Session
 	// infra is the namespace of the control plane Service.
 	infra *infracluster.Access
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	infraCluster := &infrav1.KubevirtCluster{}
+	infraCluster, templates := &infrav1.KubevirtCluster{}, r.reads.Begin(req, r.Client)
 	if due, err := r.Get(ctx, req, infraCluster); !due {
 		return ctrl.Result{}, err
 	}
@@ -59,7 +60,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	p := &pass{reconciler: r, Parents: site.Parents{Cluster: cluster, InfraCluster: infraCluster}, report: r.Reports.Begin(infraCluster)}
+	p := &pass{reconciler: r, Parents: site.Parents{Cluster: cluster, InfraCluster: infraCluster}, templates: templates, report: r.Reports.Begin(infraCluster)}
 	if p.report.Paused(cluster) {
 		return p.report.Finish(ctx)
 	}

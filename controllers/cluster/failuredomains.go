@@ -119,7 +119,7 @@ func (p *pass) workerFit(ctx context.Context) (fit, error) {
 // fitByName also reports whether the template names another site than the cluster's.
 func (p *pass) fitByName(ctx context.Context, name string) (_ fit, elsewhere bool, _ error) {
 	template := &infrav1.KubevirtMachineTemplate{}
-	if err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.Cluster.Namespace, Name: name}, template); apierrors.IsNotFound(err) {
+	if err := p.templates.Get(ctx, client.ObjectKey{Namespace: p.Cluster.Namespace, Name: name}, template); apierrors.IsNotFound(err) {
 		return fit{}, false, problem.Waiting(infrav1.ReasonWaitingForTemplate, "it does not exist yet")
 	} else if err != nil {
 		return fit{}, false, err

@@ -30,7 +30,7 @@ func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
 	if !ref.IsDefined() {
 		return "", nil
 	}
-	controlPlane, err := external.GetObjectFromContractVersionedRef(ctx, p.Client, ref, p.Cluster.Namespace)
+	controlPlane, err := external.GetObjectFromContractVersionedRef(ctx, p.templates, ref, p.Cluster.Namespace)
 	if apierrors.IsNotFound(err) {
 		// Its kind is watched only once an object has shown which version to use.
 		return "", problem.Polled(infrav1.ReasonWaitingForControlPlane, "waiting for %s %s to exist", ref.Kind, ref.Name)
@@ -38,7 +38,7 @@ func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("reading %s %s: %w", ref.Kind, ref.Name, err)
 	}
-	err = p.controlPlanes.Watch(ctrl.LoggerFrom(ctx), controlPlane, p.inNamespace, predicate.GenerationChangedPredicate{})
+	err = p.controlPlanes.Watch(ctrl.LoggerFrom(ctx), controlPlane, p.reads.Wake(), predicate.GenerationChangedPredicate{})
 	if err != nil {
 		return "", err
 	}
@@ -53,13 +53,13 @@ func (p *pass) controlPlaneTemplate(ctx context.Context) (string, error) {
 // workerTemplates returns the names of the templates of the cluster's MachineDeployments.
 func (p *pass) workerTemplates(ctx context.Context) ([]string, error) {
 	var deployments clusterv1.MachineDeploymentList
-	if err := p.Client.List(ctx, &deployments, client.InNamespace(p.Cluster.Namespace)); err != nil {
+	err := p.Client.List(ctx, &deployments, client.InNamespace(p.Cluster.Namespace), client.MatchingFields{clusterIndex: p.Cluster.Name}, client.UnsafeDisableDeepCopy)
+	if err != nil {
 		return nil, err
 	}
 	var names []string
 	for _, deployment := range deployments.Items {
-		ref := deployment.Spec.Template.Spec.InfrastructureRef
-		if deployment.Spec.ClusterName == p.Cluster.Name && ref.Kind == infrav1.MachineTemplateKind {
+		if ref := deployment.Spec.Template.Spec.InfrastructureRef; ref.Kind == infrav1.MachineTemplateKind {
 			names = append(names, ref.Name)
 		}
 	}

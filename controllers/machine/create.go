@@ -2,10 +2,7 @@ package machine
 
 import (
 	"context"
-	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -16,9 +13,6 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/problem"
 )
-
-// bootstrapKey is where Cluster API's bootstrap providers put the userdata.
-const bootstrapKey = "value"
 
 // create makes the VM, unless the machine has had one. A second VM would boot with an expired token and an empty disk
 // under the name of a Node that has state.
@@ -49,6 +43,7 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 	if err != nil {
 		return nil, err
 	}
+	p.machine.Annotations[infrav1.MadeFromAnnotation] = vms.Digest(&p.machine.Spec)
 	if err := p.report.Save(ctx); err != nil {
 		return nil, err
 	}
@@ -75,19 +70,14 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 	return vm, err
 }
 
-func (p *pass) userdata(ctx context.Context) ([]byte, error) {
-	name := ptr.Deref(p.owner.Spec.Bootstrap.DataSecretName, "")
-	if name == "" {
-		return nil, problem.Waiting(infrav1.ReasonWaitingForBootstrapData, "waiting for Machine %s to get its bootstrap data", p.owner.Name)
+// checkUnchanged tells of an edit that came too late for the VM. A VM that Berth found there is taken to match the spec.
+func (p *pass) checkUnchanged() error {
+	digest := vms.Digest(&p.machine.Spec)
+	if made, known := p.machine.Annotations[infrav1.MadeFromAnnotation]; known && made != digest {
+		return problem.Stalled(infrav1.ReasonSpecChanged,
+			"virtualMachineTemplate, placement, cloudInit or network.static was edited after the VM was made, which does not reach the VM; "+
+				"undo that and roll out a new template, or edit the VM too and remove the machine's annotation %s", infrav1.MadeFromAnnotation)
 	}
-	secret := &corev1.Secret{}
-	switch err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.owner.Namespace, Name: name}, secret); {
-	case apierrors.IsNotFound(err):
-		return nil, problem.Unwatched(infrav1.ReasonWaitingForBootstrapData, "the bootstrap Secret %s does not exist; create it if it is your own, or else delete the Machine, which has no VM yet", name)
-	case err != nil:
-		return nil, fmt.Errorf("reading the bootstrap Secret %s: %w", name, err)
-	case len(secret.Data[bootstrapKey]) == 0:
-		return nil, problem.Unwatched(infrav1.ReasonWaitingForBootstrapData, "the bootstrap Secret %s needs the key %s", name, bootstrapKey)
-	}
-	return secret.Data[bootstrapKey], nil
+	p.machine.Annotations[infrav1.MadeFromAnnotation] = digest
+	return nil
 }

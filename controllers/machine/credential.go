@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/site"
@@ -13,11 +11,9 @@ import (
 
 // connect calls use with the first of the sites that leads to the machine's infra cluster, and returns that one.
 func (p *pass) connect(ctx context.Context, sites []site.Site, use func(site.Site) error) (_ site.Site, first error) {
-	session := p.Connector.Begin(client.ObjectKeyFromObject(p.machine))
-	defer session.End()
 	for _, at := range sites {
 		var err error
-		if p.infra, err = at.Connect(ctx, session); err == nil {
+		if p.infra, err = at.Connect(ctx, p.session); err == nil {
 			err = use(at)
 		}
 		if !infracluster.IsUnavailable(err) {

@@ -5,6 +5,7 @@ package machine
 import (
 	"context"
 
+	"k8s.io/utils/lru"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -28,6 +29,8 @@ import (
 type reconciler struct {
 	*controllers.Base
 	mobility *migrations.MobilityReader
+	// followed has, by a machine's UID, the version of the bootstrap Secret that its waiting VM has.
+	followed *lru.Cache
 }
 
 // pass is one reconcile of one machine.
@@ -38,8 +41,9 @@ type pass struct {
 	// owner and the parents are nil when they do not exist, which a deletion must bear.
 	owner *clusterv1.Machine
 	site.Parents
-	infra *infracluster.Access
-	found findings
+	session *infracluster.Session
+	infra   *infracluster.Access
+	found   findings
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -55,13 +59,15 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return p.report.Finish(ctx)
 	}
 
+	p.session = r.Connector.Begin(req.NamespacedName)
+	defer p.session.End()
 	if machine.DeletionTimestamp.IsZero() {
 		p.sync(ctx)
 	} else {
 		p.found.running.Err = p.delete(ctx)
 	}
 	p.setStatus()
-	return p.report.Finish(ctx, p.found.ownerErr, p.found.mobilityErr, p.found.node.Err)
+	return p.report.Finish(ctx, p.found.ownerErr, p.found.bootstrapErr, p.found.mobilityErr, p.found.node.Err)
 }
 
 func (p *pass) sync(ctx context.Context) {
@@ -98,6 +104,8 @@ func (p *pass) sync(ctx context.Context) {
 	if found.running.Err == nil && p.machine.Status.NodeUpdated {
 		found.running.Err = found.CheckRejoined()
 	}
+	found.upToDate = report.Outcome{Err: p.checkUnchanged(), Reason: infrav1.ReasonUpToDate}
+	found.bootstrapErr = p.followBootstrap(ctx, owner)
 	found.mobility, found.mobilityErr = p.readMobility(ctx)
 	found.placement, found.topology = p.readPlacement(ctx)
 	// The Node waits for a decision that is about to be known, but not for one that may never be.

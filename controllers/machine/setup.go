@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/lru"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
@@ -32,7 +33,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 		return err
 	}
 	base, b := shared.NewBase(mgr, "machine")
-	r := &reconciler{Base: base, mobility: migrations.NewMobilityReader(shared.Keys)}
+	r := &reconciler{Base: base, mobility: migrations.NewMobilityReader(shared.Keys), followed: lru.New(unbooted)}
 	ofCluster := controllers.ByKey(r.machinesOf)
 	r.WatchTenants(b, ofCluster, machineOfNode)
 	b.For(&infrav1.KubevirtMachine{}).

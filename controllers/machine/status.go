@@ -24,8 +24,10 @@ type findings struct {
 	infra    report.Outcome
 	vms.State
 	// running says why the VM is not there, does not run, or is not gone yet.
-	running, topology, node report.Outcome
-	placement               *record.Placement
+	running                  report.Outcome
+	upToDate, topology, node report.Outcome
+	placement                *record.Placement
+	bootstrapErr             error
 	// mobility is nil while the VM does not run.
 	mobility    *migrations.Mobility
 	mobilityErr error
@@ -35,6 +37,7 @@ func (p *pass) setStatus() {
 	p.setVM()
 	p.report.Set(infrav1.InfraReachableCondition, p.found.infra)
 	p.setVMProvisioned()
+	p.report.SetWarning(infrav1.VMUpToDateCondition, p.found.upToDate)
 	p.setTopologyResolved()
 	p.setBootstrapExecSucceeded()
 	if p.found.mobility != nil {

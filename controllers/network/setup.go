@@ -34,23 +34,15 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	}
 	base, b := shared.NewBase(mgr, "network")
 	r := &reconciler{Base: base}
-	r.WatchTenants(b, controllers.InfraClusterOf, tenants.Wake(r.infraClusterOf))
+	r.WatchTenants(b, controllers.InfraClusterOf, tenants.Wake(r.InfraClusterNamedBy))
 	ofMachine := func(ctx context.Context, machine client.Object) []ctrl.Request {
-		return r.infraClusterOf(ctx, client.ObjectKey{Namespace: machine.GetNamespace(), Name: site.ClusterName(machine)})
+		return r.InfraClusterNamedBy(ctx, client.ObjectKey{Namespace: machine.GetNamespace(), Name: site.ClusterName(machine)})
 	}
 	notStatus := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
 	b.For(&infrav1.KubevirtCluster{}).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controllers.InfraClusterOf), notStatus).
 		Watches(&infrav1.KubevirtMachine{}, handler.EnqueueRequestsFromMapFunc(ofMachine), notStatus)
 	return r.Build(b, r)
-}
-
-func (r *reconciler) infraClusterOf(ctx context.Context, key client.ObjectKey) []ctrl.Request {
-	cluster := &clusterv1.Cluster{}
-	if r.Client.Get(ctx, key, cluster, client.UnsafeDisableDeepCopy) != nil {
-		return nil // Its coming wakes the KubevirtCluster.
-	}
-	return controllers.InfraClusterOf(ctx, cluster)
 }
 
 // These hide what a busy tenant changes all the time. A deletion always passes.

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/lru"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -13,7 +14,6 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
@@ -22,14 +22,18 @@ import (
 	"github.com/capi-berth/berth/internal/site"
 )
 
-type capacityReconciler struct{ *controllers.Base }
+type capacityReconciler struct {
+	reconciler
+	// accepted has the templates whose keys their infra cluster knows.
+	accepted *lru.Cache
+}
 
 func (r capacityReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	template := &infrav1.KubevirtMachineTemplate{}
+	template, cache := &infrav1.KubevirtMachineTemplate{}, r.reads.Begin(req, r.Client)
 	if due, err := r.Get(ctx, req, template); !due {
 		return ctrl.Result{}, err
 	}
-	parents, err := r.parentsOf(ctx, template)
+	parents, err := parentsOf(ctx, cache, template)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -41,21 +45,22 @@ func (r capacityReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ct
 }
 
 // parentsOf finds a cluster that uses the template. A template in a ClusterClass has none.
-func (r capacityReconciler) parentsOf(ctx context.Context, template *infrav1.KubevirtMachineTemplate) (site.Parents, error) {
+func parentsOf(ctx context.Context, cache client.Reader, template *infrav1.KubevirtMachineTemplate) (site.Parents, error) {
 	name := site.ClusterName(template)
 	if name == "" {
 		var deployments clusterv1.MachineDeploymentList
-		if err := r.Client.List(ctx, &deployments, client.InNamespace(template.Namespace)); err != nil {
+		err := cache.List(ctx, &deployments, client.InNamespace(template.Namespace), client.MatchingFields{templateIndex: template.Name}, client.UnsafeDisableDeepCopy)
+		if err != nil {
 			return site.Parents{}, err
 		}
 		for _, deployment := range deployments.Items {
 			// The least name, so that the choice does not follow the cache's order.
-			if templateOf(&deployment) == template.Name && (name == "" || deployment.Spec.ClusterName < name) {
+			if name == "" || deployment.Spec.ClusterName < name {
 				name = deployment.Spec.ClusterName
 			}
 		}
 	}
-	return site.FindParents(ctx, r.Client, template.Namespace, name)
+	return site.FindParents(ctx, cache, template.Namespace, name)
 }
 
 // describe keeps the last known capacity when it fails.
@@ -76,13 +81,16 @@ func (r capacityReconciler) describe(ctx context.Context, template *infrav1.Kube
 		}
 	}
 	// Inline settings need no infra cluster, so hosts that cannot be read only leave the architecture as it was.
-	architecture := template.Status.NodeInfo.Architecture
+	architecture, keysErr := template.Status.NodeInfo.Architecture, lastVerdict(template)
 	if connectErr == nil {
 		if hosts, err := vms.ReadHosts(ctx, infra, topology.Keys{}); err == nil {
-			architecture = hosts.Architecture()
+			architecture, keysErr = hosts.Architecture(), r.checkKeys(ctx, infra, template)
 		}
 	}
 	template.Status.Capacity, template.Status.NodeInfo = capacity.Of(vm, instancetype), capacity.NodeInfo(vm, architecture)
+	if keysErr != nil {
+		return keysErr
+	}
 	if _, known := template.Status.Capacity[corev1.ResourceMemory]; !known {
 		return problem.Stalled(infrav1.ReasonCapacityUnknown, "the VM template sets no memory; set domain.memory.guest or an instancetype")
 	}

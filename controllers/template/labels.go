@@ -17,7 +17,6 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/vms"
-	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -28,18 +27,18 @@ import (
 // labelsAnnotation holds key=value entries, separated by commas.
 const labelsAnnotation = "capacity.cluster-autoscaler.kubernetes.io/labels"
 
-type labelReconciler struct{ *controllers.Base }
+type labelReconciler struct{ reconciler }
 
 func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	deployment := &clusterv1.MachineDeployment{}
+	deployment, cache := &clusterv1.MachineDeployment{}, r.reads.Begin(req, r.Client)
 	if due, err := r.Get(ctx, req, deployment); !due || templateOf(deployment) == "" {
 		return ctrl.Result{}, err
 	}
-	parents, err := site.FindParents(ctx, r.Client, deployment.Namespace, deployment.Spec.ClusterName)
+	parents, err := site.FindParents(ctx, cache, deployment.Namespace, deployment.Spec.ClusterName)
 	if err != nil || parents.Cluster == nil || annotations.IsPaused(parents.Cluster, deployment) {
 		return ctrl.Result{}, err
 	}
-	derived, err := r.derive(ctx, deployment, parents)
+	derived, err := r.derive(ctx, cache, deployment, parents)
 	if err != nil {
 		// The template and the machines report what is wrong.
 		return ctrl.Result{}, problem.Transient(client.IgnoreNotFound(err))
@@ -63,9 +62,9 @@ func (r labelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.
 }
 
 // derive returns the labels that the deployment's next machine would get. It fails when that cannot be seen.
-func (r labelReconciler) derive(ctx context.Context, deployment *clusterv1.MachineDeployment, parents site.Parents) (map[string]string, error) {
+func (r labelReconciler) derive(ctx context.Context, cache client.Reader, deployment *clusterv1.MachineDeployment, parents site.Parents) (map[string]string, error) {
 	template := &infrav1.KubevirtMachineTemplate{}
-	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: deployment.Namespace, Name: templateOf(deployment)}, template); err != nil {
+	if err := cache.Get(ctx, client.ObjectKey{Namespace: deployment.Namespace, Name: templateOf(deployment)}, template); err != nil {
 		return nil, err
 	}
 	infra, err := connect(ctx, r.Base, deployment, template, parents)

@@ -1,11 +1,13 @@
 // Package template tells cluster-autoscaler what a Node will look like before there is one, so that it can scale a
-// MachineDeployment from zero: the capacity on the KubevirtMachineTemplate, and the labels on the deployment.
+// MachineDeployment from zero: the capacity on the KubevirtMachineTemplate, and the labels on the deployment. It also finds a
+// template's misspelt keys before a machine is made from it.
 package template
 
 import (
 	"context"
 	"errors"
 
+	"k8s.io/utils/lru"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -23,18 +25,41 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=kubevirtmachinetemplates/status,verbs=patch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinedeployments,verbs=get;list;watch;patch
 
+const templateIndex = "template.name"
+
 // Setup adds the reconcilers to a manager.
-func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
-	begin := func(name string, kind client.Object, list client.ObjectList, other client.Object) (*controllers.Base, *builder.Builder) {
-		base, b := shared.NewBase(mgr, name)
-		neighbours := handler.EnqueueRequestsFromMapFunc(controllers.InNamespace(base.Client, list))
-		// A Cluster's annotations hold its pin.
-		changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
-		return base, b.For(kind).Watches(other, neighbours, changed).Watches(&clusterv1.Cluster{}, neighbours, changed).Watches(&infrav1.KubevirtCluster{}, neighbours, changed)
+func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+	err := mgr.GetFieldIndexer().IndexField(ctx, &clusterv1.MachineDeployment{}, templateIndex, func(obj client.Object) []string {
+		return []string{templateOf(obj.(*clusterv1.MachineDeployment))}
+	})
+	if err != nil {
+		return err
 	}
-	capacity, templates := begin("template", &infrav1.KubevirtMachineTemplate{}, &infrav1.KubevirtMachineTemplateList{}, &clusterv1.MachineDeployment{})
-	labels, deployments := begin("deployment", &clusterv1.MachineDeployment{}, &clusterv1.MachineDeploymentList{}, &infrav1.KubevirtMachineTemplate{})
-	return errors.Join(capacity.Build(templates, capacityReconciler{capacity}), labels.Build(deployments, labelReconciler{labels}))
+	// A Cluster's annotations hold its pin.
+	changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+	begin := func(name string, kind client.Object) (reconciler, *builder.Builder) {
+		base, b := shared.NewBase(mgr, name)
+		r := reconciler{base, controllers.NewReads()}
+		return r, b.For(kind).Watches(&clusterv1.Cluster{}, r.reads.Wake(), changed).Watches(&infrav1.KubevirtCluster{}, r.reads.Wake(), changed)
+	}
+	capacity, templates := begin("template", &infrav1.KubevirtMachineTemplate{})
+	templates.Watches(&clusterv1.MachineDeployment{}, handler.EnqueueRequestsFromMapFunc(requestForTemplate), changed)
+	labels, deployments := begin("deployment", &clusterv1.MachineDeployment{})
+	deployments.Watches(&infrav1.KubevirtMachineTemplate{}, labels.reads.Wake(), changed)
+	return errors.Join(capacity.Build(templates, capacityReconciler{capacity, lru.New(remembered)}), labels.Build(deployments, labelReconciler{labels}))
+}
+
+type reconciler struct {
+	*controllers.Base
+	reads *controllers.Reads
+}
+
+func requestForTemplate(_ context.Context, deployment client.Object) []ctrl.Request {
+	name := templateOf(deployment.(*clusterv1.MachineDeployment))
+	if name == "" {
+		return nil
+	}
+	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: deployment.GetNamespace(), Name: name}}}
 }
 
 // connect opens the infra namespace that the template's machines would use in the cluster.

@@ -10,6 +10,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
@@ -29,8 +30,11 @@ type fixture struct {
 	deployment     *clusterv1.MachineDeployment
 }
 
-func setup(t *testing.T) *fixture {
-	f := &fixture{Fixture: env.Fixture(t), infraNamespace: env.Infra.Namespace(t)}
+func setup(t *testing.T) *fixture { return setupIn(env.Fixture(t)) }
+
+func setupIn(namespace *controllertest.Fixture) *fixture {
+	t := namespace.T
+	f := &fixture{Fixture: namespace, infraNamespace: env.Infra.Namespace(t)}
 	cluster, infraCluster := &clusterv1.Cluster{ObjectMeta: f.Meta("c")}, &infrav1.KubevirtCluster{ObjectMeta: f.Meta("c")}
 	cluster.Spec.InfrastructureRef = controllertest.Ref(infrav1.ClusterKind, "c")
 	infraCluster.Spec.InfraClusterSecretRef = f.Credential("infra", f.Infra.Kubeconfig, f.infraNamespace)
@@ -137,4 +141,32 @@ func TestATemplateOfUnknownSizeIsToldWhatItsSuccessorNeeds(t *testing.T) {
 			f.Await(f.template("next", vm(specs[1])), clusterv1.ReadyCondition, clusterv1.ReadyReason)
 		})
 	}
+}
+
+func TestATemplateNamesTheKeysThatItsInfraClusterWouldDrop(t *testing.T) {
+	f := setup(t)
+	template := f.template("t", vm(`{"template":{"metadata":{"lables":{}},"spec":{"evictonStrategy":"External","domain":{"memory":{"guest":"4Gi"}}}}}`))
+	f.Management.Create(t, f.deployment)
+	f.Await(template, clusterv1.ReadyCondition, infrav1.ReasonUnknownKeys, "spec.template.metadata.lables, spec.template.spec.evictonStrategy")
+	f.Expect(template.Status.Capacity).To(HaveKey(corev1.ResourceMemory))
+	var made kubevirtv1.VirtualMachineList
+	f.Expect(f.Infra.Client.List(t.Context(), &made, client.InNamespace(f.infraNamespace))).To(Succeed())
+	f.Expect(made.Items).To(BeEmpty())
+
+	f.Delete(f.Management, &corev1.Secret{ObjectMeta: f.Meta("infra")})
+	f.Consistently(controllertest.Read(f.Fixture, f.Management, template)).Should(HaveField("Status.Conditions", ContainElement(HaveField("Reason", infrav1.ReasonUnknownKeys))))
+}
+
+func TestAnotherClustersObjectsWakeNoDeployment(t *testing.T) {
+	f := setupIn(env.SerialFixture(t))
+	f.template("t", controllertest.MachineSpec(f.Class(f.Infra, "one", "a")))
+	f.Management.Create(t, f.deployment)
+	f.Eventually(f.labels).ShouldNot(BeEmpty())
+	passes := func() float64 { return f.Metric("controller_runtime_reconcile_total", "deployment") }
+	f.AwaitSteady(passes)
+
+	before, other := passes(), &clusterv1.Cluster{ObjectMeta: f.Meta("other"), Spec: clusterv1.ClusterSpec{Paused: new(false)}}
+	f.Management.Create(t, other, &infrav1.KubevirtCluster{ObjectMeta: f.Meta("other")})
+	f.Await(f.template("other", vm(`{"template":{}}`)), clusterv1.ReadyCondition, infrav1.ReasonCapacityUnknown)
+	f.Consistently(passes).Should(Equal(before))
 }

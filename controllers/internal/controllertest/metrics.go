@@ -2,6 +2,7 @@ package controllertest
 
 import (
 	"slices"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -23,4 +24,15 @@ func (f *Fixture) Metric(name string, values ...string) (sum float64) {
 		}
 	}
 	return sum
+}
+
+// AwaitSteady returns once a count has stayed the same for two seconds.
+func (f *Fixture) AwaitSteady(count func() float64) {
+	f.T.Helper()
+	last := count()
+	f.Eventually(func() bool {
+		before := last
+		last = count()
+		return last == before
+	}).WithPolling(500 * time.Millisecond).MustPassRepeatedly(5).Should(BeTrue())
 }
