@@ -2,6 +2,7 @@ package vms
 
 import (
 	"context"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -13,11 +14,20 @@ import (
 
 // ReadHosts returns no hosts if the credential may not read them.
 func ReadHosts(ctx context.Context, infra *infracluster.Access, keys topology.Keys) (topology.Hosts, error) {
-	nodes, err := infra.Hosts().List(ctx, labels.Everything())
+	hosts, err := RequireHosts(ctx, infra, keys)
 	if infracluster.IsUnreadable(err) {
 		err = nil
 	}
-	return keys.Hosts(nodes), err
+	return hosts, err
+}
+
+// RequireHosts wakes its caller for a host's label only if some answer has rested on that key.
+func RequireHosts(ctx context.Context, infra *infracluster.Access, keys topology.Keys) (topology.Hosts, error) {
+	infra.HeedHostLabels(slices.Concat(keys.Zone, keys.Region)...)
+	nodes, err := infra.Hosts().List(ctx, labels.Everything())
+	hosts := keys.Hosts(nodes)
+	hosts.Heed = infra.HeedHostLabels
+	return hosts, err
 }
 
 // Workers returns the hosts that the VMs of the owner's cluster may run on. Those of its control plane count only if it

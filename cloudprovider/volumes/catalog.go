@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
+	"github.com/capi-berth/berth/cloudprovider/vms"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/classes"
 	"github.com/capi-berth/berth/internal/rules/topology"
@@ -26,7 +27,7 @@ func ReadCatalog(ctx context.Context, infra *infracluster.Access, keys topology.
 		return found, err
 	}
 	profiles, profilesErr := infracluster.Of[*cdiv1.StorageProfile](infra).List(ctx, labels.Everything())
-	hosts, hostsErr := infra.Hosts().List(ctx, labels.Everything())
+	hosts, hostsErr := vms.RequireHosts(ctx, infra, keys)
 	for _, err := range []error{profilesErr, hostsErr} {
 		if infracluster.IsUnreadable(err) {
 			found.Gaps = append(found.Gaps, err)
@@ -40,6 +41,6 @@ func ReadCatalog(ctx context.Context, infra *infracluster.Access, keys topology.
 	for _, profile := range profiles {
 		found.Profiles = append(found.Profiles, *profile)
 	}
-	found.Hosts = keys.Hosts(hosts)
+	found.Hosts = hosts
 	return found, nil
 }

@@ -157,6 +157,18 @@ func (o Owner) Watched(ctx context.Context, infra *infracluster.Access) ([]*Item
 	return all.Of(o), nil
 }
 
+// WatchedVolume is Watched for one volume. It returns nil for any that is not the owner's.
+func (o Owner) WatchedVolume(ctx context.Context, infra *infracluster.Access, id string) (*Item, error) {
+	dv, err := infracluster.OrNil(infra.DataVolumes().Peek(ctx, id))
+	if dv == nil || dv.DeletionTimestamp != nil {
+		return nil, err
+	}
+	if item := volumeItem(dv); item.of(o) {
+		return item, nil
+	}
+	return nil, nil
+}
+
 // Listing is a namespace as its API server tells it, for decisions that cannot be undone.
 type Listing struct {
 	disks.Users

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/internal/safely"
 )
 
@@ -69,12 +70,15 @@ func (r releaser) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 	if ptr.Deref(cluster.Spec.Paused, false) {
 		return ctrl.Result{}, nil // Its bridge may be on the way here.
 	}
-	for _, from := range []client.Reader{r.Client, r.Live} {
-		var bridges infrav1.StorageBridgeList
-		err := from.List(ctx, &bridges, client.InNamespace(req.Namespace), client.UnsafeDisableDeepCopy)
-		if err != nil || slices.ContainsFunc(bridges.Items, func(b infrav1.StorageBridge) bool { return holds(&b) && b.Spec.ClusterName == req.Name }) {
-			return ctrl.Result{}, err
-		}
+	var bridges infrav1.StorageBridgeList
+	held := func() bool {
+		return slices.ContainsFunc(bridges.Items, func(b infrav1.StorageBridge) bool { return holds(&b) && b.Spec.ClusterName == req.Name })
+	}
+	if err := r.Client.List(ctx, &bridges, controllers.OfCluster(req.NamespacedName)); err != nil || held() {
+		return ctrl.Result{}, err
+	}
+	if err := r.Live.List(ctx, &bridges, client.InNamespace(req.Namespace)); err != nil || held() {
+		return ctrl.Result{}, err
 	}
 	return ctrl.Result{}, r.changeFinalizer(ctx, cluster, controllerutil.RemoveFinalizer)
 }

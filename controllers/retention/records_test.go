@@ -65,3 +65,27 @@ func TestARecordOfALaterFormatIsReportedAndNeverTouched(t *testing.T) {
 	f.Expect(f.tenancy(dv)()).Error().To(HaveOccurred())
 	f.Expect(dv.Annotations).To(HaveKeyWithValue(infrav1.TenancyAnnotation, later))
 }
+
+func TestTheRecordOfABoundClaimFollowsEveryEditAndIsRepaired(t *testing.T) {
+	f := setup(t)
+	v := f.volume("data", del)
+	f.Edit(f.Tenant, v.claim, func() { v.claim.Spec.VolumeName = v.pv.Name })
+	// Each second edit goes back, perhaps before the watch has shown the record of the first.
+	for _, value := range []string{"a", "b", "a", "b", "a", "last"} {
+		f.Edit(f.Tenant, v.claim, func() { v.claim.Labels = map[string]string{"edit": value} })
+	}
+	current := And(HaveField("Claim.Metadata.Labels", v.claim.Labels), HaveField("Policy", del), HaveField("Use", record.UseBound))
+	f.Eventually(f.tenancy(v.DataVolume)).Should(current)
+
+	f.Edit(f.Infra, v.DataVolume, func() {
+		tenancy, _ := record.ReadTenancy(v.DataVolume)
+		tenancy.Claim = nil
+		tenancy.Write(v.DataVolume)
+	})
+	f.Eventually(f.tenancy(v.DataVolume)).Should(current)
+
+	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = new(true) })
+	f.Edit(f.Tenant, v.claim, func() { v.claim.Labels = map[string]string{"edit": "paused"} })
+	f.Edit(f.Management, f.cluster, func() { f.cluster.Spec.Paused = new(false) })
+	f.Eventually(f.tenancy(v.DataVolume)).Should(HaveField("Claim.Metadata.Labels", v.claim.Labels))
+}

@@ -7,6 +7,7 @@ package retention
 
 import (
 	"context"
+	"strings"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
@@ -28,7 +29,10 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=storagebridges/status,verbs=patch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
 
-type reconciler struct{ *controllers.Base }
+type reconciler struct {
+	*controllers.Base
+	edits *edits
+}
 
 // pass is one reconcile of one bridge.
 type pass struct {
@@ -47,6 +51,10 @@ type pass struct {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	if strings.HasSuffix(req.Name, editsSuffix) {
+		r.reconcileEdits(ctx, req)
+		return ctrl.Result{}, nil
+	}
 	p, err := r.begin(ctx, r.Client, req.NamespacedName)
 	if p != nil && (p.cluster == nil || p.cluster.DeletionTimestamp != nil || p.bridge.DeletionTimestamp != nil) {
 		// What follows cannot be undone, so it must not miss a pause, a move or a setting of a moment ago.

@@ -10,7 +10,6 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
-	"github.com/capi-berth/berth/controllers/internal/tenants"
 )
 
 const name = "retention"
@@ -18,8 +17,9 @@ const name = "retention"
 // Setup adds the reconcilers to a manager.
 func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
 	base, b := shared.NewBase(mgr, name)
-	r, ofCluster := &reconciler{base}, controllers.ByKey(base.BridgesOf)
-	r.WatchTenants(b, ofCluster, tenants.Wake(r.BridgesOf))
-	b.For(&infrav1.StorageBridge{}).Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster))
+	r, ofCluster := &reconciler{base, &edits{}}, controllers.ByKey(base.BridgesOf)
+	r.Connector.Absorbs = r.edits.absorb
+	r.WatchTenants(b, ofCluster, r.onTenantChange)
+	b.For(&infrav1.StorageBridge{}).WatchesRawSource(r.edits).Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster))
 	return errors.Join(r.Build(b, r), releaser{r}.setup(mgr))
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,6 +32,7 @@ type kindCache struct {
 	store       cache.Store
 	subscribers subscribers
 	sightings   *utilcache.Expiring
+	labels      *hostLabels
 
 	// settled is closed when the first listing has arrived or failed.
 	settled chan struct{}
@@ -48,7 +50,7 @@ type kindCache struct {
 
 func newKindCache(k *kind, where string, transport http.RoundTripper, grace time.Duration) *kindCache {
 	c := &kindCache{kind: k, where: where, transport: transport, grace: grace, started: time.Now(), settled: make(chan struct{})}
-	c.sightings = utilcache.NewExpiring()
+	c.sightings, c.labels = utilcache.NewExpiring(), newHostLabels()
 	c.settle = sync.OnceFunc(func() { close(c.settled) })
 	return c
 }
@@ -85,9 +87,8 @@ func (c *kindCache) start(ctx context.Context, slim func(client.Object), source 
 }
 
 func (c *kindCache) updated(before, after any) {
-	if c.kind.same == nil || !c.kind.same(before.(client.Object), after.(client.Object)) {
-		c.changed(before)
-		c.changed(after)
+	if host, isHost := before.(*corev1.Node); !isHost || !c.labels.sameHost(host, after.(*corev1.Node)) {
+		c.subscribers.wakeFor(before.(client.Object), after.(client.Object))
 	}
 }
 
@@ -95,7 +96,7 @@ func (c *kindCache) changed(obj any) {
 	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
 		obj = tombstone.Obj
 	}
-	c.subscribers.wakeFor(obj.(client.Object))
+	c.subscribers.wakeFor(nil, obj.(client.Object))
 }
 
 // RoundTrip notes whether the server answers. That shows only here: client-go turns a watch that times out into an

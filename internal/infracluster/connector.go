@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -31,6 +32,9 @@ type Target struct {
 // Connector connects the objects of one controller. Give it to the controller as a raw source, and it queues an object
 // whenever its credential, or anything that it read in its last session, changes.
 type Connector struct {
+	// Absorbs, if set, is offered each update that would queue an object, and is true if it has dealt with it. It must not block.
+	Absorbs func(object types.NamespacedName, before, after client.Object) bool
+
 	pool  *Pool
 	queue workqueue.TypedRateLimitingInterface[reconcile.Request]
 
@@ -61,8 +65,11 @@ func (c *Connector) String() string { return "infra clusters" }
 
 // Begin starts one reconcile of an object. Call Release when the object is gone.
 func (c *Connector) Begin(object types.NamespacedName) *Session {
-	wake := func() { c.queue.Add(reconcile.Request{NamespacedName: object}) }
-	return &Session{connector: c, object: object, subscriber: &subscriber{wake: wake}}
+	reader := &subscriber{wake: func() { c.queue.Add(reconcile.Request{NamespacedName: object}) }}
+	if c.Absorbs != nil {
+		reader.absorbs = func(before, after client.Object) bool { return c.Absorbs(object, before, after) }
+	}
+	return &Session{connector: c, object: object, subscriber: reader}
 }
 
 // End says that no more targets follow. Only now is the object's last session let go, so that a connection that both

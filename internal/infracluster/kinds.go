@@ -33,9 +33,8 @@ type kind struct {
 	ofTenants bool
 	// fields selects the objects worth caching. It may be empty.
 	fields string
-	// trim drops what nobody reads, and same hides the updates that touch only that. Both may be nil.
+	// trim drops what nobody reads. It may be nil.
 	trim func(client.Object) client.Object
-	same func(a, b client.Object) bool
 }
 
 // transform keeps the cache small.
@@ -85,7 +84,7 @@ func init() {
 		&cdiv1.StorageProfile{}, &cdiv1.CDIConfig{}, &cdiv1.CDI{}, &snapshotv1.VolumeSnapshotClass{}, &snapshotv1.VolumeSnapshotContent{})
 	register(kind{namespaced: true, fields: "type=Warning,involvedObject.kind=PersistentVolumeClaim"}, &corev1.Event{})
 	register(kind{fields: metav1.ObjectNameField + "=" + metav1.NamespaceSystem}, &corev1.Namespace{})
-	register(kind{trim: trimHost, same: sameHost}, &corev1.Node{})
+	register(kind{trim: trimHost}, &corev1.Node{})
 }
 
 // Of reads one of the kinds above. Those that are read in many places have a method.
@@ -142,5 +141,6 @@ func (i *Access) SnapshotClasses() View[*snapshotv1.VolumeSnapshotClass] {
 	return Of[*snapshotv1.VolumeSnapshotClass](i)
 }
 
-// Hosts reads the infra cluster's Nodes. The cache holds only what trimHost leaves of them.
+// Hosts reads the infra cluster's Nodes. The cache holds only what trimHost leaves of them, and a label wakes readers only
+// once it is heeded, which vms.ReadHosts sees to.
 func (i *Access) Hosts() View[*corev1.Node] { return Of[*corev1.Node](i) }

@@ -1,8 +1,6 @@
 package infracluster
 
 import (
-	"maps"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,8 +58,7 @@ func trimHost(obj client.Object) client.Object {
 	return kept
 }
 
-// sameHost leaves out the heartbeat, which would wake every reader once a minute for each host.
-func sameHost(a, b client.Object) bool {
-	before, after := a.(*corev1.Node), b.(*corev1.Node)
-	return maps.Equal(before.Labels, after.Labels) && equality.Semantic.DeepEqual(before.Spec, after.Spec) && equality.Semantic.DeepEqual(before.Status, after.Status)
+// sameHost leaves out the heartbeat, which would wake every reader once a minute for each host, and the labels that nobody heeds.
+func (l *hostLabels) sameHost(before, after *corev1.Node) bool {
+	return !l.differ(before.Labels, after.Labels) && equality.Semantic.DeepEqual(before.Spec, after.Spec) && equality.Semantic.DeepEqual(before.Status, after.Status)
 }

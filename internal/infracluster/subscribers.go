@@ -13,6 +13,8 @@ import (
 type subscriber struct {
 	// wake must not block.
 	wake func()
+	// absorbs, if set, is true of an update that needs no waking.
+	absorbs func(before, after client.Object) bool
 
 	mu     sync.Mutex
 	joined []*subscribers
@@ -84,18 +86,24 @@ func (rs *subscribers) remove(r *subscriber) {
 	delete(rs.selectors, r)
 }
 
-func (rs *subscribers) wakeFor(obj client.Object) {
+// wakeFor tells of an update, or without before of an object that has come or gone.
+func (rs *subscribers) wakeFor(before, obj client.Object) {
+	tell := func(r *subscriber) {
+		if before == nil || r.absorbs == nil || !r.absorbs(before, obj) {
+			r.wake()
+		}
+	}
+	matches := func(selector labels.Selector) bool {
+		return selector.Matches(labels.Set(obj.GetLabels())) || before != nil && selector.Matches(labels.Set(before.GetLabels()))
+	}
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	for r := range rs.byName[obj.GetName()] {
-		r.wake()
+		tell(r)
 	}
 	for r, selectors := range rs.selectors {
-		for _, selector := range selectors {
-			if selector.Matches(labels.Set(obj.GetLabels())) {
-				r.wake()
-				break
-			}
+		if slices.ContainsFunc(selectors, matches) {
+			tell(r)
 		}
 	}
 }

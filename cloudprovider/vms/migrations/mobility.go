@@ -2,7 +2,6 @@ package migrations
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -47,6 +46,7 @@ func (s *MobilityReader) Read(ctx context.Context, infra *infracluster.Access, s
 	if placement, _ := record.ReadPlacement(state.VM); placement != nil {
 		found.Zones = placement.Zones
 	}
+	var affinities []*corev1.NodeSelector
 	for i := range found.Disks {
 		denied, err := s.complete(ctx, infra, &found.Disks[i])
 		if err != nil {
@@ -55,15 +55,18 @@ func (s *MobilityReader) Read(ctx context.Context, infra *infracluster.Access, s
 		if denied != "" && found.Disks[i].Hotplugged {
 			found.Denied = denied
 		}
+		if affinity := found.Disks[i].Affinity; affinity != nil {
+			affinities = append(affinities, affinity)
+		}
 	}
 	// Reading hosts subscribes to them all, which a VM that may run anywhere can do without.
 	spec := &state.VMI.Spec
 	picky := len(spec.NodeSelector) > 0 || spec.Affinity != nil && spec.Affinity.NodeAffinity != nil
-	if !picky && !slices.ContainsFunc(found.Disks, func(d mobility.Disk) bool { return d.Affinity != nil }) {
+	if !picky && len(affinities) == 0 {
 		return found, nil
 	}
 	hosts, err := vms.ReadHosts(ctx, infra, s.keys)
-	found.Hosts = hosts.Nodes
+	found.Hosts = hosts.For(spec, affinities...)
 	return found, err
 }
 

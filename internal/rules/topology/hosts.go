@@ -16,7 +16,9 @@ type Hosts struct {
 	// Keys leaves out those that the hosts contradict.
 	Keys  Keys
 	Nodes []*corev1.Node
-	at    map[*corev1.Node][len(levels)]label
+	// Heed, if set, is told each label key that an answer rests on, other than those of AlwaysHeeds and Keys.
+	Heed func(keys ...string)
+	at   map[*corev1.Node][len(levels)]label
 	// places are distinct.
 	places Places
 }
@@ -34,6 +36,25 @@ func (k Keys) Hosts(nodes []*corev1.Node) Hosts {
 	}
 	h.places = h.places.sorted()
 	return h
+}
+
+// AlwaysHeeds is true of the label keys that count whatever is asked of the hosts.
+func AlwaysHeeds(key string) bool {
+	return Keys{}.Knows(key) || slices.Contains([]string{kubevirtv1.NodeSchedulable, corev1.LabelArchStable, corev1.LabelHostname}, key)
+}
+
+func (h Hosts) heed(keys ...string) {
+	if h.Heed != nil {
+		h.Heed(keys...)
+	}
+}
+
+// For returns the hosts to a caller that matches them itself, against a VMI and the affinities of its disks.
+func (h Hosts) For(spec *kubevirtv1.VirtualMachineInstanceSpec, disks ...*corev1.NodeSelector) []*corev1.Node {
+	for _, selector := range append(disks, asSelector(spec.NodeSelector), required(spec)) {
+		h.heed(keysOf(selector)...)
+	}
+	return h.Nodes
 }
 
 // Known is false if the hosts could not be read.
@@ -64,7 +85,7 @@ func (h Hosts) Selector(node *corev1.Node, place Place) map[string]string {
 // Matching returns the hosts that have the labels that a VMI of this spec asks for.
 func (h Hosts) Matching(spec *kubevirtv1.VirtualMachineInstanceSpec) []*corev1.Node {
 	required := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity}})
-	return filter(h.Nodes, func(node *corev1.Node) bool {
+	return filter(h.For(spec), func(node *corev1.Node) bool {
 		matches, _ := required.Match(node) // A malformed term admits nothing.
 		return matches
 	})

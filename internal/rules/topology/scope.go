@@ -67,6 +67,7 @@ func (h Hosts) scope(selectors ...*corev1.NodeSelector) Scope {
 		s.Named = s.Named.narrowed(h.Keys.selector(selector))
 		s.OtherKeys = union(s.OtherKeys, filter(keysOf(selector), func(key string) bool { return !h.Keys.Knows(key) }))
 	}
+	h.heed(s.OtherKeys...)
 	s.Extent, s.likely, s.admitted = s.Named, s.Named, filter(h.Nodes, s.Admits)
 	if len(s.OtherKeys) > 0 && len(s.admitted) > 0 {
 		s.Extent = s.Named.narrowed(h.extentOf(s.admitted))
@@ -151,6 +152,7 @@ func (h Hosts) pools(pools []backend.Pool, prefix string, allowed *corev1.NodeSe
 // poolKey prefers the driver's own key, which is what the driver goes by, if the hosts have it.
 func (h Hosts) poolKey(prefix, name string, standIns [len(levels)]string) string {
 	own := prefix + "/" + name
+	h.heed(own)
 	if !slices.ContainsFunc(h.Nodes, func(node *corev1.Node) bool { return node.Labels[own] != "" }) {
 		for _, l := range levels {
 			if name == l.String() {
