@@ -96,7 +96,7 @@ func (w *world) runDriver(ctx context.Context, c cluster) (pod *podrunner.Pod, o
 	if err := w.await("the driver's Deployment", func() bool { return c.Get(ctx, client.ObjectKeyFromObject(deployment), deployment) == nil }); err != nil {
 		return nil, owner, err
 	}
-	if pod, err = lab.DriverRunner(w.Supervisor, w.management).Start(ctx, c.name, deployment.Name, deployment.Spec.Template); err != nil {
+	if pod, err = lab.DriverRunner(w.Supervisor, w.management).Start(ctx, c.namespace, deployment.Name, deployment.Spec.Template); err != nil {
 		return nil, owner, err
 	}
 	return pod, volumes.OwnerOf(bridge), pod.AwaitReady(ctx)
@@ -105,7 +105,7 @@ func (w *world) runDriver(ctx context.Context, c cluster) (pod *podrunner.Pod, o
 // addVolume makes what CreateVolume and CDI would have left.
 func (c cluster) addVolume(ctx context.Context, owner volumes.Owner, id string) error {
 	claim := lab.Claim(id, storage.Replicated)
-	claim.ObjectMeta = metav1.ObjectMeta{Namespace: c.name, Name: id, Labels: owner.Labels()}
+	claim.ObjectMeta = metav1.ObjectMeta{Namespace: c.namespace, Name: id, Labels: owner.Labels()}
 	dv := &cdiv1.DataVolume{ObjectMeta: *claim.ObjectMeta.DeepCopy(), Spec: cdiv1.DataVolumeSpec{
 		Source:  &cdiv1.DataVolumeSource{Blank: &cdiv1.DataVolumeBlankImage{}},
 		Storage: &cdiv1.StorageSpec{StorageClassName: claim.Spec.StorageClassName, Resources: claim.Spec.Resources},

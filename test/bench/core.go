@@ -19,14 +19,17 @@ import (
 // userdata is about as long as a kubeadm worker's.
 var userdata = "## template: jinja\n#cloud-config\nruncmd:\n" + strings.Repeat("- echo a line that stands for kubeadm's configuration\n", 20)
 
-// cluster plays Cluster API core for one tenant, whose namespace and objects all have its name.
+// cluster plays Cluster API core for one tenant, whose objects all have its name.
 type cluster struct {
 	client.Client
-	name string
+	namespace, name string
 }
 
+// cluster returns a tenant in a namespace of its own.
+func (w *world) cluster(name string) cluster { return cluster{w.management.Client, name, name} }
+
 func (c cluster) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: c.name, Name: name, Labels: map[string]string{clusterv1.ClusterNameLabel: c.name}}
+	return metav1.ObjectMeta{Namespace: c.namespace, Name: name, Labels: map[string]string{clusterv1.ClusterNameLabel: c.name}}
 }
 
 func (c cluster) secret(name, key string, value []byte) *corev1.Secret {
@@ -43,19 +46,23 @@ func (w *world) addCluster(ctx context.Context, name string, infraKubeconfig []b
 	if err != nil {
 		return cluster{}, err
 	}
-	return w.addClusterOf(ctx, name, kubeconfig, infraKubeconfig)
+	c := w.cluster(name)
+	return c, c.create(ctx, kubeconfig, infraKubeconfig)
 }
 
-func (w *world) addClusterOf(ctx context.Context, name string, kubeconfig, infraKubeconfig []byte) (cluster, error) {
-	c := cluster{w.management.Client, name}
+func (c cluster) create(ctx context.Context, kubeconfig, infraKubeconfig []byte) error {
+	name := c.name
+	if err := c.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.namespace}}); client.IgnoreAlreadyExists(err) != nil {
+		return err
+	}
 	owner := &clusterv1.Cluster{ObjectMeta: c.meta(name), Spec: clusterv1.ClusterSpec{InfrastructureRef: ref(infrav1.ClusterKind, name)}}
 	infra := &infrav1.KubevirtCluster{ObjectMeta: c.meta(name)}
-	objects := []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, c.secret(name+"-kubeconfig", "value", kubeconfig), owner}
+	objects := []client.Object{c.secret(name+"-kubeconfig", "value", kubeconfig), owner}
 	if infraKubeconfig != nil {
 		objects, infra.Spec.InfraClusterSecretRef = append(objects, c.secret("infra", "kubeconfig", infraKubeconfig)), &corev1.ObjectReference{Name: "infra"}
 	}
 	if err := lab.Create(ctx, c, objects...); err != nil {
-		return c, err
+		return err
 	}
 	patch := client.MergeFrom(owner.DeepCopy())
 	owner.Status.Initialization = clusterv1.ClusterInitializationStatus{InfrastructureProvisioned: new(true), ControlPlaneInitialized: new(true)}
@@ -65,21 +72,40 @@ func (w *world) addClusterOf(ctx context.Context, name string, kubeconfig, infra
 		{Type: clusterv1.ClusterControlPlaneInitializedCondition, Status: metav1.ConditionTrue, Reason: "Initialized", LastTransitionTime: metav1.Now()},
 	}
 	if err := c.Status().Patch(ctx, owner, patch); err != nil {
-		return c, err
+		return err
 	}
 	if err := controllerutil.SetControllerReference(owner, infra, scheme.Scheme); err != nil {
-		return c, err
+		return err
 	}
-	return c, lab.Create(ctx, c, infra, &infrav1.StorageBridge{ObjectMeta: c.meta(name), Spec: infrav1.StorageBridgeSpec{ClusterName: name}})
+	return lab.Create(ctx, c, infra, &infrav1.StorageBridge{ObjectMeta: c.meta(name), Spec: infrav1.StorageBridgeSpec{ClusterName: name}})
+}
+
+func workerSpec() (infrav1.KubevirtMachineSpec, error) {
+	spec, err := lab.Worker{Classes: []string{storage.ZoneA}, VM: lab.OnVLAN}.Spec()
+	spec.BootstrapCheck.CheckStrategy = "none" // CAPK would dial the guest.
+	return spec, err
+}
+
+// addDeployment makes a MachineDeployment and its template, but no machine.
+func (c cluster) addDeployment(ctx context.Context) (err error) {
+	template := &infrav1.KubevirtMachineTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, Name: c.name}}
+	if template.Spec.Template.Spec, err = workerSpec(); err != nil {
+		return err
+	}
+	deployment := &clusterv1.MachineDeployment{ObjectMeta: c.meta(c.name)}
+	deployment.Spec.ClusterName, deployment.Spec.Selector.MatchLabels = c.name, deployment.Labels
+	deployment.Spec.Template.Spec = clusterv1.MachineSpec{
+		ClusterName: c.name, InfrastructureRef: ref(infrav1.MachineTemplateKind, c.name), Bootstrap: clusterv1.Bootstrap{DataSecretName: &c.name},
+	}
+	return lab.Create(ctx, c, template, deployment)
 }
 
 // addMachine goes in a MachineSet's order, in which the KubevirtMachine gets its owner last.
 func (c cluster) addMachine(ctx context.Context, name string) (err error) {
 	infra := &infrav1.KubevirtMachine{ObjectMeta: c.meta(name)}
-	if infra.Spec, err = (lab.Worker{Classes: []string{storage.ZoneA}, VM: lab.OnVLAN}).Spec(); err != nil {
+	if infra.Spec, err = workerSpec(); err != nil {
 		return err
 	}
-	infra.Spec.BootstrapCheck.CheckStrategy = "none" // CAPK would dial the guest.
 	owner := &clusterv1.Machine{ObjectMeta: c.meta(name), Spec: clusterv1.MachineSpec{
 		ClusterName: c.name, InfrastructureRef: ref(infrav1.MachineKind, name), Bootstrap: clusterv1.Bootstrap{DataSecretName: &name},
 	}}

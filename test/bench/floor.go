@@ -101,7 +101,7 @@ func (f *floor) create(ctx context.Context, machine *infrav1.KubevirtMachine) (e
 	if err := json.Unmarshal(machine.Spec.VirtualMachineTemplate.Spec.Raw, &vm.Spec); err != nil {
 		return err
 	}
-	if err := lab.Create(ctx, f, cluster{name: vm.Namespace}.secret(vm.Name+"-userdata", "userdata", []byte(userdata)), vm); err != nil {
+	if err := lab.Create(ctx, f, cluster{namespace: vm.Namespace, name: vm.Namespace}.secret(vm.Name+"-userdata", "userdata", []byte(userdata)), vm); err != nil {
 		return err
 	}
 	return f.Patch(ctx, machine, merge(providerIDPatch, machine.Name))

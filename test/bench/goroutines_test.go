@@ -47,7 +47,7 @@ func expectNoGoroutineLeft(ctx context.Context, g *WithT, w *world) {
 		}
 		return err
 	})).To(Succeed())
-	c := cluster{w.management.Client, withDriver}
+	c := w.cluster(withDriver)
 	g.Expect(c.enableDriver(ctx)).Error().NotTo(HaveOccurred())
 	g.Eventually(func() error {
 		return w.tenant.Client.Get(ctx, client.ObjectKey{Namespace: deploy.TenantNamespace, Name: deploy.NodeName}, &appsv1.DaemonSet{})

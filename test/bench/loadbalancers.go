@@ -124,7 +124,8 @@ func (w *world) addBalancedCluster(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	c, err := w.addClusterOf(ctx, name, kubeconfig, nil)
+	c := w.cluster(name)
+	err = c.create(ctx, kubeconfig, nil)
 	if err != nil {
 		return err
 	}

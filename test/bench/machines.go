@@ -35,22 +35,18 @@ type batch struct {
 func (b batch) requestsEach() float64 { return b.requests.total() / float64(b.size) }
 
 func (w *world) provision(ctx context.Context, c cluster, names []string) (b batch, err error) {
-	before, err := w.work()
+	var start, end time.Time
+	b.work, err = w.workOf(func() (err error) {
+		start = time.Now()
+		if err := forEach(names, creators, func(name string) error { return c.addMachine(ctx, name) }); err != nil {
+			return err
+		}
+		if end, err = w.awaitAll("Nodes to get their provider IDs", &w.joined, names); err == nil {
+			_, err = w.awaitAll("machines to be provisioned", &w.provisioned, names)
+		}
+		return err
+	})
 	if err != nil {
-		return b, err
-	}
-	start := time.Now()
-	if err := forEach(names, creators, func(name string) error { return c.addMachine(ctx, name) }); err != nil {
-		return b, err
-	}
-	end, err := w.awaitAll("Nodes to get their provider IDs", &w.joined, names)
-	if err != nil {
-		return b, err
-	}
-	if _, err := w.awaitAll("machines to be provisioned", &w.provisioned, names); err != nil {
-		return b, err
-	}
-	if b.work, err = w.workSince(before); err != nil {
 		return b, err
 	}
 	b.size, b.took = len(names), end.Sub(start)
@@ -152,7 +148,7 @@ func (w *world) addUnrelated(ctx context.Context, namespace string, each int) er
 
 func (b *bench) twoHundredMachines(ctx context.Context) error {
 	return b.compare(ctx, 200, func(_ context.Context, w *world, measured, floor batch) error {
-		b.table.add("200 machines: VMI Ready to machine provisioned, p99", seconds, p99(measured.lags), p99(floor.lags), float64(500*time.Millisecond))
+		b.table.add("200 machines: VMI Ready to machine provisioned, p99", seconds, p99(measured.lags), p99(floor.lags), float64(300*time.Millisecond))
 		return b.noteIdle(w, "200 machines")
 	})
 }

@@ -16,9 +16,10 @@ type unit struct {
 }
 
 var (
-	seconds   = unit{"%.2f s", float64(time.Second)}
-	mebibytes = unit{"%.1f MiB", 1 << 20}
-	count     = unit{"%.2f", 1}
+	seconds      = unit{"%.2f s", float64(time.Second)}
+	milliseconds = unit{"%.2f ms", float64(time.Millisecond)}
+	mebibytes    = unit{"%.1f MiB", 1 << 20}
+	count        = unit{"%.2f", 1}
 )
 
 // none marks a cell without a figure.

@@ -15,7 +15,12 @@ func (w *world) work() (work, error) {
 	return work{provider, management + tenant}, errors.Join(providerErr, managementErr, tenantErr)
 }
 
-func (w *world) workSince(before work) (work, error) {
-	now, err := w.work()
-	return work{now.provider - before.provider, now.servers - before.servers}, err
+// workOf returns the processor time that passes while do runs.
+func (w *world) workOf(do func() error) (work, error) {
+	before, err := w.work()
+	if err == nil {
+		err = do()
+	}
+	after, afterErr := w.work()
+	return work{after.provider - before.provider, after.servers - before.servers}, errors.Join(err, afterErr)
 }
