@@ -22,7 +22,7 @@ import (
 func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
 	tenant, err := p.Tenants.Connect(ctx, p.cluster)
 	if err == nil {
-		err = tenant.Watch(ctx, &corev1.Node{}, restarts)
+		err = tenant.Watch(&corev1.Node{}, restarts)
 	}
 	if err != nil {
 		return nil, nil, err

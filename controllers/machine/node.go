@@ -30,7 +30,7 @@ import (
 func (p *pass) syncNode(ctx context.Context, placement *record.Placement) error {
 	tenant, err := p.Tenants.Connect(ctx, p.Cluster)
 	if err == nil {
-		err = tenant.Watch(ctx, &corev1.Node{}, descriptionChanged)
+		err = tenant.Watch(&corev1.Node{}, descriptionChanged)
 	}
 	if err != nil {
 		return err

@@ -88,7 +88,7 @@ func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (s
 			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 		})
 		if uses && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-			return pod.Name, t.Watch(ctx, &corev1.Pod{}, podDeleted)
+			return pod.Name, t.Watch(&corev1.Pod{}, podDeleted)
 		}
 	}
 	return "", nil

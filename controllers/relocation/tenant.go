@@ -45,7 +45,7 @@ func (p *pass) connectTenant(ctx context.Context, cluster client.Object) (*tenan
 	}
 	t := &tenant{Tenant: connected, volumes: map[string]*corev1.PersistentVolume{}, pods: map[string][]corev1.Pod{}}
 	t.Live = client.WithFieldOwner(t.Live, fieldOwner)
-	if err := t.Watch(ctx, &corev1.PersistentVolumeClaim{}); err != nil {
+	if err := t.Watch(&corev1.PersistentVolumeClaim{}); err != nil {
 		return nil, err
 	}
 	var list corev1.PersistentVolumeList

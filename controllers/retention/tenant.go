@@ -125,7 +125,7 @@ func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, er
 	} else if err != nil {
 		return nil, err
 	}
-	return look(ctx, tenant, items, func(kind client.Object) error { return tenant.Watch(ctx, kind) })
+	return look(ctx, tenant, items, func(kind client.Object) error { return tenant.Watch(kind) })
 }
 
 // lookLive asks the tenant's API server. Without a connection it makes one, as the manager may have only just started.

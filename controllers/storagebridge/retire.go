@@ -88,7 +88,7 @@ func (p *pass) retire(ctx context.Context, t *tenant, class *storagev1.StorageCl
 
 // claimOf returns the first claim that uses a class. Claims are watched only in tenants that have had a class to retire.
 func (t *tenant) claimOf(ctx context.Context, class string) (string, error) {
-	if err := t.Watch(ctx, &corev1.PersistentVolumeClaim{}, onlyDeletions); err != nil {
+	if err := t.Watch(&corev1.PersistentVolumeClaim{}, onlyDeletions); err != nil {
 		return "", err
 	}
 	for _, reader := range []client.Reader{t.Client, t.Live} {

@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -68,11 +67,8 @@ func (a *account) charge(obj client.Object) client.Object {
 	return obj
 }
 
-func (a *account) refund(item any) {
-	if tombstone, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
-		item = tombstone.Obj
-	}
-	uid := item.(client.Object).GetUID()
+func (a *account) refund(obj client.Object) {
+	uid := obj.GetUID()
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
 	a.total -= a.sizes[uid]

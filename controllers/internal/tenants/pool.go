@@ -126,7 +126,12 @@ func clientsFor(config *rest.Config) (client.Client, *http.Client, error) {
 		return nil, nil, err
 	}
 	bounded := boundedAnswers{transport}
-	live, err := client.New(config, client.Options{Scheme: scheme.Scheme, HTTPClient: &http.Client{Transport: bounded, Timeout: requestTimeout}})
+	requests := &http.Client{Transport: bounded, Timeout: requestTimeout}
+	kinds, err := newMapper(config, requests)
+	if err != nil {
+		return nil, nil, err
+	}
+	live, err := client.New(config, client.Options{Scheme: scheme.Scheme, HTTPClient: requests, Mapper: kinds})
 	return logged.Client{Client: live, In: "tenant"}, &http.Client{Transport: bounded}, err
 }
 

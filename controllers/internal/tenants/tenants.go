@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
@@ -70,13 +71,13 @@ func away(cluster client.ObjectKey) error {
 }
 
 // Watch subscribes the controller to a kind. Only a connection's first call for the kind counts.
-func (t *Tenant) Watch(ctx context.Context, kind client.Object, predicates ...predicate.Predicate) error {
-	_, err := t.subscribe(ctx, kind, client.ObjectKey{}, predicates)
+func (t *Tenant) Watch(kind client.Object, predicates ...predicate.Predicate) error {
+	_, err := t.subscribe(kind, client.ObjectKey{}, predicates)
 	return err
 }
 
-func (t *Tenant) subscribe(ctx context.Context, kind client.Object, name client.ObjectKey, predicates []predicate.Predicate) (*watch, error) {
-	w, err := t.connection.watch(ctx, kind, name)
+func (t *Tenant) subscribe(kind client.Object, name client.ObjectKey, predicates []predicate.Predicate) (*watch, error) {
+	w, err := t.connection.watch(kind, name)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +86,7 @@ func (t *Tenant) subscribe(ctx context.Context, kind client.Object, name client.
 
 // All reads every object of a kind, and watches them from then on. Their maps and slices are shared with the cache.
 func (t *Tenant) All(ctx context.Context, kind client.Object, into client.ObjectList, predicates ...predicate.Predicate) error {
-	if err := t.Watch(ctx, kind, predicates...); err != nil {
+	if err := t.Watch(kind, predicates...); err != nil {
 		return err
 	}
 	if err := t.List(ctx, into, client.UnsafeDisableDeepCopy); err != nil {
@@ -96,11 +97,11 @@ func (t *Tenant) All(ctx context.Context, kind client.Object, into client.Object
 
 // One reads an object, and watches it and no other of its kind from then on.
 func (t *Tenant) One(ctx context.Context, name client.ObjectKey, into client.Object) error {
-	w, err := t.subscribe(ctx, into, name, nil)
+	w, err := t.subscribe(into, name, nil)
 	if err != nil {
 		return err
 	}
-	return w.read(ctx, func(ctx context.Context, from client.Reader) error { return from.Get(ctx, name, into) })
+	return w.read(ctx, func(l *listing) error { return l.get(name, into) })
 }
 
 // cached reads from the watches of whole kinds.
@@ -109,22 +110,25 @@ type cached struct {
 	connection *connection
 }
 
-func (c cached) Get(ctx context.Context, key client.ObjectKey, obj client.Object, options ...client.GetOption) error {
-	w, err := c.connection.watch(ctx, obj, client.ObjectKey{})
+func (c cached) Get(ctx context.Context, key client.ObjectKey, obj client.Object, _ ...client.GetOption) error {
+	w, err := c.connection.watch(obj, client.ObjectKey{})
 	if err != nil {
 		return err
 	}
-	return w.read(ctx, func(ctx context.Context, from client.Reader) error { return from.Get(ctx, key, obj, options...) })
+	return w.read(ctx, func(l *listing) error { return l.get(key, obj) })
 }
 
 func (c cached) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if !slices.Equal(options, []client.ListOption{client.UnsafeDisableDeepCopy}) {
+		return errors.New("a tenant's cache lists only whole kinds, and without a copy")
+	}
 	items, err := meta.GetItemsPtr(list)
 	if err != nil {
 		return err
 	}
-	w, err := c.connection.watch(ctx, reflect.New(reflect.TypeOf(items).Elem().Elem()).Interface().(client.Object), client.ObjectKey{})
+	w, err := c.connection.watch(reflect.New(reflect.TypeOf(items).Elem().Elem()).Interface().(client.Object), client.ObjectKey{})
 	if err != nil {
 		return err
 	}
-	return w.read(ctx, func(ctx context.Context, from client.Reader) error { return from.List(ctx, list, options...) })
+	return w.read(ctx, func(l *listing) error { return l.all(list) })
 }

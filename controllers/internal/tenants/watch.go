@@ -2,20 +2,13 @@ package tenants
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"reflect"
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/client-go/rest"
-	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -53,14 +46,6 @@ type watch struct {
 	subscribers map[string]*subscriber
 }
 
-// listing is one attempt to hold a scope in memory. It never holds metadata alone, as controller-runtime passes such a
-// watch through a goroutine that can block for good when the watch stops.
-type listing struct {
-	cache.Cache
-	informer cache.Informer
-	lifetime context.Context
-}
-
 type subscriber struct {
 	handler    handler.EventHandler
 	predicates []predicate.Predicate
@@ -69,65 +54,22 @@ type subscriber struct {
 	queue workqueue.TypedRateLimitingInterface[ctrl.Request]
 }
 
-func (c *connection) watch(ctx context.Context, kind client.Object, name client.ObjectKey) (*watch, error) {
+func (c *connection) watch(kind client.Object, name client.ObjectKey) (*watch, error) {
 	key := scope{reflect.TypeOf(kind).Elem(), name}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.watches[key] == nil {
 		w := &watch{connection: c, kind: reflect.New(key.kind).Interface().(client.Object), name: name, subscribers: map[string]*subscriber{}}
-		var err error
-		if w.current, err = w.list(ctx); err != nil {
+		l, err := w.list()
+		if err != nil {
 			return nil, err
 		}
-		c.watches[key] = w
-		go w.keep(w.current)
+		w.mu.Lock()
+		w.current, c.watches[key] = l, w
+		w.mu.Unlock()
+		go w.keep(l)
 	}
 	return c.watches[key], nil
-}
-
-// list starts a listing, which the budget may end.
-func (w *watch) list(ctx context.Context) (_ *listing, err error) {
-	c, l := w.connection, &listing{}
-	var end context.CancelFunc
-	l.lifetime, end = context.WithCancel(c.lifetime)
-	defer func() {
-		if err != nil {
-			end()
-		}
-	}()
-	account := c.budget.open(l.lifetime, end)
-	options := cache.Options{
-		HTTPClient: c.streams, Scheme: c.live.Scheme(), Mapper: c.live.RESTMapper(),
-		DefaultTransform: func(item any) (any, error) { return account.charge(trim(item.(client.Object))), nil },
-		DefaultWatchErrorHandler: func(ctx context.Context, r *toolscache.Reflector, err error) {
-			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-				end()
-			}
-			toolscache.DefaultWatchErrorHandler(ctx, r, err)
-		},
-	}
-	if w.name.Name != "" {
-		options.DefaultFieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, w.name.Name)
-		options.DefaultNamespaces = map[string]cache.Config{w.name.Namespace: {}}
-	}
-	// The configuration's timeout would be asked of the server for each watch.
-	config := rest.CopyConfig(c.config)
-	config.Timeout = 0
-	if l.Cache, err = cache.New(config, options); err != nil {
-		return nil, err
-	}
-	if l.informer, err = l.GetInformer(ctx, w.kind, cache.BlockUntilSynced(false)); err != nil {
-		return nil, err
-	}
-	if _, err = l.informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: account.refund}); err != nil {
-		return nil, err
-	}
-	go func() { _ = l.Start(l.lifetime) }() // It fails only if it is started twice.
-	return l, nil
-}
-
-func (l *listing) awaitFull() bool {
-	return toolscache.WaitFor(l.lifetime, "", l.informer.HasSyncedChecker()) && l.lifetime.Err() == nil
 }
 
 // keep replaces a listing that has outgrown the budget, until the connection ends.
@@ -135,7 +77,7 @@ func (w *watch) keep(l *listing) {
 	lifetime := w.connection.lifetime
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		if l != nil {
-			if l.awaitFull() {
+			if l.awaitFull(l.lifetime) && l.lifetime.Err() == nil {
 				w.set(l, false)
 			}
 			<-l.lifetime.Done()
@@ -149,7 +91,7 @@ func (w *watch) keep(l *listing) {
 			return
 		case <-time.After(pause):
 		}
-		l, _ = w.list(lifetime) // It has worked before, and is tried again.
+		l, _ = w.list() // It has worked before, and is tried again.
 	}
 }
 
@@ -163,15 +105,48 @@ func (w *watch) set(l *listing, tooLarge bool) {
 	w.current, w.tooLarge = l, tooLarge
 	for _, s := range w.subscribers {
 		s.handler.Delete(s.ctx, event.DeleteEvent{Object: w.kind}, s.queue)
-		_ = s.follow(l) // It fails only for a listing that has ended, which keep replaces.
+		s.catchUp(l)
 	}
 }
 
-func (s *subscriber) follow(l *listing) error {
-	if l == nil {
-		return nil
+// tell passes on what has come, changed or gone, unless the listing is not the one that is read.
+func (w *watch) tell(l *listing, before, after client.Object) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if l != w.current {
+		return
 	}
-	return (&source.Informer{Informer: l.informer, Handler: s.handler, Predicates: s.predicates}).Start(s.ctx, s.queue)
+	for _, s := range w.subscribers {
+		s.tell(before, after)
+	}
+}
+
+func (s *subscriber) tell(before, after client.Object) {
+	wanted := predicate.And(s.predicates...)
+	switch {
+	case before == nil:
+		if e := (event.CreateEvent{Object: after}); wanted.Create(e) {
+			s.handler.Create(s.ctx, e, s.queue)
+		}
+	case after == nil:
+		if e := (event.DeleteEvent{Object: before}); wanted.Delete(e) {
+			s.handler.Delete(s.ctx, e, s.queue)
+		}
+	default:
+		if e := (event.UpdateEvent{ObjectOld: before, ObjectNew: after}); wanted.Update(e) {
+			s.handler.Update(s.ctx, e, s.queue)
+		}
+	}
+}
+
+// catchUp tells of what a listing, which may be nil, already holds.
+func (s *subscriber) catchUp(l *listing) {
+	if l == nil {
+		return
+	}
+	for _, item := range l.store.List() {
+		s.tell(nil, item.(client.Object))
+	}
 }
 
 func (w *watch) subscribe(c *Connector, predicates []predicate.Predicate) error {
@@ -183,12 +158,13 @@ func (w *watch) subscribe(c *Connector, predicates []predicate.Predicate) error 
 	// A controller that reconciles has started, and so starts a source at once.
 	return c.Controller.Watch(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
 		w.subscribers[c.Name] = &subscriber{c.OnChange(w.connection.cluster, w.kind), predicates, ctx, queue}
-		return w.subscribers[c.Name].follow(w.current)
+		w.subscribers[c.Name].catchUp(w.current)
+		return nil
 	}))
 }
 
 // read waits for the listing. What one that has ended says is never believed, as it has left objects out.
-func (w *watch) read(ctx context.Context, read func(context.Context, client.Reader) error) error {
+func (w *watch) read(ctx context.Context, read func(*listing) error) error {
 	w.mu.Lock()
 	l := w.current
 	w.mu.Unlock()
@@ -197,8 +173,8 @@ func (w *watch) read(ctx context.Context, read func(context.Context, client.Read
 		defer cancel()
 		defer context.AfterFunc(l.lifetime, cancel)()
 		err := fmt.Errorf("the tenant has not listed its %ss in %s", w.kindName(), requestTimeout)
-		if l.informer.HasSynced() || toolscache.WaitFor(ctx, "", l.informer.HasSyncedChecker()) {
-			err = read(ctx, l)
+		if l.awaitFull(ctx) {
+			err = read(l)
 		}
 		if l.lifetime.Err() == nil {
 			return err
