@@ -54,7 +54,7 @@ func (s Shared) NewBase(mgr ctrl.Manager, name string) (*Base, *builder.Builder)
 // WatchTenants says what a tenant's coming and going wakes, and what a change in it does.
 func (b *Base) WatchTenants(in *builder.Builder, ofCluster handler.MapFunc, onChange tenants.OnChange) {
 	b.Tenants.OnChange = onChange
-	in.WatchesRawSource(b.Tenants.GetClusterSource(b.Tenants.Name, ofCluster))
+	in.WatchesRawSource(b.Tenants.Changes(ofCluster))
 }
 
 // Build finishes a controller for a kind of which a cluster has few objects.

@@ -49,7 +49,11 @@ type Shared struct {
 // that clusterctl is deleting because it lives on in another management cluster.
 func (s Shared) Skips(obj metav1.Object) bool {
 	_, moved := obj.GetAnnotations()[clusterctlv1.DeleteForMoveAnnotation]
-	return moved || s.watchFilter != "" && !labels.HasWatchLabel(obj, s.watchFilter)
+	return moved || !s.passesFilter(obj)
+}
+
+func (s Shared) passesFilter(obj metav1.Object) bool {
+	return s.watchFilter == "" || labels.HasWatchLabel(obj, s.watchFilter)
 }
 
 // LabelledCache adds a cache of the objects that a selector admits, so that other people's Secrets cost no memory.

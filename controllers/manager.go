@@ -11,11 +11,9 @@ import (
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/tenants"
@@ -24,9 +22,6 @@ import (
 	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/scheme"
 )
-
-// tenantWorkers is high because each tenant that hangs holds one while it is probed.
-const tenantWorkers = 100
 
 // Setup adds one reconciler to a manager.
 type Setup func(context.Context, ctrl.Manager, Shared) error
@@ -77,27 +72,16 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 	if err := errors.Join(mgr.AddReadyzCheck("caches", caches.check), identity.Index(ctx, mgr.GetFieldIndexer()), indexBridges(ctx, mgr)); err != nil {
 		return nil, err
 	}
-	probes, err := clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
-		SecretClient:     tenantKubeconfigs{mgr.GetAPIReader(), config.Policy, mgr.GetEventRecorder("berth")},
-		WatchFilterValue: config.WatchFilter,
-		Client:           clustercache.ClientOptions{QPS: management.QPS, Burst: management.Burst, UserAgent: "berth"},
-	}, controller.Options{MaxConcurrentReconciles: tenantWorkers})
-	if err != nil {
-		return nil, err
-	}
-	pool, err := tenants.NewPool(ctx, mgr, probes)
-	if err != nil {
-		return nil, err
-	}
-
 	shared := Shared{
 		Infra:       infracluster.NewPool(ctx, management, config.Policy, config.InfraGracePeriod),
 		Clock:       cmp.Or[clock.PassiveClock](config.Clock, clock.RealClock{}),
-		Tenants:     pool,
 		Keys:        config.Keys,
 		Concurrency: config.Concurrency,
 		Namespaces:  config.Manager.Cache.DefaultNamespaces,
 		watchFilter: config.WatchFilter,
+	}
+	if shared.Tenants, err = tenants.NewPool(ctx, mgr, config.Policy, shared.passesFilter); err != nil {
+		return nil, err
 	}
 	if err := Together(setups...)(ctx, mgr, shared); err != nil {
 		return nil, err

@@ -20,7 +20,7 @@ import (
 
 // node reads the machine's Node past the cache, and subscribes to it. It is nil if the tenant has none.
 func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
-	tenant, err := p.Tenants.Connect(ctx, p.cluster)
+	tenant, err := p.Tenants.Connect(p.cluster)
 	if err == nil {
 		err = tenant.Watch(&corev1.Node{}, restarts)
 	}

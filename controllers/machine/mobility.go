@@ -35,7 +35,7 @@ func (p *pass) nameTenantClaims(ctx context.Context, disks []mobility.Disk) {
 		return
 	}
 	var volumes corev1.PersistentVolumeList
-	tenant, err := p.Tenants.Connect(ctx, p.Cluster)
+	tenant, err := p.Tenants.Connect(p.Cluster)
 	if err == nil {
 		err = tenant.List(ctx, &volumes, client.UnsafeDisableDeepCopy)
 	}

@@ -28,7 +28,7 @@ import (
 // syncNode does a cloud controller's job for the machine's Node: it sets the provider ID and the topology labels, and
 // initializes the Node of a kubelet that waits for one.
 func (p *pass) syncNode(ctx context.Context, placement *record.Placement) error {
-	tenant, err := p.Tenants.Connect(ctx, p.Cluster)
+	tenant, err := p.Tenants.Connect(p.Cluster)
 	if err == nil {
 		err = tenant.Watch(&corev1.Node{}, descriptionChanged)
 	}

@@ -1,6 +1,8 @@
 package machine_test
 
 import (
+	"net/http"
+	"sync/atomic"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -10,6 +12,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/internal/rules/network"
+	"github.com/capi-berth/berth/internal/testenv"
 )
 
 var (
@@ -102,4 +105,25 @@ func TestAReadyVMThatReportsNoAddressKeepsItsLastUntilItStops(t *testing.T) {
 	f.Expect(f.machine).To(haveIt)
 	f.Delete(f.infra, f.vmi)
 	f.Eventually(machine).ShouldNot(haveIt)
+}
+
+func TestATenantThatNoLongerAcceptsItsKubeconfigIsReachedWithTheNext(t *testing.T) {
+	f := setup(t)
+	var revoked atomic.Bool
+	f.tenantKubeconfig = testenv.NewProxy(t, f.Tenant.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if revoked.Load() {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		server.ServeHTTP(w, r)
+	}).Kubeconfig
+	f.create()
+	f.boot()
+	f.join()
+
+	revoked.Store(true)
+	kubeconfig := &corev1.Secret{ObjectMeta: f.Meta("c-kubeconfig")}
+	f.Edit(f.Management, kubeconfig, func() { kubeconfig.Data["value"] = f.Tenant.Kubeconfig })
+	f.Edit(f.Tenant, f.node, func() { delete(f.node.Annotations, infrav1.NodeAnnotation) })
+	f.Eventually(controllertest.Read(f.Fixture, f.Tenant, f.node)).Should(HaveField("Annotations", HaveKey(infrav1.NodeAnnotation)))
 }

@@ -28,7 +28,7 @@ func (p *pass) removeUnclaimedNode(ctx context.Context) error {
 		return nil
 	}
 	// A manager that has only just started has not tried yet.
-	untried := tenants.Away(err) && p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.Cluster)).ConsecutiveFailures == 0
+	untried := tenants.Away(err) && !p.Tenants.FailsProbes(client.ObjectKeyFromObject(p.Cluster))
 	if !untried && p.Clock.Since(p.machine.DeletionTimestamp.Time) > tenantTimeout {
 		p.Recorder.Eventf(p.owner, nil, corev1.EventTypeWarning, "NodeLeft", "Delete", "If the tenant has a Node %s, delete it by hand: %.600s", p.machine.Name, err.Error())
 		return nil
@@ -38,7 +38,7 @@ func (p *pass) removeUnclaimedNode(ctx context.Context) error {
 }
 
 func (p *pass) removeNode(ctx context.Context) error {
-	tenant, err := p.Tenants.Connect(ctx, p.Cluster)
+	tenant, err := p.Tenants.Connect(p.Cluster)
 	if err != nil {
 		return err
 	}

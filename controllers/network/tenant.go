@@ -37,7 +37,7 @@ type tenantView struct {
 // readTenant starts each watch only once a Service needs it.
 func (p *pass) readTenant(ctx context.Context) (_ *tenantView, err error) {
 	t := &tenantView{nodes: sets.New[string](), slices: map[client.ObjectKey][]*discoveryv1.EndpointSlice{}}
-	if t.Tenant, err = p.Tenants.Connect(ctx, p.Cluster); err != nil {
+	if t.Tenant, err = p.Tenants.Connect(p.Cluster); err != nil {
 		return nil, err
 	}
 	if err := t.readServices(ctx); err != nil || len(t.services) == 0 {

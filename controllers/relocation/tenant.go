@@ -39,7 +39,7 @@ func (p *pass) tenantOf(ctx context.Context, s *side) (_ *tenant, err error) {
 }
 
 func (p *pass) connectTenant(ctx context.Context, cluster client.Object) (*tenant, error) {
-	connected, err := p.Tenants.Connect(ctx, cluster)
+	connected, err := p.Tenants.Connect(cluster)
 	if err != nil {
 		return nil, err
 	}

@@ -119,7 +119,7 @@ func (r *reconciler) recordClaims(ctx context.Context, user, bridge client.Objec
 	if err != nil || p == nil || p.paused || p.cluster == nil || p.cluster.DeletionTimestamp != nil || !holds(p.bridge) {
 		return errors.Join(errUnusual, err)
 	}
-	tenant, err := r.Tenants.Connect(ctx, p.cluster)
+	tenant, err := r.Tenants.Connect(p.cluster)
 	if err != nil {
 		return err
 	}

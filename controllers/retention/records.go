@@ -43,7 +43,7 @@ func (p *pass) follow(ctx context.Context) error {
 		var seen *view
 		if seen, err = p.lookCached(ctx, items); err == nil {
 			err = p.note(ctx, items, seen, false)
-		} else if problem.As(err) != nil && !tenants.Away(err) || p.failsProbes(ctx) {
+		} else if problem.As(err) != nil && !tenants.Away(err) || p.failsProbes() {
 			// The tenant may change a policy meanwhile.
 			err = errors.Join(err, p.write(ctx, items, func(_ *volumes.Item, t *record.Tenancy) { t.Disposable = false }))
 		}
@@ -83,8 +83,8 @@ func (p *pass) watched(ctx context.Context) ([]*volumes.Item, error) {
 	return p.owner.Watched(ctx, p.infra)
 }
 
-func (p *pass) failsProbes(ctx context.Context) bool {
-	return p.Tenants.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(p.cluster)).ConsecutiveFailures > 0
+func (p *pass) failsProbes() bool {
+	return p.Tenants.FailsProbes(client.ObjectKeyFromObject(p.cluster))
 }
 
 // confirm records the policies that hold now that the Cluster is being deleted. It does so at once and on the volumes,
@@ -99,7 +99,7 @@ func (p *pass) confirm(ctx context.Context, items []*volumes.Item, lastWord bool
 		return item.Tenancy != nil && item.Tenancy.ConfirmedFor.Equal(p.cluster.DeletionTimestamp)
 	})
 	watched, err := p.lookCached(ctx, items)
-	if lastWord || !answered || !p.failsProbes(ctx) {
+	if lastWord || !answered || !p.failsProbes() {
 		var answer *view
 		if answer, err = p.lookLive(ctx, items); err == nil {
 			return p.note(ctx, items, answer, true)

@@ -15,7 +15,6 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -35,17 +34,17 @@ const (
 )
 
 var (
-	env     controllertest.Env
-	tenants clustercache.ClusterCache
+	env         controllertest.Env
+	failsProbes func(client.ObjectKey) bool
 )
 
 func TestMain(m *testing.M) {
-	// Some tests wait for Cluster API's probes of a tenant.
+	// Some tests wait for the probes of a tenant.
 	if err := flag.Lookup("test.parallel").Value.Set("16"); err != nil {
 		panic(err)
 	}
 	env.Run(m, controllertest.Clusters{Infra: true, Tenant: true}, retention.Setup, credential.Setup, func(_ context.Context, _ ctrl.Manager, shared controllers.Shared) error {
-		tenants = shared.Tenants
+		failsProbes = shared.Tenants.FailsProbes
 		return nil
 	})
 }
@@ -215,9 +214,7 @@ func (f *fixture) deleteCluster() {
 
 func (f *fixture) awaitOutage() {
 	f.T.Helper()
-	f.Eventually(func() int {
-		return tenants.GetHealthCheckingState(f.T.Context(), client.ObjectKeyFromObject(f.cluster)).ConsecutiveFailures
-	}).ShouldNot(BeZero())
+	f.Eventually(failsProbes).WithArguments(client.ObjectKeyFromObject(f.cluster)).Should(BeTrue())
 }
 
 func (f *fixture) expectKept(obj client.Object, why record.Kept) {

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/cluster-api/util/secret"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -119,7 +118,7 @@ func safer(soFar corev1.PersistentVolumeReclaimPolicy, deletes bool) corev1.Pers
 
 // lookCached returns the tenant as watched, and wakes the bridge when that changes.
 func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, error) {
-	tenant, err := p.Tenants.Connect(ctx, p.cluster)
+	tenant, err := p.Tenants.Connect(p.cluster)
 	if tenants.Away(err) {
 		return nil, fmt.Errorf("%w; until it does, deleting the Cluster keeps every volume", err)
 	} else if err != nil {
@@ -131,24 +130,12 @@ func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, er
 // lookLive asks the tenant's API server. Without a connection it makes one, as the manager may have only just started.
 func (p *pass) lookLive(ctx context.Context, items []*volumes.Item) (*view, error) {
 	key := client.ObjectKeyFromObject(p.cluster)
-	tenant, err := p.Tenants.Live(ctx, key)
+	tenant, err := p.Tenants.Live(key)
 	if tenants.Away(err) {
-		tenant, err = p.dial(ctx, key)
+		tenant, err = p.Tenants.Dial(ctx, key)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return look(ctx, tenant, items, func(client.Object) error { return nil })
-}
-
-func (p *pass) dial(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
-	kubeconfig, err := secret.GetFromNamespacedName(ctx, p.Live, cluster, secret.Kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	config, _, err := p.Infra.Policy().ParseKey(kubeconfig, secret.KubeconfigDataName)
-	if err != nil {
-		return nil, err
-	}
-	return tenants.NewClient(config)
 }

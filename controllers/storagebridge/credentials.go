@@ -48,11 +48,7 @@ func (p *pass) tenantCredential(ctx context.Context, t *tenant) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	server, err := p.Tenants.GetRESTConfig(ctx, t.Cluster)
-	if err != nil {
-		return nil, err
-	}
-	return p.keepToken(ctx, deploy.Tenant, issuer{server, uid, func(request *authenticationv1.TokenRequest) error {
+	return p.keepToken(ctx, deploy.Tenant, issuer{t.Config(), uid, func(request *authenticationv1.TokenRequest) error {
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: deploy.TenantNamespace, Name: deploy.ControllerName}}
 		return t.SubResource("token").Create(ctx, account, request)
 	}})

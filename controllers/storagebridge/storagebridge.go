@@ -110,7 +110,7 @@ func (p *pass) sync(ctx context.Context) {
 	found.guard = p.checkGuard(ctx)
 	found.rules, found.rulesEndangerData = p.checkRules(storage)
 
-	connected, err := p.Tenants.Connect(ctx, p.Cluster)
+	connected, err := p.Tenants.Connect(p.Cluster)
 	if found.stopped = err; err != nil {
 		// A tenant that shuts the manager out must not escape enforcement.
 		found.others = append(found.others, p.syncPolicy(ctx, nil))

@@ -43,7 +43,7 @@ func (w *world) labelHost(ctx context.Context, key string) (float64, error) {
 	return after - before, errors.Join(patchErr, err)
 }
 
-// reconcileCounts leaves out Cluster API's clustercache, whose passes are the probes of tenants.
+// reconcileCounts has every controller. The passes of tenants are its probes, and do not count.
 var reconcileCounts = regexp.MustCompile(`controller_runtime_reconcile_time_seconds_count\{controller="([^"]+)"\} (\S+)`)
 
 // steadyReconciles waits for a count that has outlasted the grace period of a new machine's waits.
@@ -55,7 +55,7 @@ func (w *world) steadyReconciles(ctx context.Context) (float64, error) {
 		}
 		var sum float64
 		for _, match := range reconcileCounts.FindAllStringSubmatch(string(metrics), -1) {
-			if n, _ := strconv.ParseFloat(match[2], 64); match[1] != "clustercache" {
+			if n, _ := strconv.ParseFloat(match[2], 64); match[1] != "tenants" {
 				sum += n
 			}
 		}

@@ -23,9 +23,10 @@ import (
 
 const index = "metadata.annotations.clusterID"
 
-// Index lets this package find the cached Clusters that have an ID.
+// Index lets this package find the cached Clusters that have an ID, and the objects that may remember it.
 func Index(ctx context.Context, indexer client.FieldIndexer) error {
-	return indexer.IndexField(ctx, &clusterv1.Cluster{}, index, func(cluster client.Object) []string { return []string{idOf(cluster)} })
+	err := indexer.IndexField(ctx, &clusterv1.Cluster{}, index, func(cluster client.Object) []string { return []string{idOf(cluster)} })
+	return cmp.Or(err, indexHolders(ctx, indexer))
 }
 
 func idOf(obj metav1.Object) string { return obj.GetAnnotations()[infrav1.ClusterID] }

@@ -29,21 +29,37 @@ func recall(ctx context.Context, c client.Reader, cluster *clusterv1.Cluster) (s
 	return "", nil
 }
 
+// holderIndex finds the objects that may have an ID by the name of their Cluster.
+const holderIndex = "identity.clusterName"
+
+func indexHolders(ctx context.Context, indexer client.FieldIndexer) error {
+	for kind, clusterOf := range map[client.Object]func(client.Object) string{
+		&infrav1.StorageBridge{}:   func(bridge client.Object) string { return bridge.(*infrav1.StorageBridge).Spec.ClusterName },
+		&infrav1.KubevirtMachine{}: func(machine client.Object) string { return machine.GetLabels()[clusterv1.ClusterNameLabel] },
+	} {
+		if err := indexer.IndexField(ctx, kind, holderIndex, func(obj client.Object) []string { return []string{clusterOf(obj)} }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // objectsOf returns objects that are shared with the cache.
 func objectsOf(ctx context.Context, c client.Reader, cluster *clusterv1.Cluster) (objects []metav1.Object, _ error) {
 	var (
-		infraClusters infrav1.KubevirtClusterList
-		bridges       infrav1.StorageBridgeList
-		machines      infrav1.KubevirtMachineList
+		infraCluster infrav1.KubevirtCluster
+		bridges      infrav1.StorageBridgeList
+		machines     infrav1.KubevirtMachineList
 	)
-	for _, list := range []client.ObjectList{&infraClusters, &bridges, &machines} {
-		if err := c.List(ctx, list, client.InNamespace(cluster.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+	if ref := cluster.Spec.InfrastructureRef; ref.Kind == infrav1.ClusterKind {
+		if err := c.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: ref.Name}, &infraCluster); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
+		objects = append(objects, &infraCluster)
 	}
-	for i := range infraClusters.Items {
-		if ref := cluster.Spec.InfrastructureRef; ref.Kind == infrav1.ClusterKind && ref.Name == infraClusters.Items[i].Name {
-			objects = append(objects, &infraClusters.Items[i])
+	for _, list := range []client.ObjectList{&bridges, &machines} {
+		if err := c.List(ctx, list, client.InNamespace(cluster.Namespace), client.MatchingFields{holderIndex: cluster.Name}, client.UnsafeDisableDeepCopy); err != nil {
+			return nil, err
 		}
 	}
 	for i := range bridges.Items {
@@ -53,9 +69,7 @@ func objectsOf(ctx context.Context, c client.Reader, cluster *clusterv1.Cluster)
 		}
 	}
 	for i := range machines.Items {
-		if machines.Items[i].Labels[clusterv1.ClusterNameLabel] == cluster.Name {
-			objects = append(objects, &machines.Items[i])
-		}
+		objects = append(objects, &machines.Items[i])
 	}
 	return objects, nil
 }

@@ -106,12 +106,13 @@ func (l *listing) get(name client.ObjectKey, into client.Object) error {
 	return nil
 }
 
-// all shares the objects' maps and slices with the store.
-func (l *listing) all(into client.ObjectList) error {
+func (l *listing) all(into client.ObjectList, shared bool) error {
 	items := l.store.List()
 	objects := make([]runtime.Object, len(items))
 	for i, item := range items {
-		objects[i] = item.(runtime.Object)
+		if objects[i] = item.(runtime.Object); !shared {
+			objects[i] = objects[i].DeepCopyObject()
+		}
 	}
 	return meta.SetList(into, objects)
 }

@@ -1,7 +1,6 @@
 package tenants
 
 import (
-	"net/http"
 	"strings"
 	"sync"
 
@@ -9,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/rest"
 )
 
 // mapper asks a tenant only about the kinds that are used, and keeps only those. controller-runtime's keeps the whole API, which
@@ -23,9 +21,8 @@ type mapper struct {
 	known map[schema.GroupVersionKind]*meta.RESTMapping
 }
 
-func newMapper(config *rest.Config, requests *http.Client) (*mapper, error) {
-	served, err := discovery.NewDiscoveryClientForConfigAndClient(config, requests)
-	return &mapper{RESTMapper: meta.MultiRESTMapper{}, discovery: served, known: map[schema.GroupVersionKind]*meta.RESTMapping{}}, err
+func newMapper(served discovery.ServerResourcesInterface) *mapper {
+	return &mapper{RESTMapper: meta.MultiRESTMapper{}, discovery: served, known: map[schema.GroupVersionKind]*meta.RESTMapping{}}
 }
 
 // RESTMapping takes one version, as a client gives it.

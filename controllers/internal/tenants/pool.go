@@ -2,145 +2,93 @@ package tenants
 
 import (
 	"context"
-	"net/http"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/cluster-api/util/secret"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/capi-berth/berth/internal/logged"
-	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/internal/infracluster"
+	"github.com/capi-berth/berth/internal/problem"
 )
 
-// maxAnswer bounds an answer that is not a stream. It is held whole before any of it can be trimmed.
-const maxAnswer = 64 << 20
-
-// Pool holds a connection to each tenant for as long as Cluster API's cache has one. That probes the tenants, and caches
-// nothing: it could not tell whose memory an object takes.
+// Pool holds a connection to each tenant that answers its probes. Cluster API's cache does the same, but keeps a map of each
+// tenant's whole API, which the tenant can make as large as it likes.
 type Pool struct {
-	clustercache.ClusterCache
 	lifetime context.Context
-	clusters client.Reader
+	// clusters is the manager's cache, and secrets reads past it.
+	clusters, secrets client.Reader
+	management        *rest.Config
+	policy            infracluster.Policy
+	recorder          events.EventRecorder
 
-	mu          sync.Mutex
-	connections map[client.ObjectKey]*connection
+	mu        sync.Mutex
+	health    map[client.ObjectKey]health
+	listeners []func(cluster client.Object)
 }
 
-// connection is the access to one tenant.
-type connection struct {
-	cluster client.ObjectKey
-	// config is Cluster API's, which makes another each time that it connects.
-	config   *rest.Config
-	live     client.Client
-	streams  *http.Client
-	lifetime context.Context
-	stop     context.CancelFunc
-	budget   budget
-
-	mu      sync.Mutex
-	watches map[scope]*watch
+// Changes is a source that tells of each tenant that is connected or disconnected.
+func (p *Pool) Changes(wake handler.MapFunc) source.Source {
+	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.listeners = append(p.listeners, func(cluster client.Object) {
+			for _, req := range wake(ctx, cluster) {
+				queue.Add(req)
+			}
+		})
+		return nil
+	})
 }
 
-// NewPool returns a pool that lasts until ctx ends.
-func NewPool(ctx context.Context, mgr ctrl.Manager, probes clustercache.ClusterCache) (*Pool, error) {
-	p := &Pool{ClusterCache: probes, lifetime: ctx, clusters: mgr.GetClient(), connections: map[client.ObjectKey]*connection{}}
-	itself := func(_ context.Context, cluster client.Object) []ctrl.Request {
-		return []ctrl.Request{{NamespacedName: client.ObjectKeyFromObject(cluster)}}
-	}
-	return p, ctrl.NewControllerManagedBy(mgr).
-		Named("tenants").
-		For(&clusterv1.Cluster{}).
-		WatchesRawSource(probes.GetClusterSource("tenants", itself)).
-		Complete(reconcile.Func(p.closeIfOver))
-}
-
-// closeIfOver ends the watches of a tenant that is gone or has been disconnected.
-func (p *Pool) closeIfOver(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	conn := p.connections[req.NamespacedName]
-	if conn == nil {
-		return ctrl.Result{}, nil
-	}
-	config, _ := p.GetRESTConfig(ctx, req.NamespacedName)
-	if config != conn.config || p.isGone(ctx, req.NamespacedName) {
-		conn.stop()
-		delete(p.connections, req.NamespacedName)
-	}
-	return ctrl.Result{}, nil
-}
-
-func (p *Pool) isGone(ctx context.Context, cluster client.ObjectKey) bool {
-	return apierrors.IsNotFound(p.clusters.Get(ctx, cluster, &clusterv1.Cluster{}, client.UnsafeDisableDeepCopy))
-}
+// FailsProbes is true of a tenant that was tried, and did not answer the last time.
+func (p *Pool) FailsProbes(cluster client.ObjectKey) bool { return p.healthOf(cluster).failures > 0 }
 
 // Live returns a client without a cache, or an error of which Away is true.
-func (p *Pool) Live(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
-	conn, err := p.connect(ctx, cluster)
+func (p *Pool) Live(cluster client.ObjectKey) (client.Client, error) {
+	conn, err := p.connection(cluster)
 	if err != nil {
 		return nil, err
 	}
 	return conn.live, nil
 }
 
-func (p *Pool) connect(ctx context.Context, cluster client.ObjectKey) (*connection, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	config, err := p.GetRESTConfig(ctx, cluster)
-	last := p.connections[cluster]
-	switch {
-	case last != nil && last.config == config:
-		return last, nil
-	case Away(err), p.isGone(ctx, cluster):
-		return nil, away(cluster)
-	case err != nil:
-		return nil, err
-	case last != nil:
-		last.stop()
-	}
-	conn := &connection{cluster: cluster, config: config, watches: map[scope]*watch{}}
-	if conn.live, conn.streams, err = clientsFor(config); err != nil {
+// Dial returns a client without a cache, for a tenant that has no connection.
+func (p *Pool) Dial(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
+	conn, err := p.dial(ctx, cluster)
+	if err != nil {
 		return nil, err
 	}
-	conn.lifetime, conn.stop = context.WithCancel(p.lifetime)
-	conn.live = newPaced(conn.live)
-	p.connections[cluster] = conn
-	return conn, nil
+	return conn.live, nil
 }
 
-// NewClient returns a client without a cache, for a tenant that has no connection.
-func NewClient(config *rest.Config) (client.Client, error) {
-	live, _, err := clientsFor(config)
-	return live, err
+func (p *Pool) connection(cluster client.ObjectKey) (*connection, error) {
+	if conn := p.healthOf(cluster).connection; conn != nil {
+		return conn, nil
+	}
+	return nil, away(cluster)
 }
 
-// clientsFor also returns an HTTP client without a timeout, for watches.
-func clientsFor(config *rest.Config) (client.Client, *http.Client, error) {
-	transport, err := rest.TransportFor(config)
+// dial reads the kubeconfig under the policy for infra credentials. A team can write its own, and one that names the manager's
+// token file would send that token to a server of the team's choice.
+func (p *Pool) dial(ctx context.Context, cluster client.ObjectKey) (*connection, error) {
+	kubeconfig, err := secret.GetFromNamespacedName(ctx, p.secrets, cluster, secret.Kubeconfig)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	bounded := boundedAnswers{transport}
-	requests := &http.Client{Transport: bounded, Timeout: requestTimeout}
-	kinds, err := newMapper(config, requests)
+	config, _, err := p.policy.ParseKey(kubeconfig, secret.KubeconfigDataName)
+	if refusal := problem.As(err); refusal != nil {
+		p.recorder.Eventf(kubeconfig, nil, corev1.EventTypeWarning, refusal.Reason, "Connect", "%s", refusal.Message)
+	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	live, err := client.New(config, client.Options{Scheme: scheme.Scheme, HTTPClient: requests, Mapper: kinds})
-	return logged.Client{Client: live, In: "tenant"}, &http.Client{Transport: bounded}, err
-}
-
-type boundedAnswers struct{ next http.RoundTripper }
-
-func (b boundedAnswers) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := b.next.RoundTrip(request)
-	if err == nil && !request.URL.Query().Has("watch") {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
-	}
-	return response, err
+	config.QPS, config.Burst, config.UserAgent = p.management.QPS, p.management.Burst, p.management.UserAgent
+	return newConnection(cluster, config)
 }

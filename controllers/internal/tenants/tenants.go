@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -51,21 +51,26 @@ type Tenant struct {
 }
 
 // Connect returns a wait, of which Away is true, while the tenant does not answer.
-func (c *Connector) Connect(ctx context.Context, cluster client.Object) (*Tenant, error) {
+func (c *Connector) Connect(cluster client.Object) (*Tenant, error) {
 	key := client.ObjectKeyFromObject(cluster)
-	conn, err := c.connect(ctx, key)
+	conn, err := c.connection(key)
 	if err != nil {
 		return nil, err
 	}
 	return &Tenant{Client: cached{conn.live, conn}, Live: conn.live, Cluster: key, connector: c, connection: conn}, nil
 }
 
+// Config returns how the tenant is reached.
+func (t *Tenant) Config() *rest.Config { return rest.CopyConfig(t.connection.config) }
+
+var errAway = errors.New("there is no connection to the tenant")
+
 // Away is true if err says that there is no connection to a tenant.
-func Away(err error) bool { return errors.Is(err, clustercache.ErrClusterNotConnected) }
+func Away(err error) bool { return errors.Is(err, errAway) }
 
 func away(cluster client.ObjectKey) error {
 	return &problem.Problem{
-		Reason: infrav1.ReasonWaitingForTenant, Cause: clustercache.ErrClusterNotConnected,
+		Reason: infrav1.ReasonWaitingForTenant, Cause: errAway,
 		Message: fmt.Sprintf("waiting for the API server of Cluster %s to answer", cluster.Name),
 	}
 }
@@ -119,8 +124,9 @@ func (c cached) Get(ctx context.Context, key client.ObjectKey, obj client.Object
 }
 
 func (c cached) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
-	if !slices.Equal(options, []client.ListOption{client.UnsafeDisableDeepCopy}) {
-		return errors.New("a tenant's cache lists only whole kinds, and without a copy")
+	asked := (&client.ListOptions{}).ApplyOptions(options)
+	if asked.Namespace != "" || asked.LabelSelector != nil || asked.FieldSelector != nil {
+		return errors.New("a tenant's cache lists only whole kinds")
 	}
 	items, err := meta.GetItemsPtr(list)
 	if err != nil {
@@ -130,5 +136,5 @@ func (c cached) List(ctx context.Context, list client.ObjectList, options ...cli
 	if err != nil {
 		return err
 	}
-	return w.read(ctx, func(l *listing) error { return l.all(list) })
+	return w.read(ctx, func(l *listing) error { return l.all(list, ptr.Deref(asked.UnsafeDisableDeepCopy, false)) })
 }
