@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -27,6 +28,9 @@ func (b *bench) fleet(ctx context.Context) error {
 		var times []float64
 		for _, size := range []int{smallFleet, largeFleet} {
 			err := inWorld(ctx, b.provider, b.boot, func(ctx context.Context, w *world) error {
+				if size == largeFleet && way.width > 1 {
+					b.profile(ctx, w, "fleet", 15*time.Second)
+				}
 				took, err := w.addFleet(ctx, size, way.width)
 				if times = append(times, float64(took.provider)); err != nil {
 					return err
