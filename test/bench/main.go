@@ -46,6 +46,7 @@ var scenarios = []scenario{
 	{"classes", (*bench).classes, true},
 	{"attach", (*bench).attach, true},
 	{"failure", (*bench).failure, true},
+	{"outage", (*bench).outage, true},
 	{"network", (*bench).loadBalancers, true},
 }
 
@@ -70,7 +71,7 @@ func main() {
 func measure(ctx context.Context) error {
 	b := &bench{provider: berth()}
 	provider := flag.String("provider", "", "command line of another provider that serves the same kinds, split at spaces (default bin/berth manager)")
-	only := flag.String("only", "", "scenarios to run, from 100,200,1000,fleet,claims,hosts,classes,attach,failure,network (default all, or the first three for another provider)")
+	only := flag.String("only", "", "scenarios to run, from 100,200,1000,fleet,claims,hosts,classes,attach,failure,outage,network (default all, or the first three for another provider)")
 	flag.DurationVar(&b.boot, "boot", 3*time.Second, "time that a VM takes to boot")
 	flag.StringVar(&b.profiles, "profiles", "", "folder for the provider's CPU and heap profiles")
 	rounds := flag.Int("rounds", 1, "how often to run each scenario; the table gives the median and the range")

@@ -124,10 +124,12 @@ func (w *world) awaitWithin(limit time.Duration, what string, done func() bool) 
 	return nil
 }
 
-func (w *world) sleep(d time.Duration) error {
+func (w *world) sleep(d time.Duration) error { return sleep(w.life, d) }
+
+func sleep(ctx context.Context, d time.Duration) error {
 	select {
-	case <-w.life.Done():
-		return context.Cause(w.life)
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	case <-time.After(d):
 		return nil
 	}
