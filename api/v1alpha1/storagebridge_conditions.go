@@ -10,8 +10,11 @@ const (
 	CredentialsReadyCondition = "CredentialsReady"
 	// ControllerReadyCondition is true while the CSI controller's Deployment is rolled out and available.
 	ControllerReadyCondition = "ControllerReady"
-	// NodePluginReadyCondition is true while every tenant Node knows its VM and runs the current node plugin.
+	// NodePluginReadyCondition is true while every tenant Node knows its VM and runs the node plugin as its DaemonSet has it.
 	NodePluginReadyCondition = "NodePluginReady"
+	// DriverUpToDateCondition is false while the bridge waits for the manager's revision of the CSI driver, or has its turn
+	// to take it. It is no part of Ready, as the earlier driver goes on working.
+	DriverUpToDateCondition = "DriverUpToDate"
 	// ClassesUsableCondition is false while no worker is in a zone of some class. It is a warning, and no part of Ready.
 	ClassesUsableCondition = "ClassesUsable"
 	// ClassRulesMatchedCondition is false while the spec has a name or pattern that matches no infra class. It is part of
@@ -39,6 +42,10 @@ const (
 	ReasonImageNotSet           = "ImageNotSet"
 	ReasonRollingOut            = "RollingOut"
 	ReasonRolloutFailed         = "RolloutFailed"
+	ReasonUpToDate              = "UpToDate"
+	ReasonWaitingForTurn        = "WaitingForTurn"
+	ReasonRolloutStopped        = "RolloutStopped"
+	ReasonPostponed             = "Postponed"
 	ReasonTakeoverNeeded        = "TakeoverNeeded"
 	ReasonInvalidTakeover       = "InvalidTakeover"
 	ReasonOldDriverRunning      = "OldDriverRunning"

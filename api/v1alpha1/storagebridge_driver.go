@@ -102,6 +102,7 @@ type Driver struct {
 
 // Container replaces the defaults of one of the driver's containers.
 type Container struct {
+	// Image replaces the manager's default, which for a sidecar is a flag such as --csi-attacher-image.
 	// +optional
 	Image string `json:"image,omitempty"`
 	// +optional

@@ -34,6 +34,10 @@ type StorageBridgeStatus struct {
 	// +optional
 	Usage StorageAmounts `json:"usage,omitzero"`
 
+	// Driver tells which CSI driver the bridge has.
+	// +optional
+	Driver DriverStatus `json:"driver,omitzero"`
+
 	// +optional
 	// +listType=map
 	// +listMapKey=type

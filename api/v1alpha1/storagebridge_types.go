@@ -15,6 +15,8 @@ import (
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Default",type=string,JSONPath=`.status.defaultClass`
+// +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.conditions[?(@.type=="DriverUpToDate")].reason`
+// +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.status.driver.image`,priority=1
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type StorageBridge struct {

@@ -31,6 +31,13 @@ spec:
     - jsonPath: .status.defaultClass
       name: Default
       type: string
+    - jsonPath: .status.conditions[?(@.type=="DriverUpToDate")].reason
+      name: Driver
+      type: string
+    - jsonPath: .status.driver.image
+      name: Image
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -89,6 +96,8 @@ spec:
                       containers.
                     properties:
                       image:
+                        description: Image replaces the manager's default, which for
+                          a sidecar is a flag such as --csi-attacher-image.
                         type: string
                       resources:
                         description: ResourceRequirements describes the compute resource
@@ -156,6 +165,8 @@ spec:
                       containers.
                     properties:
                       image:
+                        description: Image replaces the manager's default, which for
+                          a sidecar is a flag such as --csi-attacher-image.
                         type: string
                       resources:
                         description: ResourceRequirements describes the compute resource
@@ -261,6 +272,8 @@ spec:
                       containers.
                     properties:
                       image:
+                        description: Image replaces the manager's default, which for
+                          a sidecar is a flag such as --csi-attacher-image.
                         type: string
                       resources:
                         description: ResourceRequirements describes the compute resource
@@ -339,6 +352,8 @@ spec:
                       containers.
                     properties:
                       image:
+                        description: Image replaces the manager's default, which for
+                          a sidecar is a flag such as --csi-attacher-image.
                         type: string
                       resources:
                         description: ResourceRequirements describes the compute resource
@@ -414,6 +429,8 @@ spec:
                       containers.
                     properties:
                       image:
+                        description: Image replaces the manager's default, which for
+                          a sidecar is a flag such as --csi-attacher-image.
                         type: string
                       resources:
                         description: ResourceRequirements describes the compute resource
@@ -481,6 +498,8 @@ spec:
                       containers.
                     properties:
                       image:
+                        description: Image replaces the manager's default, which for
+                          a sidecar is a flag such as --csi-attacher-image.
                         type: string
                       resources:
                         description: ResourceRequirements describes the compute resource
@@ -1028,6 +1047,43 @@ spec:
                 description: DefaultClass is the tenant's default class, whether Berth
                   or the tenant chose it.
                 type: string
+              driver:
+                description: Driver tells which CSI driver the bridge has.
+                properties:
+                  image:
+                    description: Image is the one in the controller's Deployment.
+                    type: string
+                  revision:
+                    description: Revision stands for a manager's version and default
+                      images. It is the last that the bridge was allowed to take.
+                    type: string
+                  settings:
+                    description: Settings is a digest of what the bridge itself gives
+                      the driver's pods. A change of it waits for no turn.
+                    type: string
+                  turn:
+                    description: Turn is set while the bridge is one of the few that
+                      are taking a new revision.
+                    properties:
+                      controllerWasReady:
+                        description: ControllerWasReady says that the turn waits for
+                          the controller.
+                        type: boolean
+                      failed:
+                        description: Failed keeps every other bridge from beginning
+                          its turn until this one ends.
+                        type: boolean
+                      nodePluginWasReady:
+                        description: NodePluginWasReady says that the turn waits for
+                          the node plugin.
+                        type: boolean
+                      startTime:
+                        format: date-time
+                        type: string
+                    required:
+                    - startTime
+                    type: object
+                type: object
               retiring:
                 description: Retiring are the tenant classes that are no longer propagated
                   and cannot be removed yet.

@@ -32,10 +32,21 @@ func (p *pass) syncDriver(ctx context.Context, t *tenant, snapshots []controller
 		return
 	}
 	var wiring *deploy.Wiring
-	if wiring, found.credentials = p.syncCredentials(ctx, t); controllerErr == nil {
-		controllerErr = p.syncController(ctx, wiring, deployment)
+	if wiring, found.credentials = p.syncCredentials(ctx, t); controllerErr != nil {
+		wiring = nil
 	}
-	pluginErr := p.syncNodePlugin(ctx, t)
+	admitted := p.admit(ctx, t, wiring, deployment)
+	if controllerErr == nil {
+		controllerErr = p.syncController(ctx, wiring, admitted, deployment)
+	}
+	pluginErr := p.syncNodePlugin(ctx, t, admitted && (p.edited(wiring) || !p.awaitsController(deployment)))
+	if admitted {
+		p.endTurn(ctx, t, deployment)
+	}
+	// An edit stays one until both workloads have it.
+	if status := &p.bridge.Status.Driver; wiring != nil && (status.Settings == "" || found.rollout.applied && problem.Transient(pluginErr) == nil) {
+		status.Settings = p.driver.Settings(*wiring)
+	}
 	if nodesErr != nil && problem.Transient(pluginErr) == nil {
 		pluginErr = nodesErr // A plugin cannot get ready on a Node without a record.
 	}
@@ -78,9 +89,9 @@ func (p *pass) syncPolicy(ctx context.Context, snapshots []controller.SnapshotCl
 	return err
 }
 
-// syncController leaves a Deployment as it is while the wiring is unknown, and still reports on it.
-func (p *pass) syncController(ctx context.Context, wiring *deploy.Wiring, live *appsv1.Deployment) error {
-	if wiring == nil {
+// syncController leaves a Deployment as it is while the wiring is unknown or the bridge is not admitted, and still reports on it.
+func (p *pass) syncController(ctx context.Context, wiring *deploy.Wiring, admitted bool, live *appsv1.Deployment) error {
+	if wiring == nil || !admitted {
 		if live.UID == "" {
 			return problem.Waiting(infrav1.ReasonWaitingForCredentials, "the CSI controller is deployed once %s is true", infrav1.CredentialsReadyCondition)
 		}
@@ -96,6 +107,7 @@ func (p *pass) syncController(ctx context.Context, wiring *deploy.Wiring, live *
 	if err != nil {
 		return err
 	}
+	p.found.rollout.applied = true
 	return deploymentTrouble(kept, live)
 }
 
@@ -119,20 +131,37 @@ func deploymentTrouble(current metav1.Object, live *appsv1.Deployment) error {
 	return nil
 }
 
-func (p *pass) syncNodePlugin(ctx context.Context, t *tenant) error {
+// syncNodePlugin leaves a DaemonSet of another revision as it is, unless that may be replaced.
+func (p *pass) syncNodePlugin(ctx context.Context, t *tenant, replace bool) error {
 	// An old plugin that has come back, as a GitOps tool would cause, fights ours for the socket.
 	if err := oldPlugin(ctx, t); err != nil {
 		return err
 	}
+	// A status that is stale here is followed by the event of the write.
+	live, err := t.daemonSet(ctx)
+	if err != nil {
+		return err
+	}
 	objects := p.driver.NodePlugin()
+	if !replace && live.UID != "" && !p.hasRevision(live) {
+		objects = slices.DeleteFunc(objects, func(obj client.Object) bool {
+			_, isDaemonSet := obj.(*appsv1.DaemonSet)
+			return isDaemonSet
+		})
+	}
 	if _, err := p.keepInTenant(ctx, t, objects); err != nil {
 		return err
 	}
-	// A status that is stale here is followed by the event of the write.
+	return daemonSetTrouble(live)
+}
+
+// daemonSet returns the node plugin's, which is empty if there is none.
+func (t *tenant) daemonSet(ctx context.Context) (*appsv1.DaemonSet, error) {
 	daemonSet := &appsv1.DaemonSet{}
-	if err := t.One(ctx, client.ObjectKey{Namespace: deploy.TenantNamespace, Name: deploy.NodeName}, daemonSet); client.IgnoreNotFound(err) != nil {
-		return err
-	}
+	return daemonSet, client.IgnoreNotFound(t.One(ctx, client.ObjectKey{Namespace: deploy.TenantNamespace, Name: deploy.NodeName}, daemonSet))
+}
+
+func daemonSetTrouble(daemonSet *appsv1.DaemonSet) error {
 	status := daemonSet.Status
 	if daemonSet.UID == "" || status.ObservedGeneration < daemonSet.Generation ||
 		min(status.NumberReady, status.UpdatedNumberScheduled) < status.DesiredNumberScheduled {

@@ -56,10 +56,19 @@ func (f *fixture) policy() (config controller.Config, err error) {
 
 // rollOut plays the workload controllers of both clusters.
 func (f *fixture) rollOut() {
-	deployment, daemonSet := f.deployment(), f.daemonSet()
+	f.rollOutController()
+	f.rollOutNodePlugin()
+}
+
+func (f *fixture) rollOutController() {
+	deployment := f.deployment()
 	f.Edit(f.Management, deployment, func() {
 		deployment.Status = appsv1.DeploymentStatus{ObservedGeneration: deployment.Generation, Replicas: 1, UpdatedReplicas: 1, ReadyReplicas: 1, AvailableReplicas: 1}
 	})
+}
+
+func (f *fixture) rollOutNodePlugin() {
+	daemonSet := f.daemonSet()
 	daemonSet.Status = appsv1.DaemonSetStatus{ObservedGeneration: daemonSet.Generation, DesiredNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2}
 	f.Expect(f.tenant.Client.Status().Update(f.T.Context(), daemonSet)).To(Succeed())
 }

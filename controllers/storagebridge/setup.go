@@ -2,6 +2,7 @@ package storagebridge
 
 import (
 	"context"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/site"
 )
 
@@ -24,16 +26,26 @@ import (
 type Options struct {
 	// Image runs the CSI driver of a bridge that names none.
 	Image string
+	// Sidecars serve a bridge that names none.
+	Sidecars deploy.Sidecars
+	// RolloutConcurrency is how many bridges take a new revision of the driver at a time.
+	RolloutConcurrency int
+	// RolloutTimeout is how long each may take before that stops the others.
+	RolloutTimeout time.Duration
 }
 
 // Setup adds the reconciler to a manager.
-func (o *Options) Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+func (o *Options) Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
 	owned, err := shared.LabelledCache(mgr, infrav1.BridgeLabel)
 	if err != nil {
 		return err
 	}
 	base, b := shared.NewBase(mgr, "storagebridge")
-	r := &reconciler{Base: base, image: o.Image, owned: owned}
+	r := &reconciler{Base: base, options: *o, owned: owned}
+	r.turns = &turns{revision: deploy.Revision(o.Image, o.Sidecars), limit: o.RolloutConcurrency, skips: shared.Skips}
+	if err := r.turns.setup(ctx, mgr, b); err != nil {
+		return err
+	}
 	ofCluster := r.wake(func(obj client.Object) string { return obj.GetName() })
 	ofOwner := r.wake(func(obj client.Object) string { return site.ClusterName(obj) })
 	// A change to one bridge can decide which of a cluster's bridges acts.

@@ -17,6 +17,7 @@ type findings struct {
 	infra, guard, rules, usable                             report.Outcome
 	classes, snapshots, credentials, controller, nodePlugin report.Outcome
 	rulesEndangerData                                       bool
+	rollout                                                 rollout
 	// others are the errors that no condition tells of.
 	others []error
 }

@@ -27,7 +27,8 @@ import (
 
 type reconciler struct {
 	*controllers.Base
-	image string
+	options Options
+	turns   *turns
 	// owned reads what bridges made in the management cluster.
 	owned client.Reader
 	// memories holds a *memory for each bridge's key.
@@ -70,6 +71,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		if bridge.UID == "" {
 			r.memories.Delete(req.NamespacedName)
 		}
+		if bridge.UID == "" || r.Skips(bridge) {
+			r.turns.leave(ctx, req.NamespacedName)
+		}
 		return ctrl.Result{}, err
 	}
 	parents, err := site.FindParents(ctx, r.Client, bridge.Namespace, bridge.Spec.ClusterName)
@@ -79,10 +83,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	remembered, _ := r.memories.LoadOrStore(req.NamespacedName, &memory{altered: map[string]alteration{}})
 	p := &pass{
 		reconciler: r, bridge: bridge, Parents: parents, memory: remembered.(*memory), report: r.Reports.Begin(bridge),
-		driver: deploy.Driver{Bridge: bridge, DefaultImage: r.image},
+		driver: deploy.Driver{Bridge: bridge, DefaultImage: r.options.Image, Sidecars: r.options.Sidecars, Revision: r.turns.revision},
 	}
 	if p.report.Paused(p.Cluster) {
-		return p.report.Finish(ctx)
+		p.setRollout(ctx)
+		return p.report.Finish(ctx, p.found.others...)
 	}
 
 	p.session = r.Connector.Begin(req.NamespacedName)
@@ -95,6 +100,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		p.sync(ctx)
 	}
 	p.setStatus()
+	p.setRollout(ctx)
 	return p.report.Finish(ctx, p.found.others...)
 }
 

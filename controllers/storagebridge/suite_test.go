@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -39,7 +40,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	env.Run(m, controllertest.Clusters{Tenant: true}, (&storagebridge.Options{Image: image}).Setup)
+	env.Run(m, controllertest.Clusters{Tenant: true, SecondTenant: true}, (&storagebridge.Options{Image: image}).Setup)
 }
 
 // fixture is a cluster with a bridge, which a test may change before it calls create. The management cluster is also the
@@ -57,6 +58,10 @@ func setup(t *testing.T) *fixture {
 	turn.Lock()
 	t.Cleanup(turn.Unlock)
 	t.Cleanup(f.clear)
+	return f.withCluster()
+}
+
+func (f *fixture) withCluster() *fixture {
 	f.installSnapshotCRDs(f.infra)
 	f.cluster = &clusterv1.Cluster{ObjectMeta: f.Meta("c"), Spec: clusterv1.ClusterSpec{
 		InfrastructureRef: clusterv1.ContractVersionedObjectReference{APIGroup: infrav1.GroupVersion.Group, Kind: infrav1.ClusterKind, Name: "infra"},
@@ -108,7 +113,7 @@ func (f *fixture) clear() {
 		f.tenant: {&storagev1.StorageClass{}, &snapshotv1.VolumeSnapshotClass{}, &storagev1.CSIDriver{}, &appsv1.DaemonSet{}, &corev1.Node{}},
 	} {
 		for _, kind := range kinds {
-			f.Expect(server.Client.DeleteAllOf(ctx, kind, client.InNamespace(deploy.TenantNamespace))).To(Succeed())
+			f.Expect(server.Client.DeleteAllOf(ctx, kind, client.InNamespace(deploy.TenantNamespace))).To(Or(Succeed(), MatchError(meta.IsNoMatchError, "an unknown kind")))
 		}
 	}
 }

@@ -19,15 +19,20 @@ import (
 	"github.com/capi-berth/berth/csi-bridge/controller"
 )
 
-// The sidecars' images are of the versions that the tests run, from test/go.mod.
-const (
-	provisionerImage = "registry.k8s.io/sig-storage/csi-provisioner:v6.3.0"
-	attacherImage    = "registry.k8s.io/sig-storage/csi-attacher:v4.12.0"
-	resizerImage     = "registry.k8s.io/sig-storage/csi-resizer:v2.2.0"
-	snapshotterImage = "registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0"
-)
+// Sidecars are the images for bridges that name none. An empty one stands for that of DefaultSidecars.
+type Sidecars struct{ Provisioner, Attacher, Resizer, Snapshotter string }
+
+// DefaultSidecars are of the versions that the tests run, from test/go.mod.
+var DefaultSidecars = Sidecars{
+	Provisioner: "registry.k8s.io/sig-storage/csi-provisioner:v6.3.0",
+	Attacher:    "registry.k8s.io/sig-storage/csi-attacher:v4.12.0",
+	Resizer:     "registry.k8s.io/sig-storage/csi-resizer:v2.2.0",
+	Snapshotter: "registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0",
+}
 
 const (
+	controllerContainerName = "controller"
+
 	defaultReplicas = 2
 	httpPort        = 9808
 	nonRoot         = 65532
@@ -53,18 +58,30 @@ type Wiring struct {
 
 // Deployment returns the controller with its sidecars. A standby takes over sooner than Kubernetes would notice a dead host.
 func (d Driver) Deployment(wiring Wiring) *appsv1.Deployment {
-	digest := sha256.Sum256(slices.Concat(wiring.TenantKubeconfig, wiring.InfraKubeconfig))
-	return &appsv1.Deployment{ObjectMeta: d.Meta(), Spec: appsv1.DeploymentSpec{
+	kubeconfigs := sha256.Sum256(slices.Concat(wiring.TenantKubeconfig, wiring.InfraKubeconfig))
+	meta := d.Meta()
+	metav1.SetMetaDataAnnotation(&meta, infrav1.RevisionAnnotation, d.Revision)
+	return &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
 		Replicas: new(ptr.Deref(d.Bridge.Spec.Driver.Replicas, defaultReplicas)),
 		Selector: d.controllerSelector(),
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{
 				Labels:      labels.Merge(d.Bridge.Spec.Driver.Labels, d.controllerSelector().MatchLabels),
-				Annotations: map[string]string{kubeconfigsAnnotation: fmt.Sprintf("%.8x", digest)},
+				Annotations: map[string]string{kubeconfigsAnnotation: fmt.Sprintf("%.8x", kubeconfigs)},
 			},
 			Spec: d.controllerPod(wiring),
 		},
 	}}
+}
+
+// ControllerImage returns the image of Berth's own container in a Deployment, or "".
+func ControllerImage(deployment *appsv1.Deployment) string {
+	for _, c := range deployment.Spec.Template.Spec.Containers {
+		if c.Name == controllerContainerName {
+			return c.Image
+		}
+	}
+	return ""
 }
 
 func (d Driver) controllerSelector() *metav1.LabelSelector {
@@ -126,7 +143,7 @@ func (d Driver) controllerContainer(wiring Wiring) corev1.Container {
 		return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("http")}}, TimeoutSeconds: 5}
 	}
 	settings := d.Bridge.Spec.Driver.Controller
-	c := container("controller", d.image(settings), settings, append([]string{"csi", "controller"}, options.Args()...))
+	c := container(controllerContainerName, d.image(settings), settings, append([]string{"csi", "controller"}, options.Args()...))
 	c.Env = []corev1.EnvVar{fromField("POD_NAME", "metadata.name")}
 	c.VolumeMounts = append(c.VolumeMounts, configMount, infraMount)
 	c.Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: httpPort, Protocol: corev1.ProtocolTCP}}
@@ -151,13 +168,13 @@ func (d Driver) sidecars() []corev1.Container {
 	}
 	spec := d.Bridge.Spec.Driver
 	return []corev1.Container{
-		sidecar("csi-provisioner", provisionerImage, spec.Provisioner,
+		sidecar("csi-provisioner", cmp.Or(d.Sidecars.Provisioner, DefaultSidecars.Provisioner), spec.Provisioner,
 			"--default-fstype=ext4", "--extra-create-metadata", "--volume-name-prefix="+d.Bridge.Spec.Takeover.OrDefault().VolumePrefix),
 		// Each attach holds a worker until its VM has the disk.
-		sidecar("csi-attacher", attacherImage, spec.Attacher, "--default-fstype=ext4", "--worker-threads=100"),
-		sidecar("csi-resizer", resizerImage, spec.Resizer, "--handle-volume-inuse-error=false"),
+		sidecar("csi-attacher", cmp.Or(d.Sidecars.Attacher, DefaultSidecars.Attacher), spec.Attacher, "--default-fstype=ext4", "--worker-threads=100"),
+		sidecar("csi-resizer", cmp.Or(d.Sidecars.Resizer, DefaultSidecars.Resizer), spec.Resizer, "--handle-volume-inuse-error=false"),
 		// It drops a retry that finds its cache behind its own write, and only a resync takes that up. One makes no request.
-		sidecar("csi-snapshotter", snapshotterImage, spec.Snapshotter, "--extra-create-metadata", "--resync-period=1m"),
+		sidecar("csi-snapshotter", cmp.Or(d.Sidecars.Snapshotter, DefaultSidecars.Snapshotter), spec.Snapshotter, "--extra-create-metadata", "--resync-period=1m"),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -32,6 +33,9 @@ type Driver struct {
 	ClusterID string
 	// DefaultImage serves where the bridge names none.
 	DefaultImage string
+	Sidecars     Sidecars
+	// Revision is noted on the Deployment and the DaemonSet. It restarts no pod.
+	Revision string
 }
 
 // Labels returns the labels of every object of the driver.
@@ -70,9 +74,6 @@ func (d Driver) ControllerAccess() []client.Object {
 
 // NodePlugin returns the tenant's CSIDriver, and the node plugin with its account.
 func (d Driver) NodePlugin() []client.Object {
-	spec := d.Bridge.Spec.Driver
-	daemonSet := NodeDaemonSet(NodeOptions{Namespace: TenantNamespace, Image: d.image(spec.Node), Resources: resources(spec.Node), KubeletDir: spec.KubeletDir})
-	daemonSet.Labels = labels.Merge(daemonSet.Labels, d.Labels())
 	// As kubevirt-csi has it, so that a takeover changes nothing for existing volumes.
 	csiDriver := &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: infrav1.CSIDriverName, Labels: d.Labels()},
@@ -80,7 +81,15 @@ func (d Driver) NodePlugin() []client.Object {
 			AttachRequired: new(true), PodInfoOnMount: new(true), FSGroupPolicy: new(storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy),
 		},
 	}
-	return append(account(metav1.ObjectMeta{Namespace: TenantNamespace, Name: NodeName, Labels: d.Labels()}, nil, NodeRules()), csiDriver, daemonSet)
+	return append(account(metav1.ObjectMeta{Namespace: TenantNamespace, Name: NodeName, Labels: d.Labels()}, nil, NodeRules()), csiDriver, d.daemonSet())
+}
+
+func (d Driver) daemonSet() *appsv1.DaemonSet {
+	spec := d.Bridge.Spec.Driver
+	daemonSet := NodeDaemonSet(NodeOptions{Namespace: TenantNamespace, Image: d.image(spec.Node), Resources: resources(spec.Node), KubeletDir: spec.KubeletDir})
+	daemonSet.Labels = labels.Merge(daemonSet.Labels, d.Labels())
+	metav1.SetMetaDataAnnotation(&daemonSet.ObjectMeta, infrav1.RevisionAnnotation, d.Revision)
+	return daemonSet
 }
 
 // InfraAccountName names the controller's ServiceAccount and roles in the infra cluster. The ID alone would not do: it is an

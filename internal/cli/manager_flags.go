@@ -3,9 +3,12 @@ package cli
 import (
 	"errors"
 	goflag "flag"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/pflag"
 	"k8s.io/component-base/logs"
@@ -18,6 +21,7 @@ import (
 
 	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/storagebridge"
+	"github.com/capi-berth/berth/csi-bridge/deploy"
 )
 
 // infraGracePeriod covers a restart of an API server, and client-go's first three attempts to renew a watch.
@@ -46,7 +50,7 @@ func (f *managerFlags) register(fs *pflag.FlagSet) {
 	fs.Float32Var(&f.qps, "kube-api-qps", 500, "Requests a second to each API server, for each kind")
 	fs.IntVar(&f.burst, "kube-api-burst", 1000, "Requests in a burst to each API server, for each kind")
 
-	fs.StringVar(&f.bridge.Image, "csi-image", "", "Berth's image, which runs the CSI driver of a StorageBridge that names none")
+	f.registerDriver(fs)
 	registerKeys(fs, &f.config.Keys)
 	registerPolicy(fs, &f.config.Policy)
 
@@ -72,6 +76,41 @@ func (f *managerFlags) register(fs *pflag.FlagSet) {
 	fs.AddGoFlagSet(kubeconfig)
 }
 
+func (f *managerFlags) registerDriver(fs *pflag.FlagSet) {
+	fs.StringVar(&f.bridge.Image, "csi-image", "", "Berth's image, which runs the CSI driver of a StorageBridge that names none")
+	f.bridge.Sidecars = deploy.DefaultSidecars
+	for name, image := range f.sidecars() {
+		fs.StringVar(image, name+"-image", *image, "The image of "+name+", for a StorageBridge that names none")
+	}
+	fs.IntVar(&f.bridge.RolloutConcurrency, "csi-rollout-concurrency", 3, "How many StorageBridges get a new CSI driver at a time; with 0, all wait")
+	// A DaemonSet rolls in ten to twenty steps, each of which pulls the image.
+	fs.DurationVar(&f.bridge.RolloutTimeout, "csi-rollout-timeout", 15*time.Minute, "How long a StorageBridge may take to get a new CSI driver ready, before that stops the rollout")
+}
+
+func (f *managerFlags) sidecars() map[string]*string {
+	images := &f.bridge.Sidecars
+	return map[string]*string{
+		"csi-provisioner": &images.Provisioner, "csi-attacher": &images.Attacher, "csi-resizer": &images.Resizer, "csi-snapshotter": &images.Snapshotter,
+	}
+}
+
+func (f *managerFlags) checkDriver() error {
+	images := f.sidecars()
+	images["csi"] = &f.bridge.Image
+	for name, image := range images {
+		if strings.ContainsFunc(*image, unicode.IsSpace) {
+			return fmt.Errorf("--%s-image: %q has white space, which no image's name has", name, *image)
+		}
+	}
+	if f.bridge.RolloutConcurrency < 0 {
+		return errors.New("--csi-rollout-concurrency must not be negative")
+	}
+	if f.bridge.RolloutTimeout <= 0 {
+		return errors.New("--csi-rollout-timeout must be more than 0")
+	}
+	return nil
+}
+
 // hasCertificate is false only if no folder is named and controller-runtime's default, which CAPK uses, holds none.
 func (f *managerFlags) hasCertificate() bool {
 	_, err := os.Stat(filepath.Join(os.TempDir(), "k8s-webhook-server", "serving-certs", "tls.crt"))
@@ -84,6 +123,9 @@ func (f *managerFlags) complete() (controllers.Config, error) {
 	config.InfraGracePeriod = infraGracePeriod
 	if config.Concurrency < 1 {
 		return config, errors.New("--concurrency must be at least 1")
+	}
+	if err := f.checkDriver(); err != nil {
+		return config, err
 	}
 	tlsOptions, metrics, err := capiflags.GetManagerOptions(f.diagnostics)
 	if err != nil {

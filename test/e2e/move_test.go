@@ -50,7 +50,8 @@ func statuses(ctx context.Context, c client.Reader, namespace string) map[string
 		found["template/"+obj.Name] = obj.Status
 	}
 	for _, obj := range listIn[infrav1.StorageBridgeList](ctx, c, namespace).Items {
-		obj.Status.Conditions = nil // They follow the driver's pod, and the second management cluster has no Node to run it.
+		// These follow the driver's pod, which the second management cluster has no Node to run, and the manager's version.
+		obj.Status.Conditions, obj.Status.Driver = nil, infrav1.DriverStatus{}
 		found["bridge/"+obj.Name] = obj.Status
 	}
 	return found

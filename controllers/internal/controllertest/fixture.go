@@ -24,6 +24,7 @@ type Fixture struct {
 	T         *testing.T
 	Namespace string
 	parallel  bool
+	restarted bool
 }
 
 // Fixture makes the test parallel and gives it a namespace.

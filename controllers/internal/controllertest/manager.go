@@ -29,7 +29,10 @@ type Env struct {
 	// Infra is an external infra cluster. Tenants have no KubeVirt.
 	Infra, Tenant, SecondTenant *testenv.Server
 
-	clock aheadClock
+	clock  aheadClock
+	setups []controllers.Setup
+	// stop ends the running manager.
+	stop func() error
 }
 
 // Clusters says which a package needs besides the management cluster.
@@ -76,22 +79,49 @@ func (e *Env) run(m *testing.M, needs Clusters, setups []controllers.Setup) (err
 		return err
 	}
 
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	if err := testenv.ApplyShippedRBAC(ctx, e.Management.Client); err != nil {
+	if err := testenv.ApplyShippedRBAC(context.Background(), e.Management.Client); err != nil {
 		return err
 	}
+	e.setups = setups
+	if err := e.startManager(setups); err != nil {
+		return err
+	}
+	m.Run()
+	return e.stop()
+}
+
+// Restart replaces the manager by one with other reconcilers, until the test ends. It needs a SerialFixture.
+func (f *Fixture) Restart(setups ...controllers.Setup) {
+	f.T.Helper()
+	f.Expect(f.parallel).To(gomega.BeFalse(), "Restart needs a SerialFixture")
+	restart := func(setups []controllers.Setup) {
+		f.Expect(f.stop()).To(gomega.Succeed())
+		f.Expect(f.startManager(setups)).To(gomega.Succeed())
+	}
+	if !f.restarted {
+		f.restarted = true
+		f.T.Cleanup(func() { restart(f.setups) })
+	}
+	restart(setups)
+}
+
+func (e *Env) startManager(setups []controllers.Setup) error {
+	ctx, cancel := context.WithCancel(context.Background())
 	management := rest.CopyConfig(e.Management.Config)
 	management.Impersonate.UserName = "system:serviceaccount:berth-system:berth-manager"
 	config := controllers.Config{Concurrency: Concurrency, Clock: &e.clock}
 	config.Manager.Metrics.BindAddress = "0"
+	config.Manager.Controller.SkipNameValidation = new(e.stop != nil) // The manager before it has used the names.
 	mgr, err := controllers.NewManager(ctx, management, config, setups...)
 	if err != nil {
+		cancel()
 		return err
 	}
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(ctx) }()
-	m.Run()
-	cancel()
-	return <-stopped
+	e.stop = func() error {
+		cancel()
+		return <-stopped
+	}
+	return nil
 }
