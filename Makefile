@@ -18,6 +18,7 @@ MODULES := . test
 
 include hack/tools.mk
 include hack/image.mk
+include hack/previous.mk
 include hack/real.mk
 include hack/release.mk
 

@@ -29,8 +29,7 @@ func (s *ManagementCluster) RunBerth(ctx context.Context, namespace string) (*In
 	if err := s.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: "berth-manager"}, deployment); err != nil {
 		return nil, err
 	}
-	runner := podrunner.Runner{Supervisor: s.lab.Supervisor, Server: s.APIServer, Programs: map[string]string{releaseRepository: s.release.Binary}}
-	pod, err := runner.Start(ctx, namespace, deployment.Name, deployment.Spec.Template)
+	pod, err := s.runner().Start(ctx, namespace, deployment.Name, deployment.Spec.Template)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ metadata:
   name: hostedcontrolplanes.controlplane.cluster.x-k8s.io
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
 spec:
   group: controlplane.cluster.x-k8s.io
   scope: Namespaced

@@ -56,6 +56,14 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	return manager.Start(ctx)
 }
 
+// StopPods ends the processes that Run has left.
+func (k *Kubelet) StopPods() {
+	for key, found := range k.running.Range {
+		k.running.Delete(key)
+		found.(*instance).Stop()
+	}
+}
+
 // Pod returns the processes of a Pod object, or nil while it does not run.
 func (k *Kubelet) Pod(key client.ObjectKey) *Pod {
 	if found, ok := k.running.Load(key); ok {
