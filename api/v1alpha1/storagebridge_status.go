@@ -34,6 +34,10 @@ type StorageBridgeStatus struct {
 	// +optional
 	Usage StorageAmounts `json:"usage,omitzero"`
 
+	// Orphans is how many volumes and snapshots the tenant no longer has, without having retained them.
+	// +optional
+	Orphans int32 `json:"orphans,omitempty"`
+
 	// +optional
 	// +listType=map
 	// +listMapKey=type

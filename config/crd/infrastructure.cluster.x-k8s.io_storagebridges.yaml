@@ -1028,6 +1028,11 @@ spec:
                 description: DefaultClass is the tenant's default class, whether Berth
                   or the tenant chose it.
                 type: string
+              orphans:
+                description: Orphans is how many volumes and snapshots the tenant
+                  no longer has, without having retained them.
+                format: int32
+                type: integer
               retiring:
                 description: Retiring are the tenant classes that are no longer propagated
                   and cannot be removed yet.

@@ -75,7 +75,11 @@ func (p *pass) settle(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.release(ctx, summary(outcome, p.infra.Namespace()))
+	first := controllerutil.ContainsFinalizer(p.cluster, infrav1.VolumesFinalizer)
+	if err = p.release(ctx, summary(outcome, p.infra.Namespace())); err == nil && first {
+		countLeftOrphans(outcome)
+	}
+	return err
 }
 
 const vmRemains = "waiting for VM %s/%s to go; if no machine has it any more, delete it"

@@ -54,6 +54,9 @@ func (p *pass) follow(ctx context.Context) error {
 			err = p.sweep(ctx, items, seen)
 		}
 	}
+	if err == nil {
+		err = p.countOrphans(ctx, items)
+	}
 	for _, item := range items {
 		err = cmp.Or(err, item.RecordExport(ctx, p.infra))
 	}

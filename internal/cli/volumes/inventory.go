@@ -14,6 +14,7 @@ import (
 	"github.com/capi-berth/berth/cloudprovider/volumes"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/reclaim"
 	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
@@ -31,9 +32,6 @@ const (
 	// Orphaned says that no tenant has it, and that it was kept for want of a policy.
 	Orphaned State = "orphaned"
 )
-
-// newFor is how long the sidecars get to give the tenant its object for a new volume or snapshot.
-const newFor = 10 * time.Minute
 
 // Entry is one volume or snapshot.
 type Entry struct {
@@ -142,7 +140,7 @@ var keptReasons = map[record.Kept]string{
 func (e *Entry) judge(clusterExists bool) {
 	t := ptr.Deref(e.item.Tenancy, record.Tenancy{})
 	unwanted := Orphaned
-	if t.Policy == corev1.PersistentVolumeReclaimRetain || t.Kept == record.KeptByBridge || t.Kept == record.KeptAsSource {
+	if reclaim.Retained(t) {
 		unwanted = Retained
 	}
 	switch {
@@ -162,7 +160,7 @@ func (e *Entry) judge(clusterExists bool) {
 		e.State = InUse
 	case t.Use == record.UseReleased:
 		e.State = Released
-	case e.item.Tenancy == nil, t.Policy == "" && time.Since(e.item.GetCreationTimestamp().Time) < newFor:
+	case e.item.Tenancy == nil, t.Policy == "" && time.Since(e.item.GetCreationTimestamp().Time) < reclaim.NewFor:
 		e.State, e.Reason = InUse, "it is not recorded yet"
 	default:
 		e.State, e.Reason = unwanted, "the tenant has no object for it"
