@@ -60,11 +60,15 @@ func newLease(tenant *rest.Config, namespace, holder string) (*lease, error) {
 }
 
 // hold takes the lease and keeps it until ctx ends. Losing it is an error: the process must end, as only that sends its
-// sidecars back to waiting.
-func (l *lease) hold(ctx context.Context) error {
+// sidecars back to waiting. meanwhile runs in the background for the term.
+func (l *lease) hold(ctx context.Context, meanwhile func(term context.Context)) error {
+	lead := func(term context.Context) {
+		l.begin(term)
+		meanwhile(term)
+	}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: l.lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: l.begin, OnStoppedLeading: func() {}},
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: lead, OnStoppedLeading: func() {}},
 	})
 	if err != nil {
 		return err

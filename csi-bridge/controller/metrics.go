@@ -17,7 +17,7 @@ type metrics struct {
 	inFlight *prometheus.GaugeVec
 }
 
-func newMetrics(leading func() bool) *metrics {
+func newMetrics(leading func() bool, attachments *attachments) *metrics {
 	m := &metrics{
 		registry: prometheus.NewRegistry(),
 		calls: prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -39,7 +39,7 @@ func newMetrics(leading func() bool) *metrics {
 		}
 		return 0
 	})
-	m.registry.MustRegister(m.calls, m.inFlight, leader, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(m.calls, m.inFlight, leader, attachments, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 

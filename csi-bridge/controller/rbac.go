@@ -49,12 +49,13 @@ func TenantRules() []rbacv1.PolicyRule {
 }
 
 // TenantClusterRules let the controller give a PersistentVolume the affinity that only its first attachment tells,
-// and see that a claim has been deleted.
+// see that a claim has been deleted, and tell how long attachments have waited.
 func TenantClusterRules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{
 		allow("", []string{"persistentvolumes"}, "list", "patch"),
 		allow("", []string{"nodes"}, "list"),
 		allow("", []string{"persistentvolumeclaims"}, "get"),
+		allow("storage.k8s.io", []string{"volumeattachments"}, "list", "watch"),
 	}
 }
 

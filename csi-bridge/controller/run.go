@@ -53,20 +53,24 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	attachments, err := newAttachments(tenant)
+	if err != nil {
+		return err
+	}
 	listener, err := driver.Listen(o.Endpoint)
 	if err != nil {
 		return err
 	}
 
 	svc := &service{backend: store, tenant: tenantClient, namespace: o.InfraNamespace, config: config}
-	metrics := newMetrics(lease.held)
+	metrics := newMetrics(lease.held, attachments)
 	server := driver.NewServer(klog.FromContext(ctx), metrics.observe, lease.guard, answerInTime)
 	csi.RegisterIdentityServer(server, identity{lease: lease})
 	csi.RegisterControllerServer(server, svc)
 
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return driver.Serve(running, server, listener) })
-	group.Go(func() error { return lease.hold(running) })
+	group.Go(func() error { return lease.hold(running, attachments.follow) })
 	if o.HTTPAddress != "" {
 		group.Go(func() error { return serveHTTP(running, o.HTTPAddress, svc, metrics) })
 	}
