@@ -43,6 +43,8 @@ type Shared struct {
 	Namespaces map[string]cache.Config
 
 	watchFilter string
+	// labelled holds the caches of LabelledCache, by selector.
+	labelled map[string]cache.Cache
 }
 
 // Skips is true of an object that this manager must not touch: one that --watch-filter leaves to another manager, or one
@@ -52,8 +54,11 @@ func (s Shared) Skips(obj metav1.Object) bool {
 	return moved || s.watchFilter != "" && !labels.HasWatchLabel(obj, s.watchFilter)
 }
 
-// LabelledCache adds a cache of the objects that a selector admits, so that other people's Secrets cost no memory.
+// LabelledCache returns the one cache of the objects that a selector admits, so that other people's Secrets cost no memory.
 func (s Shared) LabelledCache(mgr ctrl.Manager, selector string) (cache.Cache, error) {
+	if labelled := s.labelled[selector]; labelled != nil {
+		return labelled, nil
+	}
 	parsed, err := apilabels.Parse(selector)
 	if err != nil {
 		return nil, err
@@ -65,5 +70,6 @@ func (s Shared) LabelledCache(mgr ctrl.Manager, selector string) (cache.Cache, e
 	if err != nil {
 		return nil, err
 	}
+	s.labelled[selector] = labelled
 	return labelled, mgr.Add(labelled)
 }

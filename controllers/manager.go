@@ -98,6 +98,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		Concurrency: config.Concurrency,
 		Namespaces:  config.Manager.Cache.DefaultNamespaces,
 		watchFilter: config.WatchFilter,
+		labelled:    map[string]cache.Cache{},
 	}
 	if err := Together(setups...)(ctx, mgr, shared); err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ import (
 	"github.com/capi-berth/berth/controllers/cluster"
 	"github.com/capi-berth/berth/controllers/credential"
 	"github.com/capi-berth/berth/controllers/disruption"
+	"github.com/capi-berth/berth/controllers/gauges"
 	"github.com/capi-berth/berth/controllers/machine"
 	"github.com/capi-berth/berth/controllers/network"
 	"github.com/capi-berth/berth/controllers/relocation"
@@ -73,7 +74,8 @@ func runManager(ctx context.Context, flags *managerFlags) error {
 		return exitError{2, err}
 	}
 	if len(setups) > 0 {
-		setups = append(setups, credential.Setup)
+		reported := gauges.Options{Machines: slices.Contains(flags.controllers, "machine"), Bridges: slices.Contains(flags.controllers, "storagebridge")}
+		setups = append(setups, credential.Setup, reported.Setup)
 	}
 	if flags.hasCertificate() {
 		setups = append(setups, webhooks.Setup)
