@@ -72,7 +72,7 @@ C_COMPILER := $(if $(shell command -v $$(go env CC)),,packages-race)
 .PHONY: test
 test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) $(C_COMPILER) tools bin/demo bin/e2e ## Run every test
 	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image packages-node packages-race) \
-		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-demo test-csi test-lab test-unit test-lint
+		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-demo test-csi test-lab test-unit test-alerts test-lint
 	@$(if $(NODE_LACKS),echo "test-node was NOT run: it needs $(NODE_LACKS)")
 
 # packages-where PATTERN lists the packages whose line, of name and imports with those of its tests, matches a grep pattern.
@@ -94,6 +94,10 @@ test-lab: build $(API_SERVER) $(CRDS) ## Test the parts of the lab, and what the
 test-csi: $(API_SERVER) $(CRDS) $(C_COMPILER) ## Test the CSI controller against the simulator, with csi-sanity and the race detector
 	CGO_ENABLED=1 go -C test $(GO_TEST) $(RACE) ./csi/...
 
+.PHONY: test-alerts
+test-alerts: $(PROMETHEUS) ## Test the alerts with promtool
+	go -C test $(GO_TEST) -count=1 ./monitoring
+
 .PHONY: test-lint
 test-lint: $(GOLANGCI_LINT) ## Test that a checkout's findings do not depend on other checkouts
 	GOLANGCI_LINT=$(GOLANGCI_LINT) go -C test $(GO_TEST) -count=1 ./lint
@@ -108,7 +112,7 @@ test-e2e-%: bin/e2e
 	$(E2E) -ginkgo.label-filter='$(shard.$*)'
 
 .PHONY: bin/e2e
-bin/e2e: build $(LAB) $(HELM)
+bin/e2e: build $(LAB) $(HELM) $(PROMETHEUS)
 	go -C test $(GO_TEST) -c -o ../$@ ./e2e
 
 .PHONY: test-demo

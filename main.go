@@ -18,6 +18,7 @@ func main() {
 		cli.Verify(),
 		cli.Credentials(),
 		cli.Volumes(),
+		cli.UpdateCRDs(),
 		cli.Version(),
 	))
 }

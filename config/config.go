@@ -1,7 +1,12 @@
 // Package config embeds those manifests that the binary itself needs.
 package config
 
-import _ "embed" // For go:embed.
+import "embed"
+
+// CRDs has a file crd/GROUP_PLURAL.yaml for each kind.
+//
+//go:embed crd/*.yaml
+var CRDs embed.FS
 
 // InfraRole is the ClusterRole with all that the manager does in an infra cluster.
 //

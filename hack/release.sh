@@ -24,7 +24,11 @@ printf 'annotations:\n  image: "%s"\n' "$IMAGE" >>"$work/chart/Chart.yaml"
 
 "$HELM" template berth "$out"/berth-*.tgz --namespace berth-system --set clusterctl=true >"$repository/infrastructure-components.yaml"
 cp metadata.yaml templates/*.yaml "$repository"
-cp -R templates/addons "$out"
+cp -R templates/addons examples/monitoring "$out"
+
+crds() { "$HELM" template berth "$out"/berth-*.tgz --show-only templates/crds.yaml "$@"; }
+crds >"$out/crds.yaml"
+crds --set besideCAPK=true >"$out/crds-beside-capk.yaml"
 
 for platform in $PLATFORMS; do
   echo "building $platform"

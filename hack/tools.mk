@@ -33,6 +33,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-li
 # that name a path, so each place of a checkout has its own cache.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache$(CURDIR)
 HELM := $(TOOLS)/bin/helm
+PROMETHEUS := $(TOOLS)/prometheus.done
 
 .PHONY: tools
 tools: $(GO_TOOLS) $(KUBERNETES) $(CRDS) $(HELM) ## Fetch and build the programs that the lab runs
@@ -52,6 +53,10 @@ $(KUBERNETES):
 
 $(CRDS): $(TOOLS)/bin/controller-gen hack/third-party-crds.sh
 	hack/third-party-crds.sh $(TOOLS)
+	@touch $@
+
+$(PROMETHEUS):
+	hack/fetch-prometheus.sh $(TOOLS)
 	@touch $@
 
 # These two are outside both modules, so that their dependencies do not move ours. Building takes minutes, so conda-forge goes first.

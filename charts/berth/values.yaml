@@ -7,8 +7,10 @@ imagePullSecrets: []
 remoteOnly: false
 # Install only Berth's own kinds and their controllers, and leave clusters and machines to an unchanged CAPK.
 besideCAPK: false
-# Leave the CRDs to something else. The chart never deletes them, as that would delete every cluster.
+# Keep the CRDs out of the release, as Helm refuses those that exist already. The chart never deletes them, as that would delete every cluster.
 skipCRDs: false
+# With skipCRDs, have a Job update the CRDs before each upgrade. It passes over those that a tool such as Flux manages.
+updateCRDs: true
 # Have cert-manager issue the webhook's certificate. Otherwise the chart makes one, and keeps it across upgrades.
 certManager: false
 
@@ -18,6 +20,15 @@ credentialNamespaces: []
 allowAnyLocalNamespace: false
 # More flags for berth manager.
 extraArgs: []
+
+monitoring:
+  # Have prometheus-operator scrape the manager and every tenant's CSI controller. This and alerts need its CRDs.
+  monitors: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # For all three, to match the selectors of Prometheus and Grafana, such as {release: kube-prometheus-stack}.
+  labels: {}
 
 replicas: 1
 resources:

@@ -32,7 +32,7 @@ var _ = Describe("A release", Label("install"), func() {
 		Expect(string(must(check.Output()))).To(And(
 			ContainSubstring(filepath.Base(release().Binary)+": OK"), ContainSubstring(filepath.Base(release().Chart)+": OK"),
 			ContainSubstring("/infrastructure-components.yaml: OK"), ContainSubstring("/metadata.yaml: OK"), ContainSubstring("/clusterclass-berth.yaml: OK"),
-			ContainSubstring("addons/cni.yaml: OK"),
+			ContainSubstring("addons/cni.yaml: OK"), ContainSubstring("monitoring/alerts.yaml: OK"), ContainSubstring("crds.yaml: OK"),
 		))
 		Expect(string(must(exec.CommandContext(ctx, release().Binary, "version").Output()))).To(HavePrefix("berth " + lab.ReleaseVersion + " "))
 	})
@@ -66,6 +66,30 @@ var _ = Describe("A release", Label("install"), func() {
 			Expect(objectsOf[rbacv1.ClusterRole](components)).To(ContainElement(And(HaveField("Name", role.Name), HaveField("Rules", role.Rules))))
 		}
 		Expect(objectsOf[corev1.Secret](components)).To(BeEmpty())
+	})
+
+	It("has the chart's CRDs in a file, and those for beside CAPK in another", func(ctx context.Context) {
+		for file, values := range map[string]string{"crds.yaml": "", "crds-beside-capk.yaml": "besideCAPK: true"} {
+			published := must(os.ReadFile(filepath.Join(release().Dir, file)))
+			crds := objectsOf[apiextensionsv1.CustomResourceDefinition](must(renderChart(ctx, release().Chart, values)))
+			Expect(objectsOf[apiextensionsv1.CustomResourceDefinition](published)).To(And(Equal(crds), HaveLen(len(documents(published)))))
+		}
+	})
+
+	It("has a chart that ships monitoring only on request, in its own namespace and with the operator's labels", func(ctx context.Context) {
+		kinds := func(values string) (kinds []string) {
+			for _, obj := range documents(must(release().Helm(ctx, theLab.Management.APIServer, "template", "berth", release().Chart, "--namespace=providers", "--set="+values))) {
+				Expect(string(must(json.Marshal(obj)))).NotTo(ContainSubstring(`"namespace":"berth-system"`), obj.GetName())
+				if obj.GetLabels()["release"] == "stack" {
+					kinds = append(kinds, obj.GetKind())
+				}
+			}
+			return kinds
+		}
+		const labelled = "monitoring.labels.release=stack"
+		Expect(kinds(labelled)).To(BeEmpty())
+		Expect(kinds(labelled + ",monitoring.alerts=true,monitoring.dashboard=true")).To(ConsistOf("PrometheusRule", "ConfigMap"))
+		Expect(kinds(labelled + ",monitoring.monitors=true")).To(ConsistOf("ServiceMonitor", "PodMonitor", "ServiceAccount", "Secret", "ClusterRoleBinding"))
 	})
 
 	It("has a kustomization with every CRD and role in config/", func(ctx context.Context) {

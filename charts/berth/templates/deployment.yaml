@@ -16,16 +16,10 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: berth-manager
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- include "berth.pod" . | nindent 6 }}
       containers:
         - name: manager
-          image: {{ include "berth.image" . | quote }}
+          {{- include "berth.container" . | nindent 10 }}
           args:
             - manager
             - --leader-elect
@@ -69,15 +63,6 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             timeoutSeconds: 5
-          {{- with hasKey .Values "resources" | ternary .Values.resources (dict "requests" (dict "cpu" "50m" "memory" "128Mi")) }}
-          resources: {{- toYaml . | nindent 12 }}
-          {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          terminationMessagePolicy: FallbackToLogsOnError
       {{- if $webhook }}
           volumeMounts:
             - {name: webhook, mountPath: /etc/berth/webhook, readOnly: true}
@@ -85,11 +70,4 @@ spec:
         - name: webhook
           secret:
             secretName: {{ include "berth.certificate" . }}
-      {{- end }}
-      affinity: {{- include "berth.affinity" . | nindent 8 }}
-      nodeSelector: {{- merge dict (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "tolerations" }}
-      {{- if $value }}
-      {{- dict $key $value | toYaml | nindent 6 }}
-      {{- end }}
       {{- end }}

@@ -8,7 +8,7 @@ spec:
   ports:
     - {name: metrics, port: 8443, targetPort: metrics}
 ---
-# Bind this to the scraper's ServiceAccount.
+# The monitors bind this to an account of their own. Without them, bind it to the scraper's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
