@@ -79,6 +79,7 @@ func NewManager(ctx context.Context, management *rest.Config, config Config, set
 		Concurrency: config.Concurrency,
 		Namespaces:  config.Manager.Cache.DefaultNamespaces,
 		watchFilter: config.WatchFilter,
+		labelled:    map[string]cache.Cache{},
 	}
 	if shared.Tenants, err = tenants.NewPool(ctx, mgr, config.Policy, shared.passesFilter); err != nil {
 		return nil, err

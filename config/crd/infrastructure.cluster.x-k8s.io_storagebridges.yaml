@@ -1084,6 +1084,11 @@ spec:
                     - startTime
                     type: object
                 type: object
+              orphans:
+                description: Orphans is how many volumes and snapshots the tenant
+                  no longer has, without having retained them.
+                format: int32
+                type: integer
               retiring:
                 description: Retiring are the tenant classes that are no longer propagated
                   and cannot be removed yet.
