@@ -71,6 +71,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	cached := &infrav1.KubevirtMachine{}
 	if err := r.Client.Get(ctx, req.NamespacedName, cached, client.UnsafeDisableDeepCopy); err != nil || !r.serves(cached) {
 		r.Connector.Release(req.NamespacedName)
+		countDoubt(req.NamespacedName, "", nil)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	p := &pass{reconciler: r}

@@ -68,10 +68,12 @@ func TestADrainWaitsWhileTheHostIsSilent(t *testing.T) {
 	m.await(infrav1.ReasonWaitingForFencing, host.Name)
 	m.expectUndisturbed()
 	m.Expect(m.outOfService()).To(BeFalse())
+	m.Expect(m.Metric("berth_machine_waiting_for_fencing", host.Name)).To(Equal(1.0))
 
 	m.taint(host)
 	m.Await(m.machine, infrav1.FencedCondition, infrav1.ReasonHostOutOfService, host.Name)
 	m.Eventually(m.outOfService).Should(BeTrue())
+	m.Expect(m.Metric("berth_machine_waiting_for_fencing", host.Name)).To(BeZero())
 }
 
 func TestATaintThatCameAndWentDuringAPauseIsProofForTheMovedMachine(t *testing.T) {

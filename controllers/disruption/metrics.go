@@ -3,9 +3,11 @@ package disruption
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/fencing"
 )
 
 var evacuations = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
@@ -34,5 +36,18 @@ func exposeOutcomes() {
 func count(step record.Step) {
 	if outcome, ok := outcomes[step]; ok {
 		evacuations.WithLabelValues(outcome).Inc()
+	}
+}
+
+var doubts = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+	Name: "berth_machine_waiting_for_fencing",
+	Help: "1 while a machine's guest is out of reach and may still write. Power the host off, and taint it node.kubernetes.io/out-of-service.",
+}, []string{"namespace", "cluster", "machine", "host", "reason"})
+
+// countDoubt keeps a series only while the machine has a doubted guest.
+func countDoubt(machine client.ObjectKey, cluster string, doubted *record.Guest) {
+	doubts.DeletePartialMatch(prometheus.Labels{"namespace": machine.Namespace, "machine": machine.Name})
+	if doubted != nil {
+		doubts.WithLabelValues(machine.Namespace, cluster, machine.Name, fencing.Awaited(*doubted), doubted.Doubt).Set(1)
 	}
 }

@@ -152,7 +152,7 @@ var _ = Describe("When hosts and guests fail,", Label("failure"), Ordered, func(
 		}
 	})
 
-	It("the machine and doctor name a silent host and the remedy, and a metric counts it", func(ctx context.Context) {
+	It("the machine, doctor and a metric name a silent host and the remedy", func(ctx context.Context) {
 		for _, name := range stranded {
 			Eventually(ctx, machine(name)).Should(And(
 				awaitFencing(infrav1.ReasonHostNotReady, "host "+name, corev1.TaintNodeOutOfService, "fencing agent"),
@@ -164,7 +164,7 @@ var _ = Describe("When hosts and guests fail,", Label("failure"), Ordered, func(
 		address := must(controlplane.FreeAddress(controlplane.Loopback)).String()
 		Expect(theLab.Berth.Restart(ctx, "--diagnostics-address="+address, "--insecure-diagnostics")).To(Succeed())
 		Eventually(ctx, func() (*http.Response, error) { return http.Get("http://" + address + "/metrics") }).Should(
-			HaveHTTPBody(ContainSubstring(`berth_cluster_machines_waiting_for_fencing{cluster="failing",namespace="failing"} %d`, len(stranded))))
+			HaveHTTPBody(MatchRegexp(`berth_machine_waiting_for_fencing\{cluster="failing",host="dead",.*\} 1`)))
 	})
 
 	It("KubeVirt starts no second guest when a launcher is deleted by force, also after the manager's restart", func(ctx context.Context) {

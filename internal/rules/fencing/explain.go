@@ -9,8 +9,8 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// awaited returns the host that a doubted guest may still run on.
-func awaited(guest record.Guest) string {
+// Awaited returns the host that a doubted guest may still run on.
+func Awaited(guest record.Guest) string {
 	for _, boot := range guest.Boots {
 		if boot.Proof == "" {
 			return boot.Host
@@ -21,7 +21,7 @@ func awaited(guest record.Guest) string {
 
 // Explain names the host of a doubted guest, and the remedy. The machine has the VM's name.
 func Explain(vm string, guest record.Guest) string {
-	host := awaited(guest)
+	host := Awaited(guest)
 	vouch := fmt.Sprintf("annotate KubevirtMachine %s with %s=%s", vm, infrav1.FencedAnnotation, guest.Instance)
 	switch guest.Doubt {
 	case infrav1.ReasonHostNotReady:
