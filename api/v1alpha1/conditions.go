@@ -30,6 +30,7 @@ const (
 	// ReasonRejected means that the infra cluster refused an object, and the message has its words.
 	ReasonRejected          = "Rejected"
 	ReasonWaitingForCluster = "WaitingForCluster"
+	ReasonUpToDate          = "UpToDate"
 )
 
 // Conditions of a KubevirtCluster.
@@ -74,7 +75,6 @@ const (
 	ReasonWaitingForBootstrapData         = "WaitingForBootstrapData"
 	ReasonVMCreateFailed                  = "VMCreateFailed"
 	ReasonUnknownKeys                     = "UnknownKeys"
-	ReasonUpToDate                        = "UpToDate"
 	ReasonSpecChanged                     = "SpecChanged"
 	ReasonVMRunning                       = "VMRunning"
 	ReasonVMNotReady                      = "VMNotReady"

@@ -42,7 +42,6 @@ const (
 	ReasonImageNotSet           = "ImageNotSet"
 	ReasonRollingOut            = "RollingOut"
 	ReasonRolloutFailed         = "RolloutFailed"
-	ReasonUpToDate              = "UpToDate"
 	ReasonWaitingForTurn        = "WaitingForTurn"
 	ReasonRolloutStopped        = "RolloutStopped"
 	ReasonPostponed             = "Postponed"
