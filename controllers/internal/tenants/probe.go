@@ -9,8 +9,11 @@ import (
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/capi-berth/berth/internal/infracluster"
 )
@@ -29,7 +32,6 @@ type health struct {
 	// connection is nil until the tenant answers, and after it has failed too often.
 	connection *connection
 	failures   int
-	nextProbe  time.Time
 }
 
 // prober keeps a pool's connections.
@@ -44,32 +46,40 @@ func NewPool(ctx context.Context, mgr ctrl.Manager, policy infracluster.Policy, 
 		lifetime: ctx, clusters: mgr.GetClient(), secrets: mgr.GetAPIReader(), management: mgr.GetConfig(), policy: policy,
 		recorder: mgr.GetEventRecorder("berth"), health: map[client.ObjectKey]health{},
 	}
+	probes := prober{p, serves}
+	// Each pass is a probe, so other changes must not bring one about.
+	wantChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return probes.wants(e.ObjectOld.(*clusterv1.Cluster)) != probes.wants(e.ObjectNew.(*clusterv1.Cluster))
+	}}
 	return p, ctrl.NewControllerManagedBy(mgr).
 		Named("tenants").
-		For(&clusterv1.Cluster{}).
+		For(&clusterv1.Cluster{}, builder.WithPredicates(wantChanged)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: probers}).
-		Complete(prober{p, serves})
+		Complete(probes)
+}
+
+func (p prober) wants(cluster *clusterv1.Cluster) bool {
+	return p.serves(cluster) && ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false)
 }
 
 func (p prober) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	cluster := &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: req.Namespace, Name: req.Name}}
-	err := p.clusters.Get(ctx, req.NamespacedName, cluster, client.UnsafeDisableDeepCopy)
-	last := p.healthOf(req.NamespacedName)
-	switch {
-	case client.IgnoreNotFound(err) != nil:
+	if err := p.clusters.Get(ctx, req.NamespacedName, cluster, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
-	case err != nil, !p.serves(cluster), !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false):
-		p.store(cluster, last, health{})
-		return ctrl.Result{}, nil
-	case time.Now().Before(last.nextProbe):
-		return ctrl.Result{RequeueAfter: max(time.Until(last.nextProbe), time.Millisecond)}, nil
 	}
-	next := p.probe(ctx, req.NamespacedName, last)
+	var (
+		last, next = p.healthOf(req.NamespacedName), health{}
+		result     ctrl.Result
+	)
+	if p.wants(cluster) {
+		next, result.RequeueAfter = p.probe(ctx, req.NamespacedName, last)
+	}
 	p.store(cluster, last, next)
-	return ctrl.Result{RequeueAfter: max(time.Until(next.nextProbe), time.Millisecond)}, nil
+	return result, nil
 }
 
-func (p prober) probe(ctx context.Context, cluster client.ObjectKey, last health) health {
+// probe also returns the pause before the next.
+func (p prober) probe(ctx context.Context, cluster client.ObjectKey, last health) (health, time.Duration) {
 	conn, err := last.connection, error(nil)
 	if conn == nil {
 		conn, err = p.dial(ctx, cluster)
@@ -77,7 +87,7 @@ func (p prober) probe(ctx context.Context, cluster client.ObjectKey, last health
 	if err == nil {
 		_, err = conn.discovery.RESTClient().Get().AbsPath("/").Timeout(probeTimeout).DoRaw(ctx)
 	}
-	log, next := ctrl.LoggerFrom(ctx), health{failures: last.failures + 1, nextProbe: time.Now().Add(probeInterval)}
+	log, next := ctrl.LoggerFrom(ctx), health{failures: last.failures + 1}
 	switch {
 	case err == nil && last.connection == nil:
 		log.Info("Connected to the tenant")
@@ -91,13 +101,13 @@ func (p prober) probe(ctx context.Context, cluster client.ObjectKey, last health
 		}
 	case apierrors.IsUnauthorized(err):
 		log.Info("Disconnected from the tenant, to read its kubeconfig again", "cause", err)
-		next.nextProbe = time.Time{}
+		return next, time.Millisecond
 	case next.failures < maxFailures:
 		next.connection = conn
 	default:
 		log.Info("Disconnected from the tenant", "cause", err)
 	}
-	return next
+	return next, probeInterval
 }
 
 func (p *Pool) healthOf(cluster client.ObjectKey) health {
