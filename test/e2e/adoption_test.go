@@ -8,9 +8,12 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
@@ -59,6 +62,32 @@ func provisionAsCAPK(ctx context.Context, cluster *lab.Cluster, name string, wor
 	return must(vmi(ctx))
 }
 
+// reportAsCAPK gives a machine the conditions that CAPK's releases write. They have no reason, which only CAPK's own CRD admits.
+func reportAsCAPK(ctx context.Context, machine *infrav1.KubevirtMachine, conditionTypes ...string) {
+	GinkgoHelper()
+	var conditions []map[string]string
+	for _, conditionType := range conditionTypes {
+		conditions = append(conditions, map[string]string{"type": conditionType, "status": "True", "lastTransitionTime": "2025-01-01T00:00:00Z"})
+	}
+	report := func(options ...client.SubResourcePatchOption) error {
+		patch := `{"status": {"ready": true, "conditions": ` + string(must(json.Marshal(conditions))) + `}}`
+		return management.Status().Patch(ctx, machine, client.RawPatch(types.MergePatchType, []byte(patch)), options...)
+	}
+	crd := must(reread(management, &apiextensionsv1.CustomResourceDefinition{ObjectMeta: named("", "kubevirtmachines."+infrav1.GroupVersion.Group)})(ctx))
+	require := func(fields []string) (before []string) {
+		edit(ctx, management, crd, func(crd *apiextensionsv1.CustomResourceDefinition) {
+			schema := crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["status"].Properties["conditions"].Items.Schema
+			before, schema.Required = schema.Required, fields
+		})
+		return before
+	}
+	strict := require([]string{"type"})
+	Eventually(ctx, func() error { return report() }).Should(Succeed())
+	require(strict)
+	conditions[0]["type"] = "Probe"
+	Eventually(ctx, func() error { return report(client.DryRunAll) }).Should(MatchError(ContainSubstring("reason: Required")))
+}
+
 var _ = Describe("Machines that CAPK made", Label("adoption"), Ordered, func() {
 	var cluster *lab.Cluster
 	before := map[string]*kubevirtv1.VirtualMachineInstance{}
@@ -93,6 +122,8 @@ var _ = Describe("Machines that CAPK made", Label("adoption"), Ordered, func() {
 	})
 
 	It("are adopted without a restart, with only the labels that their disks guarantee", func(ctx context.Context) {
+		// Berth never sets the last, as it sets no VMLiveMigratable while a VM is stopped.
+		reportAsCAPK(ctx, must(kubevirtMachine(cluster, "zonal")(ctx)), clusterv1.ReadyCondition, infrav1.VMProvisionedCondition, "LeftOver")
 		Expect(theLab.Berth.Restart(ctx)).To(Succeed())
 		zonal, diskless := must(cluster.AwaitMachine(ctx, "zonal")), must(cluster.AwaitMachine(ctx, "diskless"))
 		for _, m := range []lab.Machine{zonal, diskless} {

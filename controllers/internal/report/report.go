@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
+	capiconditions "sigs.k8s.io/cluster-api/util/conditions"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -136,6 +137,12 @@ func (r *Report) saveStatus(ctx context.Context) error {
 	for conditionType := range r.warns {
 		if c := meta.FindStatusCondition(conditions, conditionType); c != nil {
 			c.ObservedGeneration = r.object.GetGeneration()
+		}
+	}
+	for i := range conditions {
+		// CAPK's releases give a true condition no reason, and the schema would refuse the whole list for one that is left.
+		if conditions[i].Reason == "" && len(r.warns) > 0 {
+			conditions[i].Reason = capiconditions.NoReasonReported
 		}
 	}
 	changes, err := statusChanges(r.read, r.object)
