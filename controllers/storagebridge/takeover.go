@@ -3,7 +3,6 @@ package storagebridge
 import (
 	"context"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/capi-berth/berth/csi-bridge/deploy"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/takeover"
 )
 
 // mayInstall holds the driver back while it could not start, or would do harm beside or after kubevirt-csi. It reads
@@ -29,22 +29,23 @@ func (p *pass) mayInstall(ctx context.Context, t *tenant, deployment *appsv1.Dep
 	if err := p.checkQuantities(); err != nil {
 		return err
 	}
-	takeover := p.bridge.Spec.Takeover
-	if takeover != nil {
-		faults := validation.ValidateLabels(takeover.Labels, field.NewPath("spec", "takeover", "labels"))
+	old := p.bridge.Spec.Takeover
+	if old != nil {
+		faults := validation.ValidateLabels(old.Labels, field.NewPath("spec", "takeover", "labels"))
 		if len(faults) > 0 {
 			first := slices.MinFunc(faults, func(a, b *field.Error) int { return strings.Compare(a.Error(), b.Error()) })
 			return problem.Stalled(infrav1.ReasonInvalidTakeover, "%v", first)
 		}
 	}
-	if err := p.readOwned(ctx, p.driver.Meta().Name, deployment); err != nil {
+	if err := p.readOwned(ctx, p.driver.Meta().Name, deployment); err != nil || deployment.UID != "" {
 		return err
 	}
 	csiDriver, err := t.read(ctx, &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: infrav1.CSIDriverName}})
-	if installed := deployment.UID != "" || err == nil && csiDriver.GetLabels()[infrav1.BridgeLabel] != ""; installed || err != nil {
+	if err != nil {
 		return err
 	}
-	if takeover == nil {
+	// A tenant that Berth has served has volumes of its own, but may have gone back to kubevirt-csi since.
+	if served := csiDriver.GetLabels()[infrav1.BridgeLabel] != ""; old == nil && !served {
 		if err := oldVolumes(ctx, t); err != nil {
 			return err
 		}
@@ -87,9 +88,6 @@ func oldPlugin(ctx context.Context, t *tenant) error {
 		slices.Min(names), infrav1.CSIDriverName)
 }
 
-// isOldPlugin knows a node plugin by its socket's folder, as installs name their objects as they like.
 func isOldPlugin(daemonSet *appsv1.DaemonSet) bool {
-	return daemonSet.Name != deploy.NodeName && slices.ContainsFunc(daemonSet.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.HostPath != nil && path.Base(v.HostPath.Path) == infrav1.CSIDriverName
-	})
+	return daemonSet.Name != deploy.NodeName && takeover.IsNodePlugin(daemonSet)
 }

@@ -62,3 +62,14 @@ func TestATakeoverNeedsTheOldInstallsLabelsAndItsPluginGone(t *testing.T) {
 	f.tenant.Create(t, oldNodePlugin())
 	f.await(pluginReady, infrav1.ReasonOldDriverRunning)
 }
+
+func TestATenantThatWentBackToKubevirtCSIGetsNoSecondController(t *testing.T) {
+	f := setup(t)
+	f.tenant.Create(t, oldNodePlugin(), &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: infrav1.CSIDriverName, Labels: map[string]string{infrav1.BridgeLabel: "c"}}})
+	f.create()
+	f.await(controllerReady, infrav1.ReasonOldDriverRunning, "kube-system/kubevirt-csi-node")
+	f.Expect(f.Exists(f.Management, &appsv1.Deployment{ObjectMeta: f.Meta("c-berth-csi")})).To(BeFalse())
+
+	f.Delete(f.tenant, oldNodePlugin())
+	f.await(controllerReady, infrav1.ReasonRollingOut)
+}
