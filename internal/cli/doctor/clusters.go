@@ -3,97 +3,86 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/site"
 )
 
+// catchUp is how long the controllers get to notice a new object, or a tenant that has begun to answer.
+const catchUp = time.Minute
+
+// cluster is a Cluster's name with its objects.
+type cluster struct {
+	client.ObjectKey
+	infra    *infrav1.KubevirtCluster
+	machines []*infrav1.KubevirtMachine
+	bridges  []*infrav1.StorageBridge
+}
+
+func (o *objects) byCluster() (clusters []cluster) {
+	for i := range o.clusters.Items {
+		infra := &o.clusters.Items[i]
+		c := cluster{ObjectKey: client.ObjectKey{Namespace: infra.Namespace, Name: cmp.Or(site.ClusterName(infra), infra.Name)}, infra: infra}
+		for i := range o.machines.Items {
+			if machine := &o.machines.Items[i]; machine.Namespace == c.Namespace && machine.Labels[clusterv1.ClusterNameLabel] == c.Name {
+				c.machines = append(c.machines, machine)
+			}
+		}
+		for i := range o.bridges.Items {
+			if bridge := &o.bridges.Items[i]; bridge.Namespace == c.Namespace && bridge.Spec.ClusterName == c.Name {
+				c.bridges = append(c.bridges, bridge)
+			}
+		}
+		clusters = append(clusters, c)
+	}
+	return clusters
+}
+
+func (c cluster) subject() string { return "Cluster " + c.String() }
+
+func (c cluster) parents() site.Parents { return site.Parents{InfraCluster: c.infra} }
+
+// starting is true until the cluster's first Node has joined.
+func (c cluster) starting() bool {
+	return !slices.ContainsFunc(c.machines, func(machine *infrav1.KubevirtMachine) bool {
+		joined := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrapExecSucceededCondition)
+		return machine.Status.NodeUpdated && (joined == nil || time.Since(joined.LastTransitionTime.Time) > catchUp)
+	})
+}
+
 // checkClusters repeats what the controllers have found, whose messages name their own remedies.
 func (e *examination) checkClusters(ctx context.Context, o *objects) {
-	for i := range o.clusters.Items {
-		cluster := &o.clusters.Items[i]
-		name := cmp.Or(site.ClusterName(cluster), cluster.Name)
-		e.subject = fmt.Sprintf("Cluster %s/%s", cluster.Namespace, name)
-		e.checkTenantVersions(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name})
-		before, bridged := len(e.findings), false
+	for _, c := range o.byCluster() {
+		e.subject = c.subject()
+		e.checkTenantVersions(ctx, c.ObjectKey)
+		before, starting := len(e.findings), c.starting()
 		var troubled tally
-		troubled.add("KubevirtCluster", cluster.Name, cluster.Status.Conditions)
-		for _, machine := range o.machines.Items {
-			if machine.Namespace == cluster.Namespace && machine.Labels[clusterv1.ClusterNameLabel] == name {
-				troubled.add("KubevirtMachine", machine.Name, machine.Status.Conditions)
+		troubled.addConditions(c, infrav1.ClusterKind, c.infra, starting)
+		for _, machine := range c.machines {
+			troubled.addConditions(c, infrav1.MachineKind, machine, !machine.Status.NodeUpdated)
+		}
+		for _, bridge := range c.bridges {
+			if len(bridge.Status.Conditions) == 0 {
+				severity := Broken
+				if time.Since(bridge.CreationTimestamp.Time) < catchUp {
+					severity = Waiting
+				}
+				e.found(severity, "nothing has reconciled StorageBridge "+bridge.Name, "check that the manager runs, with storagebridge among its --controllers")
 			}
+			troubled.addConditions(c, "StorageBridge", bridge, starting)
 		}
-		for _, bridge := range o.bridges.Items {
-			if bridge.Namespace != cluster.Namespace || bridge.Spec.ClusterName != name {
-				continue
-			}
-			if bridged = true; len(bridge.Status.Conditions) == 0 {
-				e.found(Broken, "nothing has reconciled StorageBridge "+bridge.Name, "check that the manager runs, with storagebridge among its --controllers")
-			}
-			troubled.add("StorageBridge", bridge.Name, bridge.Status.Conditions)
-		}
-		for _, t := range troubled.order {
-			text := fmt.Sprintf("%s: %s is false (%s)", naming(t.kind, troubled.names[t]), t.condition, t.reason)
-			e.found(t.severity, text, cmp.Or(t.message, "see its Events"))
-		}
-		if !bridged {
-			e.found(Warning, "the tenant gets no StorageClasses", "create a StorageBridge with spec.clusterName: "+name)
-		}
-		if len(e.findings) == before {
+		e.report(&troubled)
+		if found := e.findings[before:]; Count(found, Fine) == len(found) {
 			e.fine("the cluster, its machines and its bridge report no trouble")
 		}
-	}
-}
-
-// trouble is a false condition, less the name of the object that has it.
-type trouble struct {
-	kind, condition, reason, message string
-	severity                         Severity
-}
-
-// tally gathers the objects that have the same trouble, as all the machines of one template tend to.
-type tally struct {
-	order []trouble
-	names map[trouble][]string
-}
-
-// add takes each of an object's reasons once. Only what keeps it from being ready is broken.
-func (t *tally) add(kind, name string, conditions []metav1.Condition) {
-	if t.names == nil {
-		t.names = map[trouble][]string{}
-	}
-	ready := meta.FindStatusCondition(conditions, clusterv1.ReadyCondition)
-	var seen []string
-	for _, c := range conditions {
-		if c.Status != metav1.ConditionFalse || c.Type == clusterv1.PausedCondition || slices.Contains(seen, c.Reason) {
-			continue
+		if len(c.bridges) == 0 {
+			e.fine("the tenant gets no StorageClasses from Berth, as no StorageBridge has spec.clusterName: %s", c.Name)
 		}
-		seen = append(seen, c.Reason)
-		found := trouble{kind: kind, condition: c.Type, reason: c.Reason, message: c.Message, severity: Warning}
-		if ready != nil && ready.Status == metav1.ConditionFalse && ready.Reason == c.Reason {
-			found.severity = Broken
-		}
-		if t.names[found] == nil {
-			t.order = append(t.order, found)
-		}
-		t.names[found] = append(t.names[found], name)
 	}
-}
-
-func naming(kind string, names []string) string {
-	const most = 3
-	if len(names) > 1 {
-		kind += "s"
-	}
-	if len(names) > most {
-		return fmt.Sprintf("%s %s and %d more", kind, strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return kind + " " + strings.Join(names, ", ")
 }

@@ -1,7 +1,9 @@
 package doctor_test
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,8 +40,88 @@ func TestMachinesWithTheSameTroubleShareAFinding(t *testing.T) {
 	var ofMachines []doctor.Finding
 	g.Expect(findings).To(ContainElement(HaveField("Text", HavePrefix("KubevirtMachine")), &ofMachines))
 	g.Expect(ofMachines).To(Equal([]doctor.Finding{
-		{Subject: subject, Severity: doctor.Warning, Text: "KubevirtMachines a, b, c and 2 more: VMLiveMigratable is false (Bound)", Remedy: "use another network"},
-		{Subject: subject, Severity: doctor.Warning, Text: "KubevirtMachine f: VMLiveMigratable is false (Bound)", Remedy: "use another class"},
-		{Subject: subject, Severity: doctor.Broken, Text: "KubevirtMachines g, h: Ready is false (Bound)", Remedy: "use another class"},
+		{Subject: subject, Severity: doctor.Warning, Text: "KubevirtMachines a, b, c and 2 more: VMLiveMigratable is false (Bound)", Remedy: "use another network",
+			Objects: []string{"KubevirtMachine/a", "KubevirtMachine/b", "KubevirtMachine/c", "KubevirtMachine/d", "KubevirtMachine/e"}},
+		{Subject: subject, Severity: doctor.Warning, Text: "KubevirtMachine f: VMLiveMigratable is false (Bound)", Remedy: "use another class",
+			Objects: []string{"KubevirtMachine/f"}},
+		{Subject: subject, Severity: doctor.Broken, Text: "KubevirtMachines g, h: Ready is false (Bound)", Remedy: "use another class",
+			Objects: []string{"KubevirtMachine/g", "KubevirtMachine/h"}},
 	}))
+}
+
+// falseFor returns a status with a condition that has been false for some time.
+func falseFor(condition, reason, message string, lasted time.Duration) string {
+	return fmt.Sprintf(`conditions: [{type: %s, status: "False", reason: %s, message: %q, lastTransitionTime: %q}]`,
+		condition, reason, message, time.Now().Add(-lasted).Format(time.RFC3339))
+}
+
+func TestAFalseConditionIsJudgedByWhatItMeansForItsObject(t *testing.T) {
+	const (
+		plain         = "virtualMachineTemplate: {spec: {template: {}}}"
+		annotated     = "virtualMachineTemplate: {spec: {template: {metadata: {annotations: {kubevirt.io/allow-pod-bridge-network-live-migration: ''}}}}}"
+		joined, fresh = "nodeupdated: true, ", "nodeupdated: false, "
+	)
+	pinned := falseFor("VMLiveMigratable", "InterfaceNotLiveMigratable", "", 0)
+	g, namespace := NewWithT(t), server.Namespace(t)
+	apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""))
+	rows := map[string]struct {
+		spec, status string
+		want         doctor.Severity
+	}{
+		"starting":        {plain, fresh + falseFor("Ready", "VMNotReady", "", 20*time.Minute), doctor.Waiting},
+		"never-starting":  {plain, fresh + falseFor("Ready", "VMNotReady", "", time.Hour), doctor.Broken},
+		"refused":         {plain, fresh + falseFor("Ready", "VMCreateFailed", "", 0), doctor.Broken},
+		"lost":            {plain, joined + falseFor("Ready", "VMNotReady", "", 0), doctor.Broken},
+		"deleting":        {plain, joined + falseFor("Ready", "Deleting", "", time.Minute), doctor.Waiting},
+		"never-deleting":  {plain, joined + falseFor("Ready", "Deleting", "", 20*time.Minute), doctor.Broken},
+		"pinned":          {plain, joined + pinned, doctor.Fine},
+		"meant-to-move":   {annotated, joined + pinned, doctor.Warning},
+		"must-move":       {plain + ", evacuation: {liveMigration: Required}", joined + pinned, doctor.Warning},
+		"told-never-move": {annotated + ", evacuation: {liveMigration: Never}", joined + pinned, doctor.Fine},
+	}
+	for name, row := range rows {
+		apply(t, namespace, ours("KubevirtMachine", name, "", row.spec, "ready: false, "+row.status))
+	}
+	findings := examine(t, server.Config, namespace)
+	for name, row := range rows {
+		g.Expect(about(findings, "KubevirtMachine/"+name)).To(ConsistOf(HaveField("Severity", row.want)), name)
+	}
+}
+
+func TestATenantThatDoesNotAnswerIsBrokenOnlyOnceItHasHadANode(t *testing.T) {
+	g, namespace := NewWithT(t), server.Namespace(t)
+	apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""), ours("StorageBridge", "shop", "", "clusterName: shop", ""))
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Waiting, "nothing has reconciled"))
+	apply(t, namespace, ours("StorageBridge", "shop", "", "clusterName: shop", falseFor("Ready", "WaitingForTenant", "", time.Minute)))
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Waiting, "WaitingForTenant"))
+	apply(t, namespace, ours("KubevirtMachine", "first", "", "", "ready: true, nodeupdated: true"))
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Broken, "WaitingForTenant"))
+}
+
+func TestAClassWithoutAWorkerIsAWarningOnlyIfItIsTheDefault(t *testing.T) {
+	g, namespace := NewWithT(t), server.Namespace(t)
+	apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""))
+	for defaultClass, want := range map[string]doctor.Severity{"replicated": doctor.Fine, "far": doctor.Warning} {
+		apply(t, namespace, ours("StorageBridge", "shop", "", "clusterName: shop",
+			"defaultClass: "+defaultClass+", "+falseFor("ClassesUsable", "NoWorkerInZone", "no worker is certain to be in a zone of the class far (zone-c)", 0)))
+		g.Expect(about(examine(t, server.Config, namespace), "StorageBridge/shop")).To(ConsistOf(HaveField("Severity", want)))
+	}
+}
+
+func TestAClassFollowsAVMIfABridgeSaysSo(t *testing.T) {
+	g, namespace := NewWithT(t), server.Namespace(t)
+	apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""), `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: odd}, provisioner: example.com/disk}`)
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Fine, "no StorageBridge asks for one"))
+	apply(t, namespace, ours("StorageBridge", "shop", "", "clusterName: shop", ""))
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Broken, "no StorageClass can follow"))
+	apply(t, namespace, ours("StorageBridge", "shop", "", "clusterName: shop, overrides: [{infraClass: odd, reach: Anywhere}]", ""))
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Fine, "1 of 1 StorageClasses can follow"))
+}
+
+func TestAHostWithoutAZoneIsAWarningOnlyBesideOneWith(t *testing.T) {
+	g, namespace := NewWithT(t), server.Namespace(t)
+	apply(t, namespace, `{apiVersion: v1, kind: Node, metadata: {name: plain, labels: {kubevirt.io/schedulable: "true"}}}`)
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Fine, "1 hosts are in 0 zones"))
+	apply(t, namespace, zonedHost)
+	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Warning, "have no zone, so no zonal machine runs on them: plain"))
 }

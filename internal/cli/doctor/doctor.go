@@ -17,18 +17,23 @@ import (
 // Severity is how bad a finding is.
 type Severity string
 
-// A warning is something that limits Berth, or that could not be checked.
+// What is waiting should end by itself. A warning is something that limits Berth, or that could not be checked. Before a
+// switch, a warning is also what would change, and what would stop is broken.
 const (
 	Fine    Severity = "ok"
+	Waiting Severity = "waiting"
 	Warning Severity = "warning"
 	Broken  Severity = "broken"
 )
 
 // Finding is the result of one check. Unless it is fine, it has a remedy.
 type Finding struct {
-	Subject      string
-	Severity     Severity
-	Text, Remedy string
+	Subject  string   `json:"subject"`
+	Severity Severity `json:"severity"`
+	Text     string   `json:"text"`
+	Remedy   string   `json:"remedy,omitempty"`
+	// Objects are all those of a cluster that the finding is about, as Kind/name. The text names only the first few.
+	Objects []string `json:"objects,omitempty"`
 }
 
 // Options describe the manager whose setup is checked.
@@ -39,6 +44,8 @@ type Options struct {
 	Manager string
 	Keys    topology.Keys
 	Policy  infracluster.Policy
+	// Switch says that the manager is yet to take over from CAPK.
+	Switch bool
 }
 
 type examination struct {
@@ -64,19 +71,27 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]Findi
 	}
 	e.checkKubernetes(managementKubernetes, config)
 	e.checkClusterAPI(ctx)
+	e.checkKamaji(ctx)
 	objects, err := e.list(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", config.Host, err)
 	}
 	sites, checked := objects.sites(options), map[string]bool{}
 	e.checkGrants(ctx, sites)
+	if e.Switch {
+		e.checkCAPK(ctx)
+	}
 	for _, s := range sites {
 		if !checked[s.Credential()] {
 			checked[s.Credential()] = true
-			e.checkInfra(ctx, s, objects.vmTemplates(s.Credential()))
+			e.checkInfra(ctx, e.onceGranted(s), objects)
 		}
 	}
-	e.checkClusters(ctx, objects)
+	if e.Switch {
+		e.checkSwitch(ctx, objects)
+	} else {
+		e.checkClusters(ctx, objects)
+	}
 	return e.findings, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -40,4 +41,12 @@ func (e *examination) checkGrants(ctx context.Context, sites []site.Site) {
 		e.found(Broken, fmt.Sprintf("Secret %s is not shared with the namespaces that use it: %s", name, strings.Join(lacking, ", ")),
 			fmt.Sprintf("if they may, add them to its annotation %s, separated by commas", infrav1.SharedWithAnnotation))
 	}
+}
+
+// onceGranted looks past a grant that CAPK never needed and checkGrants has asked for, so that one run tells all that a switch needs.
+func (e *examination) onceGranted(s site.Site) site.Site {
+	if e.Switch && s.Borrowed() && e.Policy.Admits(s.Object.GetNamespace(), infracluster.SecretName("", s.SecretRef)) == nil {
+		s.Object = &metav1.ObjectMeta{Namespace: s.SecretRef.Namespace}
+	}
+	return s
 }

@@ -21,7 +21,10 @@ import (
 	"github.com/capi-berth/berth/internal/site"
 )
 
-func (e *examination) checkInfra(ctx context.Context, s site.Site, templates []vmTemplate) {
+func (e *examination) checkInfra(ctx context.Context, s site.Site, o *objects) {
+	templates := o.vmTemplates(s.Credential())
+	// The manager's own permissions and the local guard come with its install.
+	installed := !e.Switch || s.SecretRef != nil
 	e.subject = "Infra: " + e.reader.Describe(s)
 	want, forBridge := credentials.ForManager(), ""
 	_, ofBridge := s.Object.(*infrav1.StorageBridge)
@@ -54,9 +57,11 @@ func (e *examination) checkInfra(ctx context.Context, s site.Site, templates []v
 		return
 	}
 	hasCDI := run("cannot use CDI", "install the Containerized Data Importer", Broken, e.checkCDI)
-	run("cannot check the permissions", again, Warning, func(ctx context.Context, infra *infracluster.Access) error {
-		return e.checkPermissions(ctx, infra, s, want, grant())
-	})
+	if installed {
+		run("cannot check the permissions", again, Warning, func(ctx context.Context, infra *infracluster.Access) error {
+			return e.checkPermissions(ctx, infra, s, want, grant())
+		})
+	}
 	run("cannot tell the version of Kubernetes", again, Warning, e.checkInfraKubernetes)
 	if hasCDI {
 		run("cannot tell the version of CDI", again, Warning, e.checkCDIVersion)
@@ -64,8 +69,12 @@ func (e *examination) checkInfra(ctx context.Context, s site.Site, templates []v
 	run("cannot tell the version or the gates of KubeVirt", again, Warning, func(ctx context.Context, infra *infracluster.Access) error {
 		return e.checkInstallation(ctx, infra, templates)
 	})
-	run("cannot check the namespace guard", again, Warning, e.checkGuard)
-	run("cannot check the classes", again, Warning, e.checkClasses)
+	if installed {
+		run("cannot check the namespace guard", again, Warning, e.checkGuard)
+	}
+	run("cannot check the classes", again, Warning, func(ctx context.Context, infra *infracluster.Access) error {
+		return e.checkClasses(ctx, infra, o.bridgesThrough(s.Credential()), len(o.clusters.Items) == 0)
+	})
 	run("cannot check the hosts", again, Warning, e.checkHosts)
 	if ofBridge {
 		return // Its credential makes no VM.
@@ -153,16 +162,31 @@ func (e *examination) checkGuard(ctx context.Context, infra *infracluster.Access
 	return nil
 }
 
-func (e *examination) checkClasses(ctx context.Context, infra *infracluster.Access) error {
+// checkClasses counts what any of the bridges could offer. Before the first cluster, one with defaults is likely to come.
+func (e *examination) checkClasses(ctx context.Context, infra *infracluster.Access, bridges []*infrav1.StorageBridge, fresh bool) error {
 	found, err := volumes.ReadCatalog(ctx, infra, e.Keys)
 	if err != nil {
 		return err
 	}
-	selection := classes.Select(infrav1.StorageBridgeSpec{}, found.Infra, nil)
-	if offered := len(found.Classes) - len(selection.Withheld); offered > 0 {
-		e.fine("%d of %d StorageClasses can follow a migrating VM", offered, len(found.Classes))
-	} else {
-		e.found(Broken, "no StorageClass can follow a migrating VM", "add a class on remote storage; `berth plan` says why each is withheld")
+	offered := classes.Select(infrav1.StorageBridgeSpec{}, found.Infra, nil).Classes
+	for _, bridge := range bridges {
+		// Its status also has the classes that only the places of its workers allow.
+		offered = slices.Concat(offered, classes.Select(infrav1.StorageBridgeSpec{Overrides: bridge.Spec.Overrides}, found.Infra, nil).Classes, bridge.Status.Classes)
+	}
+	var following int
+	for _, class := range found.Classes {
+		if slices.ContainsFunc(offered, func(c infrav1.PropagatedClass) bool { return c.InfraClass == class.Name && !c.Fallback }) {
+			following++
+		}
+	}
+	switch {
+	case following > 0:
+		e.fine("%d of %d StorageClasses can follow a migrating VM", following, len(found.Classes))
+	case len(bridges) == 0 && !fresh:
+		e.fine("no StorageClass can follow a migrating VM, and no StorageBridge asks for one")
+	default:
+		e.found(Broken, "no StorageClass can follow a migrating VM",
+			"add a class on remote storage, or give one its reach in a StorageBridge's spec.overrides; `berth plan` says why each is withheld")
 	}
 	return nil
 }
@@ -186,7 +210,7 @@ func (e *examination) checkHosts(ctx context.Context, infra *infracluster.Access
 		}
 	}
 	const remedy = "label the hosts with " + corev1.LabelTopologyZone + ", or name their own key in --zone-keys, both of the manager and of doctor"
-	if len(unlabelled) > 0 {
+	if len(unlabelled) > 0 && zones.Len() > 0 { // An infra cluster may do without zones.
 		e.found(Warning, "these hosts have no zone, so no zonal machine runs on them: "+strings.Join(unlabelled, ", "), remedy)
 	}
 	for i := range found.Classes {

@@ -31,6 +31,7 @@ func (e *examination) checkCRDs(ctx context.Context) error {
 	} {
 		name, crd := want.plural+"."+want.group, &apiextensionsv1.CustomResourceDefinition{}
 		switch err := e.client.Get(ctx, client.ObjectKey{Name: name}, crd); {
+		case apierrors.IsNotFound(err) && e.Switch && want.group == infrav1.GroupVersion.Group: // The switch brings it.
 		case apierrors.IsNotFound(err) && besideCAPK:
 			// A plain install would set a second manager on CAPK's machines.
 			e.found(Broken, "the CRD "+name+" is missing", "install Berth's Helm chart with besideCAPK=true, or follow the guide to switching from CAPK")
@@ -38,6 +39,7 @@ func (e *examination) checkCRDs(ctx context.Context) error {
 			e.found(Broken, "the CRD "+name+" is missing", want.remedy)
 		case err != nil:
 			return err
+		case want.sharedWithCAPK && e.Switch:
 		case want.sharedWithCAPK && crd.Labels[clusterv1.GroupVersion.String()] == "":
 			besideCAPK = true
 			e.found(Warning, "the CRD "+name+" is CAPK's",
@@ -46,7 +48,7 @@ func (e *examination) checkCRDs(ctx context.Context) error {
 			e.found(Broken, "Cluster API does not serve "+clusterv1.GroupVersion.Version, "upgrade it with the command that `clusterctl upgrade plan` prints")
 		}
 	}
-	if len(e.findings) == before {
+	if len(e.findings) == before && !e.Switch {
 		e.fine("the CRDs of Cluster API and Berth are installed")
 	}
 	return nil

@@ -17,4 +17,5 @@ func TestTheManualStatesTheVersionsThatAreChecked(t *testing.T) {
 	for _, s := range []support{kubeVirt, cdi, clusterAPI, managementKubernetes, infraKubernetes, tenantKubernetes} {
 		g.Expect(string(manual)).To(ContainSubstring(fmt.Sprintf("| %s | %s | %s.", s.name, s.oldest, s.tested)))
 	}
+	g.Expect(string(manual)).To(ContainSubstring(fmt.Sprintf("| Kamaji's control plane provider | %s, and %s ", kamajiOldest, kamajiForFlavour)))
 }

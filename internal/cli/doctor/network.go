@@ -60,14 +60,22 @@ func (t vmTemplate) takesDefaultBinding() bool {
 	return len(t.Spec.Networks)+len(devices.Interfaces) == 0 && ptr.Deref(devices.AutoattachPodInterface, true)
 }
 
-// migratesPodAddress reports whether KubeVirt would migrate a guest that holds its Pod's address.
-func (t vmTemplate) migratesPodAddress() bool {
-	if _, allowed := t.ObjectMeta.Annotations[migrationAnnotation]; !allowed {
-		return false
-	}
+// holdsPodAddress reports whether the guest has its Pod's address, with which KubeVirt does not migrate it unless told to.
+func (t vmTemplate) holdsPodAddress() bool {
 	return t.takesDefaultBinding() || slices.ContainsFunc(t.Spec.Domain.Devices.Interfaces, func(nic kubevirtv1.Interface) bool {
 		return nic.Bridge != nil && slices.ContainsFunc(t.Spec.Networks, func(n kubevirtv1.Network) bool { return n.Name == nic.Name && n.Pod != nil })
 	})
+}
+
+// migratesPodAddress reports whether KubeVirt would migrate a guest that holds its Pod's address.
+func (t vmTemplate) migratesPodAddress() bool {
+	_, allowed := t.ObjectMeta.Annotations[migrationAnnotation]
+	return allowed && t.holdsPodAddress()
+}
+
+// asksToMigrate reports whether the network or the eviction strategy was chosen for migration.
+func (t vmTemplate) asksToMigrate() bool {
+	return !t.holdsPodAddress() || t.migratesPodAddress() || ptr.Deref(t.Spec.EvictionStrategy, "") == kubevirtv1.EvictionStrategyLiveMigrate
 }
 
 // namingThose names the templates and machines that pass a test, or returns "".

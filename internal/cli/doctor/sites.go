@@ -5,6 +5,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/site"
 )
 
@@ -34,4 +35,22 @@ func (o *objects) sites(options Options) (sites []site.Site) {
 		own(site.Parents{}.OfBridge(&o.bridges.Items[i], nil))
 	}
 	return sites
+}
+
+// bridgesThrough returns the bridges of the infra cluster that a credential reaches, be it their own or their cluster's.
+func (o *objects) bridgesThrough(credential string) (bridges []*infrav1.StorageBridge) {
+	parents := map[*infrav1.StorageBridge]site.Parents{}
+	for _, c := range o.byCluster() {
+		for _, bridge := range c.bridges {
+			parents[bridge] = c.parents()
+		}
+	}
+	for i := range o.bridges.Items {
+		bridge := &o.bridges.Items[i]
+		own, _ := parents[bridge].OfBridge(bridge, nil)
+		if own.Credential() == credential || parents[bridge].InfraCluster != nil && parents[bridge].Default(bridge.Namespace).Credential() == credential {
+			bridges = append(bridges, bridge)
+		}
+	}
+	return bridges
 }

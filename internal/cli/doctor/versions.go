@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
@@ -78,10 +79,47 @@ func (e *examination) checkClusterAPI(ctx context.Context) {
 	}
 	var tag string
 	if err == nil {
-		image, _, _ := strings.Cut(managers.Items[0].Spec.Template.Spec.Containers[0].Image, "@")
-		tag = image[strings.LastIndex(image, ":")+1:]
+		tag = imageTag(&managers.Items[0])
 	}
 	e.checkVersion(clusterAPI, tag, err)
+}
+
+func imageTag(manager *appsv1.Deployment) string {
+	image, _, _ := strings.Cut(manager.Spec.Template.Spec.Containers[0].Image, "@")
+	return image[strings.LastIndex(image, ":")+1:]
+}
+
+// providers returns the Deployments of a Cluster API provider. Its manifests label them with its name, and clusterctl adds its type.
+func (e *examination) providers(ctx context.Context, providerType, name string) ([]appsv1.Deployment, error) {
+	selector, err := labels.Parse(fmt.Sprintf("%s in (%s, %s-%[2]s)", clusterv1.ProviderNameLabel, name, providerType))
+	if err != nil {
+		return nil, err
+	}
+	var managers appsv1.DeploymentList
+	err = e.client.List(ctx, &managers, client.MatchingLabelsSelector{Selector: selector})
+	return managers.Items, err
+}
+
+// Releases of Kamaji's control plane provider: the first that is built for Cluster API v1.11, and the first with the API of the flavour.
+const kamajiOldest, kamajiForFlavour = "v0.18.0", "v0.20.0"
+
+// checkKamaji says nothing unless its provider is found, as most do without.
+func (e *examination) checkKamaji(ctx context.Context) {
+	managers, _ := e.providers(ctx, "control-plane", "kamaji") // checkClusterAPI has told of a failure.
+	for i := range managers {
+		const name = "Kamaji's control plane provider"
+		tag := imageTag(&managers[i])
+		switch v, err := version.ParseGeneric(tag); {
+		case err != nil:
+			e.checkVersion(support{name: name, oldest: kamajiOldest}, "", err)
+		case v.LessThan(version.MustParseGeneric(kamajiOldest)):
+			e.found(Warning, fmt.Sprintf("%s is %s, which is built for a Cluster API older than %s", name, tag, clusterAPI.oldest), "upgrade it to "+kamajiOldest+" or newer")
+		case v.LessThan(version.MustParseGeneric(kamajiForFlavour)):
+			e.fine("%s is %s, which serves your own manifests; the flavour kamaji needs %s", name, tag, kamajiForFlavour)
+		default:
+			e.fine("%s is %s", name, tag)
+		}
+	}
 }
 
 func (e *examination) checkCDIVersion(ctx context.Context, infra *infracluster.Access) error {
@@ -106,9 +144,6 @@ func (e *examination) checkTenantVersions(ctx context.Context, cluster client.Ob
 		if node := machine.Status.NodeInfo; node != nil {
 			versions = append(versions, node.KubeletVersion)
 		}
-	}
-	if err == nil && len(versions) == 0 {
-		err = errors.New("no Machine has a Node yet")
 	}
 	if err != nil {
 		e.checkVersion(tenantKubernetes, "", err)

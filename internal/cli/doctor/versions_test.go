@@ -123,7 +123,7 @@ func TestTheOtherVersionsFailWhenOldWarnWhenNewAndNeverPassUnread(t *testing.T) 
 	server.Create(t, &infrav1.KubevirtCluster{ObjectMeta: named("shop")})
 
 	findings := examine(t, serving(""), namespace)
-	for _, name := range []string{"CDI", "Cluster API", "Kubernetes on the management", "Kubernetes on the infra", "Kubernetes on a tenant"} {
+	for _, name := range []string{"CDI", "Cluster API", "Kubernetes on the management", "Kubernetes on the infra"} {
 		g.Expect(findings).To(find(doctor.Warning, "cannot tell the version of "+name), name)
 	}
 
@@ -158,4 +158,15 @@ spec:
 		find(doctor.Broken, "Nodes is v1.31.9"),
 		find(doctor.Fine, "Nodes is v1.34.3+k3s1"),
 	))
+}
+
+func TestKamajisProviderIsJudgedOnlyWhereItIsInstalled(t *testing.T) {
+	g, namespace := NewWithT(t), server.Namespace(t)
+	g.Expect(examine(t, server.Config, namespace)).NotTo(mentioning("Kamaji"))
+	for _, tag := range []string{"v0.17.0", "v0.19.0", "v0.20.1", "main"} {
+		apply(t, namespace, deployment(tag, "labels: {cluster.x-k8s.io/provider: control-plane-kamaji}", "image: 'kamaji.invalid/provider:"+tag+"'", ""))
+	}
+	g.Expect(examine(t, server.Config, namespace)).To(And(
+		find(doctor.Warning, "provider is v0.17.0, which is built for a Cluster API older"), find(doctor.Fine, "v0.19.0, which serves your own manifests; the flavour kamaji needs v0.20.0"),
+		find(doctor.Fine, "provider is v0.20.1;"), find(doctor.Warning, "cannot tell the version of Kamaji")))
 }
