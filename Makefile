@@ -61,7 +61,7 @@ shard.contract := contract || verify || tutorial
 shard.soak := soak
 shard.failure := failure
 shard.network := network || shares
-shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || $(shard.failure) || $(shard.network) || real)
+shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || $(shard.failure) || $(shard.network) || real || peers)
 # make verify runs go vet.
 GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m
 # The race detector needs its own build of every dependency, which takes a third less time without inlining.
@@ -106,6 +106,11 @@ test-e2e: bin/e2e ## Run the end-to-end specs, or those that LABEL=... selects
 
 test-e2e-%: bin/e2e
 	$(E2E) -ginkgo.label-filter='$(shard.$*)'
+
+.PHONY: test-peers
+test-peers: bin/e2e ## Switch from the real CAPK and kubevirt-csi in PEERS=DIR, and back
+	$(if $(PEERS),,$(error test-peers needs PEERS=DIR; see docs/development/lab.md))
+	$(E2E) -peers='$(abspath $(PEERS))' -ginkgo.label-filter=peers $(ARGS)
 
 .PHONY: bin/e2e
 bin/e2e: build $(LAB) $(HELM)

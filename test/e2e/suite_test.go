@@ -30,7 +30,11 @@ var (
 // realLab has a Release if the specs run on the real KubeVirt. Only those labelled real or contract can.
 var realLab real.Options
 
+// peers is set if the lab starts with CAPK instead of Berth. Only the specs labelled peers can run then.
+var peers string
+
 func TestMain(m *testing.M) {
+	flag.StringVar(&peers, "peers", "", "start without Berth, and run the real CAPK and kubevirt-csi from this folder")
 	flag.StringVar(&realLab.Release, "kubevirt-images", "", "run the real KubeVirt and CDI, from the manifests and image archives in this folder")
 	flag.BoolVar(&realLab.KVM, "kvm", false, "let the real KubeVirt use KVM")
 	flag.Parse()
@@ -52,9 +56,12 @@ func TestE2E(t *testing.T) {
 }
 
 var _ = BeforeSuite(func(ctx context.Context) {
-	if realLab.Release != "" {
+	switch {
+	case realLab.Release != "":
 		theLab = must(lab.StartReal(ctx, realLab))
-	} else {
+	case peers != "":
+		theLab = must(lab.StartWithoutBerth(ctx))
+	default:
 		theLab = must(lab.Start(ctx))
 	}
 	DeferCleanup(theLab.Stop)
@@ -68,7 +75,7 @@ var _ = BeforeSuite(func(ctx context.Context) {
 })
 
 var _ = AfterEach(func() {
-	if CurrentSpecReport().Failed() {
+	if CurrentSpecReport().Failed() && theLab.Berth != nil {
 		GinkgoWriter.Printf("Berth's log ends as follows. To keep all logs, set %s to a folder.\n%s\n", controlplane.KeepLogsVariable, theLab.Berth.Tail(15))
 	}
 	if crash := context.Cause(theLab.Context()); crash != nil {

@@ -33,13 +33,14 @@ type Lab struct {
 	Management *Infra
 	// Kubeadm is a client of the management cluster for the kubeadm providers' kinds, which Berth's scheme lacks.
 	Kubeadm client.Client
-	// Berth is `berth manager`.
+	// Berth is `berth manager`. It is nil after StartWithoutBerth.
 	Berth *controlplane.Manager
 	// Timeout bounds a wait that fails.
 	Timeout time.Duration
 
 	// real is nil where KubeVirt is simulated.
 	real       *real.Options
+	noBerth    bool
 	endpoints  atomic.Int32
 	life       context.Context
 	end        context.CancelCauseFunc
@@ -48,6 +49,11 @@ type Lab struct {
 
 // Start starts a lab with a simulated KubeVirt, which runs until Stop. The context bounds only the start.
 func Start(ctx context.Context) (*Lab, error) { return start(ctx, &Lab{Timeout: DefaultTimeout}) }
+
+// StartWithoutBerth starts a lab that has nothing of Berth, not even its CRDs.
+func StartWithoutBerth(ctx context.Context) (*Lab, error) {
+	return start(ctx, &Lab{Timeout: DefaultTimeout, noBerth: true})
+}
 
 func start(ctx context.Context, l *Lab) (_ *Lab, err error) {
 	if l.Supervisor, err = controlplane.NewSupervisor(); err != nil {
@@ -85,7 +91,9 @@ func (l *Lab) start(ctx context.Context) (err error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { l.Management, err = l.runInfra(ctx, server); return err })
-	group.Go(func() (err error) { l.Berth, err = l.startBerth(ctx, server); return err })
+	if !l.noBerth {
+		group.Go(func() (err error) { l.Berth, err = l.startBerth(ctx, server); return err })
+	}
 	for _, provider := range providers {
 		group.Go(func() error { return provider.Start(ctx) })
 	}
@@ -101,7 +109,11 @@ func (l *Lab) startManagementServer(ctx context.Context) (*controlplane.APIServe
 	)
 	group.Go(func() (err error) { rendered, err = renderProviders(ctx); return err })
 	group.Go(func() (err error) {
-		server, err = l.startInfraServer(ctx, "management", testenv.Berth, hostedControlPlaneCRD)
+		crds := []testenv.CRDs{hostedControlPlaneCRD}
+		if !l.noBerth {
+			crds = append(crds, testenv.Berth)
+		}
+		server, err = l.startInfraServer(ctx, "management", crds...)
 		return err
 	})
 	if err := group.Wait(); err != nil {

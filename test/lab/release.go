@@ -58,7 +58,7 @@ type repository struct {
 	URL  string `json:"url"`
 }
 
-func (r *Release) configureClusterctl(ctx context.Context, l *Lab) error {
+func (r *Release) configureClusterctl(ctx context.Context, l *Lab, others ...repository) error {
 	module, version, err := clusterAPIModule(ctx)
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func (r *Release) configureClusterctl(ctx context.Context, l *Lab) error {
 		repositories = append(repositories, p.repository)
 	}
 	config, err := yaml.Marshal(map[string]any{
-		"providers":    repositories,
+		"providers":    append(repositories, others...),
 		"cert-manager": map[string]any{"url": testenv.Path(string(certManagerCRDs), "crds.yaml"), "externallyProvisioned": true},
 	})
 	if err == nil {
