@@ -18,7 +18,11 @@ func diagnose(ctx context.Context, args ...string) (report doctor.Report) {
 	GinkgoHelper()
 	output, status := runBerth(ctx, append([]string{"doctor", "-o", "json", "--kubeconfig", theLab.Management.Kubeconfig}, args...)...)
 	Expect(json.Unmarshal([]byte(output), &report)).To(Succeed(), output)
-	Expect(status != 0).To(Equal(report.Result == doctor.Broken), output)
+	if report.Result == doctor.Broken {
+		Expect(status).To(Equal(1), output)
+	} else {
+		Expect(status).To(BeZero(), output)
+	}
 	return report
 }
 

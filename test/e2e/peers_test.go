@@ -174,7 +174,8 @@ var _ = Describe("A fleet of the real CAPK and kubevirt-csi", Label("peers"), Or
 		Expect(doctor.Count(findings, doctor.Broken)).To(Equal(1))
 		var controller doctor.Finding
 		Expect(findings).To(ContainElement(HaveField("Text", ContainSubstring("is kubevirt-csi's controller")), &controller))
-		Expect(json.Unmarshal([]byte(controller.Remedy[strings.Index(controller.Remedy, "{"):]), &bridge)).To(Succeed())
+		_, spec, _ := strings.Cut(controller.Remedy, "of this spec: ")
+		Expect(json.Unmarshal([]byte(spec), &bridge)).To(Succeed())
 
 		shell(ctx, "kubectl -n "+credential.Namespace+" annotate secret "+credential.Name+" "+infrav1.SharedWithAnnotation+"="+other.Namespace)
 		follow(ctx, prepare, "2")
