@@ -67,6 +67,11 @@ func (e *examination) checkClusters(ctx context.Context, o *objects) {
 		for _, machine := range c.machines {
 			troubled.addConditions(c, infrav1.MachineKind, machine, !machine.Status.NodeUpdated)
 		}
+		for i := range o.templates.Items {
+			if template := &o.templates.Items[i]; template.Namespace == c.Namespace && site.ClusterName(template) == c.Name {
+				troubled.addUnknownKeys(template)
+			}
+		}
 		for _, bridge := range c.bridges {
 			if len(bridge.Status.Conditions) == 0 {
 				severity := Broken

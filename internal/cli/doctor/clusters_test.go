@@ -125,3 +125,16 @@ func TestAHostWithoutAZoneIsAWarningOnlyBesideOneWith(t *testing.T) {
 	apply(t, namespace, zonedHost)
 	g.Expect(examine(t, server.Config, namespace)).To(find(doctor.Warning, "have no zone, so no zonal machine runs on them: plain"))
 }
+
+func TestATemplatesUnknownKeysAreNamedAndALongWaitForATurnIsNoTrouble(t *testing.T) {
+	g, namespace := NewWithT(t), server.Namespace(t)
+	apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""),
+		ours("KubevirtMachineTemplate", "misspelt", "", "template: {spec: {}}", falseFor("Ready", "UnknownKeys", "KubeVirt does not know spec.runStrategi", 0)),
+		ours("KubevirtMachineTemplate", "inferred", "", "template: {spec: {}}", falseFor("Ready", "CapacityUnknown", "", 0)),
+		ours("StorageBridge", "shop", "", "clusterName: shop", falseFor("DriverUpToDate", "WaitingForTurn", "", time.Hour)))
+	findings := examine(t, server.Config, namespace)
+	g.Expect(about(findings, "KubevirtMachineTemplate/misspelt")).To(ConsistOf(
+		And(HaveField("Severity", doctor.Warning), HaveField("Remedy", ContainSubstring("spec.runStrategi")))))
+	g.Expect(about(findings, "KubevirtMachineTemplate/inferred")).To(BeEmpty())
+	g.Expect(about(findings, "StorageBridge/shop")).To(ConsistOf(HaveField("Severity", doctor.Waiting)))
+}

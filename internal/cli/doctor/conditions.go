@@ -64,8 +64,20 @@ func (t *tally) addConditions(of cluster, kind string, obj conditioned, starting
 	}
 }
 
+// addUnknownKeys is a warning, as nothing fails until a machine is made. The template's other troubles concern only the autoscaler.
+func (t *tally) addUnknownKeys(template *infrav1.KubevirtMachineTemplate) {
+	if ready := meta.FindStatusCondition(template.Status.Conditions, clusterv1.ReadyCondition); ready != nil && ready.Reason == infrav1.ReasonUnknownKeys {
+		t.add(template.Name, trouble{
+			kind: infrav1.MachineTemplateKind, severity: Warning, text: "its machines get no VM", remedy: ready.Message + "; delete a template that is no longer used",
+		})
+	}
+}
+
 // passing is true of a wait that has not yet lasted longer than it usually does.
 func passing(c metav1.Condition, starting bool) bool {
+	if c.Reason == infrav1.ReasonWaitingForTurn {
+		return true // A fleet takes hours, and a turn that fails gives another reason.
+	}
 	lasted, routine := time.Since(c.LastTransitionTime.Time), slices.Contains(routineReasons, c.Reason)
 	if starting {
 		return lasted < startPatience && (routine || slices.Contains(startReasons, c.Reason))
