@@ -30,7 +30,7 @@ func (b *bench) claims(ctx context.Context) error {
 		var recorded stamps
 		err := follow(ctx, w.management.Config, &cdiv1.DataVolume{}, func(dv *cdiv1.DataVolume) {
 			if tenancy, _ := record.ReadTenancy(dv); tenancy != nil && tenancy.Claim != nil {
-				recorded.stamp(dv.Name + tenancy.Claim.Metadata.Labels[editLabel])
+				recorded.stamp(dv.Name + tenancy.Claim.Labels[editLabel])
 			}
 		}, nil)
 		if err != nil {

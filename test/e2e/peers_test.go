@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -60,7 +61,7 @@ var _ = Describe("A fleet of the real CAPK and kubevirt-csi", Label("peers"), Or
 
 	shell := func(ctx context.Context, commands string) string {
 		GinkgoHelper()
-		environment := append(release().Environment(theLab.Management.APIServer), "CHART="+release().Chart, "CRDS="+testenv.Path("config", "crd"),
+		environment := append(release().Environment(theLab.Management.APIServer), "CHART="+release().Chart, "CRDS="+filepath.Join(release().Dir, "crds.yaml"),
 			"CAPK_VERSION="+lab.CAPKVersion, "NAMESPACE="+lab.KubevirtCSICluster, "CLUSTER="+lab.KubevirtCSICluster)
 		if user.Cluster != nil {
 			environment = append(environment, "TENANT="+must(user.Tenant(ctx)).Kubeconfig)
