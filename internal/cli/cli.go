@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
 )
 
 // exitError is a failure with an exit status that the command's contract fixes.
@@ -25,6 +28,11 @@ func Run(ctx context.Context, commands ...*cobra.Command) int {
 		Short:         "A Cluster API provider for KubeVirt that knows where disks live",
 		SilenceUsage:  true,
 		SilenceErrors: true,
+		// Whatever the libraries would log is in a command's output. The services have a step of their own, which replaces this one.
+		PersistentPreRun: func(*cobra.Command, []string) {
+			klog.SetLogger(logr.Discard())
+			ctrl.SetLogger(logr.Discard())
+		},
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return exitError{2, fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())}

@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"sync"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
-	ctrl "sigs.k8s.io/controller-runtime"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
@@ -28,12 +24,6 @@ func (f *clusterFlags) register(fs *pflag.FlagSet, cluster string) {
 
 var errNoKubeconfig = errors.New("there is no kubeconfig; name one with --kubeconfig")
 
-// silenceLibraries loses nothing: whatever they would log is in the command's output.
-var silenceLibraries = sync.OnceFunc(func() {
-	klog.SetLogger(logr.Discard())
-	ctrl.SetLogger(logr.Discard())
-})
-
 func (f *clusterFlags) config() (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
@@ -44,7 +34,6 @@ func (f *clusterFlags) config() (*rest.Config, error) {
 		return nil, err
 	}
 	config.QPS = -1
-	silenceLibraries()
 	return config, nil
 }
 

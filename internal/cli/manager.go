@@ -55,17 +55,20 @@ func Manager() *cobra.Command {
 		Short: "Run the controllers",
 		Long:  "Run the controllers against the management cluster that --kubeconfig, KUBECONFIG or the Pod's ServiceAccount gives.",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return runManager(cmd.Context(), flags) },
+		PersistentPreRunE: func(*cobra.Command, []string) error {
+			if err := logsv1.ValidateAndApply(flags.logs, nil); err != nil {
+				return exitError{2, err}
+			}
+			ctrl.SetLogger(klog.Background())
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return runManager(cmd.Context(), flags) },
 	}
 	flags.register(cmd.Flags())
 	return cmd
 }
 
 func runManager(ctx context.Context, flags *managerFlags) error {
-	if err := logsv1.ValidateAndApply(flags.logs, nil); err != nil {
-		return exitError{2, err}
-	}
-	ctrl.SetLogger(klog.Background())
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
