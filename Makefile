@@ -126,9 +126,12 @@ test-demo: bin/demo ## Run the demo, check what it prints, and interrupt it
 	go -C test/demo $(GO_TEST)
 
 .PHONY: bench
-bench: build $(LAB) ## Measure speed, requests and memory; ARGS=--help lists the options
-	go -C test build -ldflags '-s -w' -o ../bin/bench ./bench
+bench: bin/bench ## Measure speed, requests and memory; ARGS=--help lists the options
 	bin/bench $(ARGS)
+
+.PHONY: bin/bench
+bin/bench: build $(LAB)
+	go -C test build -ldflags '-s -w' -o ../$@ ./bench
 
 .PHONY: demo
 demo: bin/demo ## Show the main job in a local lab

@@ -19,13 +19,20 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/capi-berth/berth/internal/testenv"
+	"github.com/capi-berth/berth/test/lab/kubelet"
+	"github.com/capi-berth/berth/test/lab/kubevirt/real"
 )
 
 // bench is one run's settings and findings.
 type bench struct {
+	otherProvider, only string
+	rounds              int
+	boot                time.Duration
+	profiles            string
+	peers               string
+	real                real.Options
+
 	provider []string
-	boot     time.Duration
-	profiles string
 	table    table
 }
 
@@ -55,38 +62,50 @@ func berth() []string { return []string{testenv.Path("bin", "berth"), "manager"}
 func main() {
 	ctrl.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	run := measure
 	if len(os.Args) > 1 && os.Args[1] == floorCommand {
-		run = runFloor
+		os.Exit(run(runFloor))
 	}
-	err := run(ctx)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
-}
-
-func measure(ctx context.Context) error {
-	b := &bench{provider: berth()}
-	provider := flag.String("provider", "", "command line of another provider that serves the same kinds, split at spaces (default bin/berth manager)")
-	only := flag.String("only", "", "scenarios to run, from 100,200,1000,fleet,claims,hosts,classes,attach,failure,outage,network (default all, or the first three for another provider)")
+	b := &bench{}
+	flag.StringVar(&b.otherProvider, "provider", "", "command line of another provider that serves the same kinds, split at spaces (default bin/berth manager)")
+	flag.StringVar(&b.only, "only", "", "scenarios to run, from 100,200,1000,fleet,claims,hosts,classes,attach,failure,outage,network (default all, or the first three for another provider)")
 	flag.DurationVar(&b.boot, "boot", 3*time.Second, "time that a VM takes to boot")
 	flag.StringVar(&b.profiles, "profiles", "", "folder for the provider's CPU and heap profiles")
-	rounds := flag.Int("rounds", 1, "how often to run each scenario; the table gives the median and the range")
+	flag.IntVar(&b.rounds, "rounds", 1, "how often to run each scenario; the table gives the median and the range")
+	flag.StringVar(&b.real.Release, "kubevirt-images", "", "instead of the scenarios, time volumes on the real KubeVirt from this folder; make bench-real gives it")
+	flag.StringVar(&b.peers, "peers", "", "folder with the kubevirt-csi that --kubevirt-images compares with")
 	flag.Parse()
-	if *rounds < 1 {
+	if b.real.Release != "" {
+		os.Exit(kubelet.Isolate(func() int { return run(b.measure) }))
+	}
+	os.Exit(run(b.measure))
+}
+
+// run returns an exit status.
+func run(work func(context.Context) error) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := work(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		return 1
+	}
+	return 0
+}
+
+func (b *bench) measure(ctx context.Context) error {
+	if b.rounds < 1 {
 		return errors.New("--rounds must be at least 1")
 	}
-
+	b.provider = berth()
 	chosen := slices.Clone(scenarios)
-	if command := strings.Fields(*provider); len(command) > 0 {
+	if command := strings.Fields(b.otherProvider); len(command) > 0 {
 		b.provider, chosen = command, slices.DeleteFunc(chosen, func(s scenario) bool { return s.ownKinds })
 	}
-	if *only != "" {
+	switch {
+	case b.real.Release != "":
+		chosen = []scenario{{"volumes", (*bench).volumes, true}}
+	case b.only != "":
 		chosen = nil
-		for name := range strings.SplitSeq(*only, ",") {
+		for name := range strings.SplitSeq(b.only, ",") {
 			i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })
 			if i < 0 {
 				return fmt.Errorf("--only: there is no scenario %q", name)
@@ -95,7 +114,7 @@ func measure(ctx context.Context) error {
 		}
 	}
 	defer b.table.print(os.Stdout)
-	for _, s := range slices.Repeat(chosen, *rounds) {
+	for _, s := range slices.Repeat(chosen, b.rounds) {
 		fmt.Fprintln(os.Stderr, "measuring", s.name)
 		if err := s.run(b, ctx); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)

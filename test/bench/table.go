@@ -57,7 +57,7 @@ func (t *table) print(out io.Writer) {
 		} else if measured > target {
 			verdict = "MISSED"
 		}
-		fmt.Fprintln(w, strings.Join([]string{r.work, r.unit.cell(r.measured), r.unit.cell(r.floor), r.unit.cell([]float64{target}), verdict}, "\t"))
+		fmt.Fprintln(w, strings.Join([]string{r.work, r.unit.cell(r.measured), r.unit.cell(r.floor), r.unit.cell(r.target), verdict}, "\t"))
 	}
 	_ = w.Flush() // There is nowhere else to say it.
 	for _, note := range t.notes {

@@ -49,7 +49,7 @@ var _ = Describe("A tenant's network on the real KubeVirt", Label("real", "real-
 	})
 
 	It("initializes the Node of a kubelet that runs with --cloud-provider=external", func(ctx context.Context) {
-		external := realWorker(masquerade)
+		external := lab.RealWorker(masquerade)
 		external.KubeletArgs = []bootstrapv1.Arg{{Name: "cloud-provider", Value: new("external")}}
 		Expect(cluster.AddMachine(ctx, "external", external)).To(Succeed())
 		worker = must(cluster.AwaitMachine(ctx, "external"))

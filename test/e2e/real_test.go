@@ -15,24 +15,9 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/test/lab"
-	"github.com/capi-berth/berth/test/lab/kubevirt/real"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
-
-// realWorker boots the node image from a root disk in zone a. Without a network, its pod network is bridged.
-func realWorker(network func(*kubevirtv1.VirtualMachineSpec)) lab.Worker {
-	return lab.Worker{Classes: []string{storage.ZoneA}, VM: func(vm *kubevirtv1.VirtualMachineSpec) {
-		root := &vm.DataVolumeTemplates[0].Spec
-		root.Source = &cdiv1.DataVolumeSource{HTTP: &cdiv1.DataVolumeSourceHTTP{URL: real.NodeImageURL}}
-		root.Storage.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("3Gi")
-		vm.Template.Spec.Domain.CPU.Cores = 1
-		vm.Template.Spec.Domain.Memory.Guest = new(resource.MustParse("1Gi"))
-		if network != nil {
-			network(vm)
-		}
-	}}
-}
 
 var _ = Describe("Berth on the real KubeVirt", Label("real"), Ordered, func() {
 	var (
@@ -62,8 +47,8 @@ var _ = Describe("Berth on the real KubeVirt", Label("real"), Ordered, func() {
 		secondHost := hosts.Name(hosts.ZoneA, 2)
 		Expect(blue.Drain(ctx, secondHost, "--ignore-daemonsets")).To(Succeed())
 		DeferCleanup(blue.Uncordon, secondHost)
-		Expect(blue.AddDeployment(ctx, "workers", 1, realWorker(masquerade))).To(Succeed())
-		Expect(green.AddMachine(ctx, "bridged", realWorker(nil))).To(Succeed())
+		Expect(blue.AddDeployment(ctx, "workers", 1, lab.RealWorker(masquerade))).To(Succeed())
+		Expect(green.AddMachine(ctx, "bridged", lab.RealWorker(nil))).To(Succeed())
 		name := must(blue.AwaitMachines(ctx, 1, lab.InDeployment("workers")))[0].Name
 		restarts = must(green.AwaitMachine(ctx, "bridged"))
 		for _, user := range []storageUser{blue, green} {

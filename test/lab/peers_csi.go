@@ -52,6 +52,10 @@ func (k KubevirtCSI) Install(ctx context.Context) error {
 				switch obj.GetKind() {
 				case "VolumeSnapshotClass":
 					obj.Object = nil
+				case "DaemonSet":
+					if k.Cluster.lab.real != nil { // A real worker would try to pull its images.
+						obj.Object = nil
+					}
 				case "StorageClass":
 					return unstructured.SetNestedField(obj.Object, k.InfraClass, "parameters", "infraStorageClassName")
 				}

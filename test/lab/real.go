@@ -8,10 +8,16 @@ import (
 	"path/filepath"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+
 	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/guest"
 	"github.com/capi-berth/berth/test/lab/kubevirt"
 	"github.com/capi-berth/berth/test/lab/kubevirt/real"
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
 // SmallGuestImage is the container disk that both labs can boot.
@@ -24,6 +30,20 @@ func StartReal(ctx context.Context, options real.Options) (*Lab, error) {
 		return nil, err
 	}
 	return start(ctx, &Lab{Timeout: real.Timeout, real: &options})
+}
+
+// RealWorker boots the node image from a root disk in zone a. Without a network, its pod network is bridged.
+func RealWorker(network func(*kubevirtv1.VirtualMachineSpec)) Worker {
+	return Worker{Classes: []string{storage.ZoneA}, VM: func(vm *kubevirtv1.VirtualMachineSpec) {
+		root := &vm.DataVolumeTemplates[0].Spec
+		root.Source = &cdiv1.DataVolumeSource{HTTP: &cdiv1.DataVolumeSourceHTTP{URL: real.NodeImageURL}}
+		root.Storage.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("3Gi")
+		vm.Template.Spec.Domain.CPU.Cores = 1
+		vm.Template.Spec.Domain.Memory.Guest = new(resource.MustParse("1Gi"))
+		if network != nil {
+			network(vm)
+		}
+	}}
 }
 
 // nextEndpoint returns the address of a new API server. Real Pods and guests cannot reach the default, on loopback.
