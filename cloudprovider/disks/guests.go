@@ -2,7 +2,6 @@ package disks
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -49,15 +48,4 @@ func (m machine) requireFenced(volume string) error {
 		return fmt.Errorf("%w: %s", ErrUnfenced, fencing.Explain(m.vm.Name, *guest))
 	}
 	return nil
-}
-
-// Claims returns, in no order, those that a VM or any of the VMIs lists anywhere. Each may be nil, and a VMI may have ended.
-func Claims(vm *kubevirtv1.VirtualMachine, vmis ...*kubevirtv1.VirtualMachineInstance) (claims []string) {
-	for _, vmi := range vmis {
-		if vmi != nil {
-			vmi = &kubevirtv1.VirtualMachineInstance{Spec: vmi.Spec, Status: kubevirtv1.VirtualMachineInstanceStatus{VolumeStatus: vmi.Status.VolumeStatus}}
-		}
-		claims = slices.AppendSeq(claims, maps.Keys(machine{vm: vm, vmi: vmi}.presences()))
-	}
-	return claims
 }

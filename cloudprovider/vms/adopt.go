@@ -33,17 +33,6 @@ func Adopt(ctx context.Context, infra *infracluster.Access, owner Owner, vm *kub
 	return patchMetadata(ctx, infra, vm, func() { vm.Labels[infrav1.ClusterID] = owner.ClusterID })
 }
 
-// CheckSources says whether a new VM may use what a machine's template refers to, which CAPK never asked.
-func CheckSources(ctx context.Context, infra *infracluster.Access, machine *infrav1.KubevirtMachine) error {
-	spec, err := machine.Spec.VirtualMachineTemplate.Decode()
-	if err != nil {
-		return err
-	}
-	vm := &kubevirtv1.VirtualMachine{Spec: *spec}
-	vm.Namespace = infra.Namespace()
-	return requireOwnSources(ctx, infra, OwnerOf(machine), vm)
-}
-
 // adoptUserdata has CAPK's copy of the bootstrap data go with the last VM that uses it. Machines can share one.
 func adoptUserdata(ctx context.Context, infra *infracluster.Access, vm *kubevirtv1.VirtualMachine, name string) error {
 	uses := vm.Spec.Template != nil && slices.ContainsFunc(vm.Spec.Template.Spec.Volumes, func(v kubevirtv1.Volume) bool {

@@ -109,3 +109,14 @@ func (o Owner) whose(obj client.Object, borrowed bool) (foreign, known bool) {
 	}
 	return false, false
 }
+
+// CheckSources says whether a new VM may use what a machine's template refers to, which CAPK never asked.
+func CheckSources(ctx context.Context, infra *infracluster.Access, machine *infrav1.KubevirtMachine) error {
+	spec, err := machine.Spec.VirtualMachineTemplate.Decode()
+	if err != nil {
+		return err
+	}
+	vm := &kubevirtv1.VirtualMachine{Spec: *spec}
+	vm.Namespace = infra.Namespace()
+	return requireOwnSources(ctx, infra, OwnerOf(machine), vm)
+}

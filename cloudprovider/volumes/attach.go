@@ -81,15 +81,6 @@ func (s *Store) markUsed(ctx context.Context, dv *cdiv1.DataVolume) error {
 	return client.IgnoreNotFound(s.conn.Client().Patch(ctx, used, client.MergeFrom(dv)))
 }
 
-// watched is fetch without a request, for where a stale "ours" does no harm. The result may be shared with the cache.
-func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, error) {
-	dv, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (*cdiv1.DataVolume, error) { return infra.DataVolumes().Peek(ctx, id) })
-	if apierrors.IsNotFound(err) || err == nil && !s.OwnsVolume(dv) {
-		return s.fetch(ctx, id)
-	}
-	return dv, err
-}
-
 // admit keeps out a volume that cannot arrive. One attachment pod carries all of a VM's volumes, so it would hold up the rest.
 func (s *Store) admit(id string) disks.Admit {
 	return func(ctx context.Context, vm *kubevirtv1.VirtualMachine, vmi *kubevirtv1.VirtualMachineInstance) error {

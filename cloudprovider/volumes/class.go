@@ -93,11 +93,3 @@ func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.Stora
 	}
 	return class, err
 }
-
-// optional turns a read that is not allowed into an empty answer.
-func optional[T any](value T, err error) (none T, _ error) {
-	if infracluster.IsUnreadable(err) {
-		return none, nil
-	}
-	return value, err
-}

@@ -4,13 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -18,9 +13,6 @@ import (
 	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/rules/usage"
 )
-
-// keepDataVolume stops older CDI from collecting a finished DataVolume, and with it the labels that say whose it is.
-const keepDataVolume = "cdi.kubevirt.io/storage.deleteAfterCompletion"
 
 // Spec describes a new volume.
 type Spec struct {
@@ -190,53 +182,6 @@ func (s *Store) requireNoClaim(ctx context.Context, id string) error {
 	return fmt.Errorf("%w: %s", ErrExists, id)
 }
 
-// render leaves the modes to the StorageProfile, which prefers those that let a VM migrate.
-func (s *Store) render(ctx context.Context, spec Spec, from origin) (_ *cdiv1.DataVolume, err error) {
-	mode := from.mode
-	if spec.Share {
-		mode = new(corev1.PersistentVolumeFilesystem)
-	} else if mode == nil {
-		if mode, err = s.modeOf(ctx, spec); err != nil {
-			return nil, err
-		}
-	}
-	bytes, err := s.request(ctx, spec, from, mode)
-	if err != nil {
-		return nil, err
-	}
-	request := resource.NewQuantity(bytes, resource.BinarySI)
-	storage := &cdiv1.StorageSpec{
-		Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *request}},
-		VolumeMode: mode,
-	}
-	if spec.Class.Name != "" {
-		storage.StorageClassName = &spec.Class.Name
-	}
-	if spec.Shared {
-		storage.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
-	}
-	dv := &cdiv1.DataVolume{ObjectMeta: s.meta(spec.ID), Spec: cdiv1.DataVolumeSpec{Storage: storage}}
-	dv.Annotations = map[string]string{keepDataVolume: "false", infrav1.UnusedAnnotation: "true"}
-	if spec.Share {
-		dv.Annotations[bindImmediately] = "true"
-	}
-	switch {
-	case from.byDriver():
-		storage.DataSourceRef = &corev1.TypedObjectReference{Kind: "PersistentVolumeClaim", Name: spec.Source.Volume}
-	case spec.Source.Volume != "":
-		dv.Spec.Source = &cdiv1.DataVolumeSource{PVC: &cdiv1.DataVolumeSourcePVC{Namespace: dv.Namespace, Name: spec.Source.Volume}}
-	case spec.Source.Snapshot != "":
-		dv.Spec.Source = &cdiv1.DataVolumeSource{Snapshot: &cdiv1.DataVolumeSourceSnapshot{Namespace: dv.Namespace, Name: spec.Source.Snapshot}}
-	default:
-		dv.Spec.Source = &cdiv1.DataVolumeSource{Blank: &cdiv1.DataVolumeBlankImage{}}
-	}
-	return dv, nil
-}
-
-func (s *Store) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: s.conn.Namespace(), Name: name, Labels: s.Labels()}
-}
-
 // placesFor returns the places in which the tenant may use a new volume, or leaves that open.
 func (s *Store) placesFor(ctx context.Context, claim *corev1.PersistentVolumeClaim, spec Spec) (places topology.Places, open bool, err error) {
 	at, err := s.locate(ctx, claim, spec.Keys)
@@ -270,26 +215,4 @@ func (s *Store) abandon(ctx context.Context, volume Volume, cause error) error {
 		}
 	}
 	return cause
-}
-
-// final is true of a failure that does not end by itself.
-func final(err error) bool {
-	return slices.ContainsFunc([]error{ErrInvalid, ErrQuota, ErrTopology, ErrPrecondition, ErrNotFound}, func(kind error) bool {
-		return errors.Is(err, kind)
-	})
-}
-
-// refusal tells apart the ways in which the infra cluster turns down a write.
-func refusal(err error) error {
-	switch {
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
-		return fmt.Errorf("%w: %w", ErrQuota, err)
-	case apierrors.IsForbidden(err):
-		return fmt.Errorf("%w: %w", ErrDenied, err)
-	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		return fmt.Errorf("%w: the infra cluster says: %w", ErrInvalid, err)
-	case apierrors.IsAlreadyExists(err):
-		return fmt.Errorf("%w: %w", ErrBusy, err)
-	}
-	return err
 }

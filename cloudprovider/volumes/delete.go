@@ -61,10 +61,3 @@ func UnfilledCopy(all []*cdiv1.DataVolume, source Source) string {
 	}
 	return ""
 }
-
-func ignoreNotFound(err error) error {
-	if errors.Is(err, ErrNotFound) {
-		return nil
-	}
-	return err
-}

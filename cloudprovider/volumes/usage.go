@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
-	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/rules/usage"
 )
 
@@ -84,15 +83,6 @@ func (s *Store) allot(ctx context.Context, limits infrav1.StorageAmounts, a allo
 
 // watchTimeout bounds the wait for a watch to show a write.
 const watchTimeout = 30 * time.Second
-
-func (s *Store) awaitWatch(ctx context.Context, id string, shown func(*cdiv1.DataVolume) bool) error {
-	return s.conn.Wait(ctx, func(infra *infracluster.Access) (string, error) {
-		if dv, err := infra.DataVolumes().Peek(ctx, id); err != nil || !shown(dv) {
-			return "the watch to show DataVolume " + id, client.IgnoreNotFound(err)
-		}
-		return "", nil
-	})
-}
 
 func (s *Store) watchedItems(ctx context.Context) (items []*Item, _ error) {
 	all, err := s.dataVolumes(ctx)

@@ -4,14 +4,12 @@ package volumes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,25 +21,6 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/topology"
 	"github.com/capi-berth/berth/internal/safely"
-)
-
-// The failures that callers tell apart, besides those of package disks.
-var (
-	ErrNotFound = errors.New("not found")
-	// ErrExists says that the name is taken by something that differs from the request.
-	ErrExists = errors.New("the name is taken")
-	// ErrInvalid says that the infra cluster cannot do what was asked, however often it is asked.
-	ErrInvalid = errors.New("invalid request")
-	ErrSize    = errors.New("size out of range")
-	ErrQuota   = errors.New("over the infra cluster's quota")
-	// ErrDenied says that the infra cluster forbade a write, which so had no effect.
-	ErrDenied = errors.New("denied by the infra cluster")
-	// ErrTopology says that a new volume cannot be where it is wanted.
-	ErrTopology = errors.New("no zone fits")
-	// ErrPrecondition says that something else has to happen first.
-	ErrPrecondition = errors.New("not possible now")
-	// ErrBusy says that an earlier operation on the name has yet to finish.
-	ErrBusy = errors.New("an earlier operation is still in progress")
 )
 
 const (
@@ -121,12 +100,6 @@ func (s *Store) List(ctx context.Context) ([]Volume, error) {
 // CachedUsers returns the VMs that list each volume of the namespace.
 func (s *Store) CachedUsers(ctx context.Context) (map[string][]disks.User, error) {
 	return s.plug.CachedUsers(ctx)
-}
-
-func (s *Store) dataVolumes(ctx context.Context) ([]*cdiv1.DataVolume, error) {
-	return infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) ([]*cdiv1.DataVolume, error) {
-		return infra.DataVolumes().List(ctx, labels.Everything())
-	})
 }
 
 // fetch asks the API server, because a volume may have changed hands a moment ago.
