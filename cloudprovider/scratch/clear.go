@@ -22,10 +22,10 @@ import (
 )
 
 const (
-	// clearInterval is the pause between two rounds. They are no watch, as Berth may not watch PersistentVolumes, and a
+	// clearInterval is the pause between two rounds. Clear polls, as Berth may not watch PersistentVolumes, and a
 	// cache can lack what was made a moment ago.
 	clearInterval = 500 * time.Millisecond
-	roundTime     = time.Minute
+	roundTimeout  = time.Minute
 )
 
 // Remnant is an object that is still there.
@@ -47,7 +47,7 @@ func (r *Remnant) String() string { return r.Kind + "/" + r.Name }
 func (t *Tenant) Clear(ctx context.Context) (left []*Remnant, err error) {
 	_ = wait.PollUntilContextCancel(ctx, clearInterval, true, func(ctx context.Context) (bool, error) {
 		// A round is finished, so that what is left can be named.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), roundTime)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), roundTimeout)
 		defer cancel()
 		var machine, storage []*Remnant
 		if machine, storage, err = t.remnants(ctx); err == nil {
@@ -90,7 +90,7 @@ func (t *Tenant) selector() labels.Selector {
 	return labels.SelectorFromValidatedSet(labels.Set{RunLabel: t.LegacyLabels[RunLabel], infrav1.ClusterID: t.ClusterID})
 }
 
-// remnants asks the API server. Owners are read before what they make, which so cannot slip between the reads.
+// remnants asks the API server. Owners are read before what they make, so that nothing slips between the reads.
 func (t *Tenant) remnants(ctx context.Context) (machine, storage []*Remnant, err error) {
 	if machine, err = t.machineRemnants(ctx); err != nil {
 		return nil, nil, err

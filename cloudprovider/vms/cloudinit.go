@@ -81,10 +81,10 @@ func (b Blueprint) cloudInitVolume(spec *kubevirtv1.VirtualMachineInstanceSpec) 
 	}
 
 	devices := &spec.Domain.Devices
-	isVolumes := func(d kubevirtv1.Disk) bool { return d.Name == volume.Name }
-	if !slices.ContainsFunc(devices.Disks, isVolumes) {
+	isCloudInit := func(d kubevirtv1.Disk) bool { return d.Name == volume.Name }
+	if !slices.ContainsFunc(devices.Disks, isCloudInit) {
 		// It comes after the disks that KubeVirt would add, as a guest boots from the first.
-		devices.Disks = append(slices.DeleteFunc(rootdisk.Disks(spec), isVolumes), kubevirtv1.Disk{
+		devices.Disks = append(slices.DeleteFunc(rootdisk.Disks(spec), isCloudInit), kubevirtv1.Disk{
 			Name:       volume.Name,
 			DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusVirtio}},
 		})

@@ -41,7 +41,8 @@ func (s State) RunningSince() time.Time {
 	return s.VMI.CreationTimestamp.Time
 }
 
-// RestartedBlank is true if the running guest has lost the root disk of an earlier one, which the record keeps until the Node is back.
+// RestartedBlank is true if the VM has restarted on a root disk that keeps nothing, and its Node is not back yet. Until it
+// is, the record lists the earlier guest.
 func (s State) RestartedBlank(guests record.Guests) bool {
 	if s.RunningSince().IsZero() || guests.Find(func(guest record.Guest) bool { return !guest.Is(s.VMI) && !guest.Holds() }) == nil {
 		return false

@@ -28,7 +28,7 @@ var (
 )
 
 // CheckKeys asks the infra cluster, in a dry run, whether it knows every key of a template that can be decoded. Whatever else it
-// holds against a VM is left for the machines to find. An error that is no verdict means that it gave no answer.
+// holds against a VM is left for the machines to find. Any error but UnknownKeys means that it gave no answer.
 func CheckKeys(ctx context.Context, infra *infracluster.Access, template *infrav1.VirtualMachineTemplateSpec) error {
 	vm := &unstructured.Unstructured{Object: map[string]any{"spec": template.Spec}}
 	vm.SetGroupVersionKind(kubevirtv1.VirtualMachineGroupVersionKind)
@@ -55,6 +55,7 @@ func refusedKeys(err error) (keys []string) {
 	return keys
 }
 
+// strayMetadata returns the unknown keys in a template's nested metadata, which a strict request does not find.
 func strayMetadata(template *infrav1.VirtualMachineTemplateSpec) (keys []string) {
 	unknown, _ := strictjson.UnmarshalStrict(template.Spec.Raw, &kubevirtv1.VirtualMachineSpec{}, strictjson.DisallowUnknownFields) // Decode has passed.
 	for _, err := range unknown {

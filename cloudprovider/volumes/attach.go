@@ -20,8 +20,8 @@ import (
 	"github.com/capi-berth/berth/internal/record"
 )
 
-// diagnosisTime bounds the look for a cause after an attach has run out of time.
-const diagnosisTime = 200 * time.Millisecond
+// diagnosisTimeout bounds the look for a cause after an attach has run out of time.
+const diagnosisTimeout = 200 * time.Millisecond
 
 // Attach gives one of the cluster's VMs one of its volumes, and returns once the guest has the disk.
 func (s *Store) Attach(ctx context.Context, vm string, disk disks.Disk) error {
@@ -33,7 +33,7 @@ func (s *Store) Attach(ctx context.Context, vm string, disk disks.Disk) error {
 	switch {
 	case err != nil:
 		return err
-	case !possible(vm):
+	case !validName(vm):
 		return fmt.Errorf("%w: %q", disks.ErrNoVM, vm)
 	case volume.Share:
 		return fmt.Errorf("%w: volume %s is a shared filesystem, and no block device", ErrInvalid, volume.ID)
@@ -115,7 +115,7 @@ func (s *Store) diagnose(ctx context.Context, id string, cause error) error {
 		}
 		return cause
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), diagnosisTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), diagnosisTimeout)
 	defer cancel()
 	err := s.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {
 		claim, err := infra.Claims().Get(ctx, id)
@@ -151,7 +151,7 @@ func (s *Store) Detach(ctx context.Context, id, vm string) error {
 		}
 	}
 	if vm != "" {
-		if !possible(vm) {
+		if !validName(vm) {
 			return nil
 		}
 		return s.plug.Detach(ctx, vm, id)

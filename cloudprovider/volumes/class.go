@@ -82,7 +82,7 @@ func (s *Store) storageClass(ctx context.Context, name string) (*storagev1.Stora
 	if name == "" {
 		return nil, nil
 	}
-	if !possible(name) {
+	if !validName(name) {
 		return nil, fmt.Errorf("%w: %q cannot be the name of a StorageClass", ErrInvalid, name)
 	}
 	class, err := infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (*storagev1.StorageClass, error) {

@@ -210,7 +210,7 @@ func (s *Store) placesFor(ctx context.Context, claim *corev1.PersistentVolumeCla
 func (s *Store) abandon(ctx context.Context, volume Volume, cause error) error {
 	if final(cause) && volume.Provisional {
 		if err := s.Delete(ctx, volume.ID); err != nil {
-			// Wrapping neither keeps the failure from passing for final, so that the tenant asks again.
+			// Neither error is wrapped: the failure must not pass for final, so that the tenant asks again.
 			return fmt.Errorf("%s; removing the unfinished volume failed too: %s", cause.Error(), err.Error())
 		}
 	}

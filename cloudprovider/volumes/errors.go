@@ -20,7 +20,9 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	ErrSize    = errors.New("size out of range")
 	ErrQuota   = errors.New("over the infra cluster's quota")
-	// ErrDenied says that the infra cluster forbade a write, which so had no effect.
+	// ErrLimit says that the tenant has no room within its StorageBridge's limits.
+	ErrLimit = errors.New("over the cluster's limits")
+	// ErrDenied says that the infra cluster forbade a write, so that it had no effect.
 	ErrDenied = errors.New("denied by the infra cluster")
 	// ErrTopology says that a new volume cannot be where it is wanted.
 	ErrTopology = errors.New("no zone fits")

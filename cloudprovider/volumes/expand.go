@@ -10,12 +10,12 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 	"github.com/capi-berth/berth/internal/rules/usage"
+	"github.com/capi-berth/berth/internal/safely"
 )
 
 // Expand grows a volume to at least a size, attached or not, and returns the size that it has.
@@ -63,7 +63,7 @@ func (s *Store) reserve(ctx context.Context, volume Volume, size int64, limits i
 	if more <= 0 || usage.Unlimited(limits) {
 		return nil
 	}
-	// The watch must have the size that more is counted from.
+	// Usage is counted from the watch, so that must first show the size that the volume grows from.
 	counts := func(size int64) func(*cdiv1.DataVolume) bool {
 		return func(dv *cdiv1.DataVolume) bool {
 			made := volumeItem(dv).Made
@@ -116,9 +116,9 @@ func (s *Store) enlarge(ctx context.Context, id string, size int64) (need int64,
 		if claim.Spec.Resources.Requests.Storage().Value() >= need {
 			return nil
 		}
-		patch := client.MergeFromWithOptions(claim.DeepCopy(), client.MergeFromWithOptimisticLock{})
-		claim.Spec.Resources.Requests[corev1.ResourceStorage] = *resource.NewQuantity(need, resource.BinarySI)
-		return refusal(s.conn.Client().Patch(ctx, claim, patch))
+		return refusal(safely.Patch(ctx, s.conn.Client(), claim, func() {
+			claim.Spec.Resources.Requests[corev1.ResourceStorage] = *resource.NewQuantity(need, resource.BinarySI)
+		}))
 	})
 	return need, err
 }

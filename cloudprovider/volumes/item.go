@@ -78,7 +78,8 @@ func (i *Item) ClusterID() string {
 	return ""
 }
 
-// of also goes by the record, so that a cluster does not inherit its predecessor's volumes through kubevirt-csi's labels.
+// of reports whether the item is the owner's. It also goes by the record, so that a cluster does not inherit its
+// predecessor's volumes through kubevirt-csi's labels.
 func (i *Item) of(o Owner) bool {
 	if _, stamped := i.GetLabels()[infrav1.ClusterID]; !stamped && i.Tenancy != nil && i.Tenancy.Cluster.ID != o.ClusterID {
 		return false
@@ -108,8 +109,7 @@ func (i *Item) Finish(ctx context.Context, conn *infracluster.Connection, places
 	dv, made := read.DeepCopy(), i.Made
 	made.Provisional, made.Open = false, len(places) == 0 && awaitsConsumer(read)
 	made.Places, made.Zones = places.Store()
-	made.Write(dv)
-	if err := conn.Client().Patch(ctx, dv, client.MergeFromWithOptions(read, client.MergeFromWithOptimisticLock{})); err != nil {
+	if err := safely.Patch(ctx, conn.Client(), dv, func() { made.Write(dv) }); err != nil {
 		return fmt.Errorf("finishing volume %s: %w", dv.Name, err)
 	}
 	i.Object, i.Made = dv, made

@@ -43,7 +43,7 @@ func (s *Store) LimitOf(ctx context.Context, id string, keys topology.Keys) (Lim
 
 // leaveOpen judges a new volume of a vague class. It reports whether the limit can wait for the first attachment, and
 // refuses a volume whose limit the tenant could never be told.
-func (s *Store) leaveOpen(ctx context.Context, class Class, claim *corev1.PersistentVolumeClaim, at whereabouts) (bool, error) {
+func (s *Store) leaveOpen(ctx context.Context, class Class, claim *corev1.PersistentVolumeClaim, at location) (bool, error) {
 	sees, err := s.seesVolumes(ctx, claim.Name)
 	switch {
 	case err != nil:

@@ -71,7 +71,7 @@ type Listing struct {
 // List reads the connection's namespace, or every namespace if it has none.
 func List(ctx context.Context, conn *infracluster.Connection) (*Listing, error) {
 	var (
-		s         Listing
+		l         Listing
 		dvs       cdiv1.DataVolumeList
 		snapshots snapshotv1.VolumeSnapshotList
 	)
@@ -82,42 +82,42 @@ func List(ctx context.Context, conn *infracluster.Connection) (*Listing, error) 
 	if err := conn.Client().List(ctx, &snapshots, client.InNamespace(conn.Namespace())); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("listing VolumeSnapshots: %w", err)
 	}
-	if s.Users, err = disks.ListUsers(ctx, conn, dvs.Items); err != nil {
+	if l.Users, err = disks.ListUsers(ctx, conn, dvs.Items); err != nil {
 		return nil, fmt.Errorf("listing VMs: %w", err)
 	}
 	for i := range dvs.Items {
-		s.add(volumeItem(&dvs.Items[i]))
+		l.add(volumeItem(&dvs.Items[i]))
 	}
 	for i := range snapshots.Items {
-		s.add(snapshotItem(&snapshots.Items[i]))
+		l.add(snapshotItem(&snapshots.Items[i]))
 	}
-	return &s, nil
+	return &l, nil
 }
 
-func (s *Listing) add(item *Item) {
+func (l *Listing) add(item *Item) {
 	if item.GetDeletionTimestamp() == nil {
-		s.Items = append(s.Items, item)
+		l.Items = append(l.Items, item)
 	}
 }
 
 // Of returns the owner's items.
-func (s *Listing) Of(o Owner) []*Item {
-	return slices.DeleteFunc(slices.Clone(s.Items), func(item *Item) bool { return !item.of(o) })
+func (l *Listing) Of(o Owner) []*Item {
+	return slices.DeleteFunc(slices.Clone(l.Items), func(item *Item) bool { return !item.of(o) })
 }
 
 // VMs returns the names of the VMs that list an item.
-func (s *Listing) VMs(item *Item) []string {
+func (l *Listing) VMs(item *Item) []string {
 	if item.Snapshot {
 		return nil
 	}
-	return s.ByClaim[client.ObjectKeyFromObject(item)]
+	return l.ByClaim[client.ObjectKeyFromObject(item)]
 }
 
 // Dependents returns the tenants' snapshots of an item, and anybody's copies that have yet to be filled from it. Other
 // snapshots do not count, as a backup tool's would keep every volume for ever.
-func (s *Listing) Dependents(item *Item) []*Item {
+func (l *Listing) Dependents(item *Item) []*Item {
 	var dependents []*Item
-	for _, other := range s.Items {
+	for _, other := range l.Items {
 		if other.needs == item.is && other.GetNamespace() == item.GetNamespace() && (!other.Snapshot || other.ClusterID() != "") {
 			dependents = append(dependents, other)
 		}

@@ -47,7 +47,7 @@ func (s *Store) origin(ctx context.Context, spec Spec) (origin, error) {
 	case spec.Source.Snapshot != "":
 		snapshot, err := s.readySnapshot(ctx, spec.Source.Snapshot)
 		if err == nil && snapshot.origin.class == "" {
-			return s.adoptKind(ctx, snapshot, spec)
+			return s.unrecordedOrigin(ctx, snapshot, spec)
 		}
 		return snapshot.origin, err
 	}

@@ -132,5 +132,5 @@ func digest(text string, length int) string {
 	return hex.EncodeToString(sum[:])[:length]
 }
 
-// possible is false of an ID that no object can have, and that must not become part of a URL.
-func possible(id string) bool { return len(validation.IsDNS1123Subdomain(id)) == 0 }
+// validName is false of an ID that no object can have, and that must not become part of a URL.
+func validName(id string) bool { return len(validation.IsDNS1123Subdomain(id)) == 0 }

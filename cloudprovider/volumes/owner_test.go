@@ -16,7 +16,7 @@ func FuzzIDs(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string) {
 		g, id := NewWithT(t), blue.VolumeID(name)
 		g.Expect(validation.IsDNS1123Label(id)).To(BeEmpty(), "a disk's name")
-		g.Expect(possible(blue.SnapshotID(name))).To(BeTrue())
+		g.Expect(validName(blue.SnapshotID(name))).To(BeTrue())
 		g.Expect(Volume{ID: id}.Serial()).To(MatchRegexp(`^[0-9a-f]{20}$`))
 
 		if claim, usual := blue.ClaimOf(id); usual {
@@ -24,7 +24,7 @@ func FuzzIDs(f *testing.F) {
 		} else {
 			g.Expect(id).NotTo(Equal(green.VolumeID(name)), "a tenant must not choose a neighbour's name")
 		}
-		if possible(name) {
+		if validName(name) {
 			g.Expect(name).To(MatchRegexp(`^[a-z0-9][a-z0-9.-]*$`), "it becomes part of a URL")
 		}
 	})

@@ -47,7 +47,7 @@ func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provi
 		if claim != nil && provisional && awaitsConsumer(dv) && dv.Spec.Storage.DataSourceRef != nil {
 			return "", errNoClone // Only a shared filesystem comes this far, of a class that could not be read.
 		}
-		if err := verdict(dv); err != nil {
+		if err := dataVolumeFailure(dv); err != nil {
 			return "", err
 		}
 		if claim != nil {
@@ -55,7 +55,7 @@ func (s *Store) awaitClaim(ctx context.Context, created *cdiv1.DataVolume, provi
 				return "", err
 			}
 		}
-		return fmt.Sprintf("DataVolume %s, in phase %q: %s", dv.Name, dv.Status.Phase, words(dv)), nil
+		return fmt.Sprintf("DataVolume %s, in phase %q: %s", dv.Name, dv.Status.Phase, conditionMessages(dv)), nil
 	})
 	return claim, err
 }
@@ -83,8 +83,8 @@ func awaitsConsumer(dv *cdiv1.DataVolume) bool {
 	return dv.Status.Phase == cdiv1.WaitForFirstConsumer || dv.Status.Phase == cdiv1.PendingPopulation
 }
 
-// verdict returns CDI's reason for not going on, if it has one.
-func verdict(dv *cdiv1.DataVolume) error {
+// dataVolumeFailure returns CDI's reason for not going on, if it has one.
+func dataVolumeFailure(dv *cdiv1.DataVolume) error {
 	for _, condition := range dv.Status.Conditions {
 		switch condition.Reason {
 		case "ErrExceededQuota":
@@ -94,12 +94,12 @@ func verdict(dv *cdiv1.DataVolume) error {
 		}
 	}
 	if dv.Status.Phase == cdiv1.Failed {
-		return fmt.Errorf("%w: DataVolume %s failed: %s", ErrPrecondition, dv.Name, words(dv))
+		return fmt.Errorf("%w: DataVolume %s failed: %s", ErrPrecondition, dv.Name, conditionMessages(dv))
 	}
 	return nil
 }
 
-func words(dv *cdiv1.DataVolume) string {
+func conditionMessages(dv *cdiv1.DataVolume) string {
 	var messages []string
 	for _, condition := range dv.Status.Conditions {
 		if condition.Message != "" {

@@ -25,7 +25,7 @@ import (
 // bindImmediately has CDI stand in for the consumer that a shared filesystem never gets in the infra cluster.
 const bindImmediately = "cdi.kubevirt.io/storage.bind.immediate.requested"
 
-// errNoClone is also for a class that binds late, where CDI stands in for no consumer of a driver's clone.
+// errNoClone is also for a class that binds late: a driver's clone would wait for a consumer, and CDI provides none.
 var errNoClone = fmt.Errorf("%w: the storage driver cannot clone this shared filesystem; restore a snapshot of it, or copy its files with a pod", ErrInvalid)
 
 // Share is what a worker needs to mount a shared filesystem.
@@ -37,8 +37,9 @@ type Share struct {
 	Layout infrav1.ShareLayout
 }
 
-// isCozystacks tells its shared filesystems from the disks that kubevirt-csi made, which may be on such a claim too.
-func isCozystacks(dv *cdiv1.DataVolume) bool {
+// isCozystackShare recognises a shared filesystem without a record. A disk of kubevirt-csi's can be on a ReadWriteMany
+// Filesystem claim too, but never asks to be bound at once.
+func isCozystackShare(dv *cdiv1.DataVolume) bool {
 	storage := dv.Spec.Storage
 	return storage != nil && isFilesystem(storage.VolumeMode) && slices.Contains(storage.AccessModes, corev1.ReadWriteMany) && metav1.HasAnnotation(dv.ObjectMeta, bindImmediately)
 }
@@ -159,8 +160,9 @@ func (o origin) fit(spec Spec) error {
 	return nil
 }
 
-// adoptKind tells whether a snapshot that Berth did not take is of a shared filesystem. Without its volume, the request has to be believed.
-func (s *Store) adoptKind(ctx context.Context, snapshot Snapshot, spec Spec) (origin, error) {
+// unrecordedOrigin returns the origin of a snapshot that Berth did not take. Its volume tells whether it is of a shared
+// filesystem. If that volume is gone, the request has to be believed.
+func (s *Store) unrecordedOrigin(ctx context.Context, snapshot Snapshot, spec Spec) (origin, error) {
 	from := snapshot.origin
 	source, err := s.Get(ctx, snapshot.Volume)
 	if errors.Is(err, ErrNotFound) {

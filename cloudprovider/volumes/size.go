@@ -31,13 +31,13 @@ const (
 )
 
 // withMargin returns the size of a filesystem that has room for some bytes.
-func withMargin(bytes int64) int64 { return lessShare(bytes+marginReserve, marginShare) }
+func withMargin(bytes int64) int64 { return grossSize(bytes+marginReserve, marginShare) }
 
 // claimFor returns the size of a Filesystem claim on which KubeVirt lets a disk image grow to a size.
-func claimFor(size int64, overhead float64) int64 { return withMargin(lessShare(size, overhead)) }
+func claimFor(size int64, overhead float64) int64 { return withMargin(grossSize(size, overhead)) }
 
-// lessShare returns a size of which the rest remains once a share is taken off.
-func lessShare(rest int64, share float64) int64 {
+// grossSize returns the aligned size that still has rest bytes after a share of it is taken off.
+func grossSize(rest int64, share float64) int64 {
 	return int64(math.Ceil(float64(rest)/(1-share)/Alignment)) * Alignment
 }
 

@@ -79,7 +79,8 @@ func (s *Store) submitSnapshot(ctx context.Context, spec SnapshotSpec) (*snapsho
 	if err != nil {
 		return nil, err
 	}
-	class, err := spec.Class(ptr.Deref(claim.Spec.StorageClassName, ""))
+	storageClass := ptr.Deref(claim.Spec.StorageClassName, "")
+	class, err := spec.Class(storageClass)
 	if err != nil {
 		return nil, err
 	}
@@ -88,8 +89,8 @@ func (s *Store) submitSnapshot(ctx context.Context, spec SnapshotSpec) (*snapsho
 	if class != "" {
 		obj.Spec.VolumeSnapshotClassName = &class
 	}
-	record.Volume{Size: volume.Size, Class: ptr.Deref(claim.Spec.StorageClassName, ""), ClaimSize: extent(claim), Share: volume.Share, Layout: volume.Layout}.Write(obj)
-	err = s.allotSnapshot(ctx, spec.Limits, ptr.Deref(claim.Spec.StorageClassName, ""), func() error { return refusal(s.conn.Client().Create(ctx, obj)) })
+	record.Volume{Size: volume.Size, Class: storageClass, ClaimSize: extent(claim), Share: volume.Share, Layout: volume.Layout}.Write(obj)
+	err = s.allotSnapshot(ctx, spec.Limits, storageClass, func() error { return refusal(s.conn.Client().Create(ctx, obj)) })
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("%w: the infra cluster does not serve VolumeSnapshots: %w", ErrPrecondition, err)
 	}

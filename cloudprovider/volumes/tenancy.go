@@ -23,8 +23,7 @@ func Record[T client.Object](ctx context.Context, conn *infracluster.Connection,
 	return rewrite(ctx, conn, read, tenancy, read.GetLabels())
 }
 
-// HandOver is Record, and in the same write makes the object the given cluster's alone. It takes off the labels of the
-// kubevirt-csi install that served from.
+// HandOver is Record, and in the same write gives the object to a cluster. It removes the former owner's kubevirt-csi labels.
 func HandOver[T client.Object](ctx context.Context, conn *infracluster.Connection, read T, from, to Owner, tenancy record.Tenancy) (T, error) {
 	labels := to.Labels()
 	for key, value := range read.GetLabels() {

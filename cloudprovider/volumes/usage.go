@@ -15,9 +15,6 @@ import (
 	"github.com/capi-berth/berth/internal/rules/usage"
 )
 
-// ErrLimit says that the tenant has no room within its StorageBridge's limits.
-var ErrLimit = errors.New("over the cluster's limits")
-
 // Usage returns what counts against the owner's limits among the items: its own, and those that a relocation is bringing.
 func (o Owner) Usage(items []*Item) usage.Usage {
 	used := usage.Usage{}

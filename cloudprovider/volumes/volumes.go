@@ -149,7 +149,7 @@ func volumeOf(dv *cdiv1.DataVolume) (Volume, error) {
 		volume.Class = ptr.Deref(claim.StorageClassName, "")
 	}
 	recorded, err := record.ReadVolume(dv)
-	if volume.Share = isCozystacks(dv); recorded != nil {
+	if volume.Share = isCozystackShare(dv); recorded != nil {
 		// An earlier Berth may have expanded one of Cozystack's, and then recorded no kind.
 		recorded.Share = recorded.Share || volume.Share
 		volume.Volume = *recorded
@@ -174,7 +174,7 @@ func sourceOf(dv *cdiv1.DataVolume) Source {
 
 // lookUp asks the API server for an object that a tenant named, whoever owns it. It returns nil if there is none.
 func lookUp[T client.Object](ctx context.Context, s *Store, id string, into T) (none T, err error) {
-	if !possible(id) {
+	if !validName(id) {
 		return none, nil
 	}
 	if err := s.conn.Client().Get(ctx, client.ObjectKey{Namespace: s.conn.Namespace(), Name: id}, into); err != nil {

@@ -26,6 +26,7 @@ func (s *Store) watched(ctx context.Context, id string) (*cdiv1.DataVolume, erro
 	return dv, err
 }
 
+// awaitWatch waits until the cached DataVolume satisfies shown.
 func (s *Store) awaitWatch(ctx context.Context, id string, shown func(*cdiv1.DataVolume) bool) error {
 	return s.conn.Wait(ctx, func(infra *infracluster.Access) (string, error) {
 		if dv, err := infra.DataVolumes().Peek(ctx, id); err != nil || !shown(dv) {

@@ -53,8 +53,8 @@ func (d Demand) unmet(what string, places topology.Places) error {
 	return fmt.Errorf("%w: %s is %s, and the workers are in %s", ErrTopology, what, where, workers)
 }
 
-// whereabouts is what an infra claim tells of where it can be used.
-type whereabouts struct {
+// location is what an infra claim tells of where it can be used.
+type location struct {
 	// known is false of a bound claim whose PersistentVolume may not be read.
 	bound, known bool
 	// places is empty if they are not limited. They name regions only where the hosts lie in several.
@@ -69,27 +69,27 @@ type whereabouts struct {
 	oneHost bool
 }
 
-func (s *Store) locate(ctx context.Context, claim *corev1.PersistentVolumeClaim, keys topology.Keys) (whereabouts, error) {
+func (s *Store) locate(ctx context.Context, claim *corev1.PersistentVolumeClaim, keys topology.Keys) (location, error) {
 	if claim.Status.Phase != corev1.ClaimBound {
-		return whereabouts{}, nil
+		return location{}, nil
 	}
-	return infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (whereabouts, error) {
+	return infracluster.Read(ctx, s.conn, func(infra *infracluster.Access) (location, error) {
 		pv, err := optional(infra.Volumes().Fetch(ctx, claim.Spec.VolumeName))
 		if pv == nil || pv.Spec.NodeAffinity == nil {
-			return whereabouts{bound: true, known: pv != nil}, err
+			return location{bound: true, known: pv != nil}, err
 		}
 		hosts, err := vms.ReadHosts(ctx, infra, keys)
-		return whereaboutsOf(hosts, pv), err
+		return locationOf(hosts, pv), err
 	})
 }
 
-func whereaboutsOf(hosts topology.Hosts, pv *corev1.PersistentVolume) whereabouts {
+func locationOf(hosts topology.Hosts, pv *corev1.PersistentVolume) location {
 	scope := hosts.Volume(pv)
 	var reached topology.Places
 	for _, host := range scope.Admitted() {
 		reached = append(reached, hosts.Place(host))
 	}
-	at := whereabouts{bound: true, known: true, named: scope.Named.Places(), oneHost: len(reached) == 1 && len(hosts.Nodes) > 1}
+	at := location{bound: true, known: true, named: scope.Named.Places(), oneHost: len(reached) == 1 && len(hosts.Nodes) > 1}
 	all, reached := hosts.Places().Named(), reached.Named()
 	if at.places = at.named; !hosts.SeveralRegions() {
 		all, reached, at.places = all.WithoutRegions(), reached.WithoutRegions(), topology.Stored(nil, scope.Named.Zones())
@@ -119,7 +119,7 @@ func promise(class Class, demand Demand) (topology.Places, error) {
 }
 
 // tenantPlaces returns the places of a bound volume, for the tenant's PersistentVolume. None means no limit.
-func tenantPlaces(class Class, at whereabouts, demand Demand) (topology.Places, error) {
+func tenantPlaces(class Class, at location, demand Demand) (topology.Places, error) {
 	zonal := class.Kind == infrav1.ReachZonal
 	var places topology.Places
 	switch {

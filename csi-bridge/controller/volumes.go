@@ -75,7 +75,7 @@ func (s *service) specOf(request *csi.CreateVolumeRequest) (spec volumes.Spec, e
 	return spec, err
 }
 
-// classOf judges only a new volume. One that an earlier call began is finished even if its class was withdrawn since,
+// classOf applies the policy only to a new volume. One that an earlier call began is finished even if its class was withdrawn since,
 // or it would be left behind.
 func (s *service) classOf(ctx context.Context, config Config, spec volumes.Spec, named string) (volumes.Class, error) {
 	begun, err := s.backend.Get(ctx, spec.ID)

@@ -81,7 +81,7 @@ func (d Driver) NodePlugin() []client.Object {
 			AttachRequired: new(true), PodInfoOnMount: new(true), FSGroupPolicy: new(storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy),
 		},
 	}
-	return append(account(metav1.ObjectMeta{Namespace: TenantNamespace, Name: NodeName, Labels: d.Labels()}, nil, NodeRules()), csiDriver, d.daemonSet())
+	return append(account(metav1.ObjectMeta{Namespace: TenantNamespace, Name: NodeName, Labels: d.Labels()}, nil, nodeRules()), csiDriver, d.daemonSet())
 }
 
 func (d Driver) daemonSet() *appsv1.DaemonSet {

@@ -28,9 +28,9 @@ type NodeOptions struct {
 	KubeletDir string
 }
 
-// NodeRules returns all that the node plugin may do in the tenant, for a ClusterRole. It watches only its own Node,
+// nodeRules returns all that the node plugin may do in the tenant, for a ClusterRole. It watches only its own Node,
 // which RBAC cannot express for a shared ServiceAccount.
-func NodeRules() []rbacv1.PolicyRule {
+func nodeRules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"list", "watch"}}}
 }
 

@@ -39,6 +39,8 @@ func (s *Service) requireExpendable(ctx context.Context, d disk, v volume) error
 // scans holds how far each volume has read as zeros. A large one takes several calls, in which nobody can write to it.
 type scans struct{ offsets sync.Map }
 
+func (s *scans) forget(volume string) { s.offsets.Delete(volume) }
+
 // firstData returns the offset of the first byte that is not zero, or -1.
 func (s *scans) firstData(ctx context.Context, d disk, volume string) (int64, error) {
 	device, err := os.Open(d.path)

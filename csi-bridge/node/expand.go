@@ -13,25 +13,25 @@ import (
 // growthAttempts, at the default wait for a disk, give the infra cluster over three minutes.
 const growthAttempts = 6
 
-// setbacks counts each volume's failures to grow to one size. Callers hold the volume's lock.
-type setbacks struct{ byVolume sync.Map }
+// resizeFailures counts each volume's failures to grow to one size. Callers hold the volume's lock.
+type resizeFailures struct{ byVolume sync.Map }
 
-type setback struct {
+type resizeFailure struct {
 	size  int64
 	count int
 }
 
 // exhausted counts a failure, and reports whether there have been enough.
-func (s *setbacks) exhausted(id string, size int64) bool {
-	next := setback{size: size, count: 1}
-	if last, failed := s.byVolume.Load(id); failed && last.(setback).size == size {
-		next.count += last.(setback).count
+func (s *resizeFailures) exhausted(id string, size int64) bool {
+	next := resizeFailure{size: size, count: 1}
+	if last, failed := s.byVolume.Load(id); failed && last.(resizeFailure).size == size {
+		next.count += last.(resizeFailure).count
 	}
 	s.byVolume.Store(id, next)
 	return next.count >= growthAttempts
 }
 
-func (s *setbacks) forget(id string) { s.byVolume.Delete(id) }
+func (s *resizeFailures) forget(id string) { s.byVolume.Delete(id) }
 
 // NodeExpandVolume waits until the disk has the new size, and grows its filesystem into whatever has arrived.
 func (s *Service) NodeExpandVolume(ctx context.Context, request *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {

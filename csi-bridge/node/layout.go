@@ -24,8 +24,8 @@ const (
 	layoutMark = ".berth-layout"
 )
 
-// notAUsers are in an export's root before any pod has written.
-var notAUsers = []string{"disk.img", "lost+found", ".snapshot", layoutMark}
+// systemFiles are in an export's root before any pod has written.
+var systemFiles = []string{"disk.img", "lost+found", ".snapshot", layoutMark}
 
 // layoutInUse returns the layout in which a pod of this node has the export, or "". A subPath's mount has another name.
 func layoutInUse(export backend.Export) (layout infrav1.ShareLayout, _ error) {
@@ -73,7 +73,7 @@ func (sh *share) record(id, root string, inUse infrav1.ShareLayout) error {
 	if err != nil {
 		return err
 	}
-	entries = slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return slices.Contains(notAUsers, entry.Name()) })
+	entries = slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return slices.Contains(systemFiles, entry.Name()) })
 	hasData := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == dataFolder && entry.IsDir() })
 	layout := cmp.Or(sh.layout, inUse)
 	switch {
@@ -89,7 +89,7 @@ func (sh *share) record(id, root string, inUse infrav1.ShareLayout) error {
 		layout = infrav1.LayoutData
 	}
 	if layout == infrav1.LayoutData && (len(entries) == 0 || hasData) {
-		if err := openUp(filepath.Join(root, dataFolder)); err != nil {
+		if err := makeWorldWritable(filepath.Join(root, dataFolder)); err != nil {
 			return err
 		}
 	}
@@ -100,8 +100,8 @@ func (sh *share) record(id, root string, inUse infrav1.ShareLayout) error {
 	return nil
 }
 
-// openUp makes a folder that any pod can write, as kubelet applies no fsGroup to a shared volume. One with files stays as it is.
-func openUp(folder string) error {
+// makeWorldWritable makes a folder that any pod can write, as kubelet applies no fsGroup to a shared volume. One with files stays as it is.
+func makeWorldWritable(folder string) error {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return err
 	}

@@ -40,7 +40,7 @@ type Service struct {
 	self    record.Node
 	mounter *mount.SafeFormatAndMount
 	volumes driver.Locks
-	growth  setbacks
+	growth  resizeFailures
 	scans   scans
 	// asking holds the calls that wait for an NFS server, so that one which hangs keeps one thread for each.
 	asking singleflight.Group

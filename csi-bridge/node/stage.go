@@ -100,6 +100,6 @@ func (s *Service) NodeUnstageVolume(ctx context.Context, request *csi.NodeUnstag
 		return nil, err
 	}
 	s.growth.forget(request.GetVolumeId())
-	s.scans.offsets.Delete(request.GetVolumeId())
+	s.scans.forget(request.GetVolumeId())
 	return &csi.NodeUnstageVolumeResponse{}, nil
 }

@@ -40,15 +40,15 @@ type Mobility struct {
 }
 
 // Read reads what surrounds a VM that has a VMI.
-func (s *MobilityReader) Read(ctx context.Context, infra *infracluster.Access, state vms.State) (Mobility, error) {
-	found := Mobility{Instance: mobility.Instance{VMI: state.VMI, Disks: mobility.Disks(state.VMI), Keys: s.keys}}
+func (r *MobilityReader) Read(ctx context.Context, infra *infracluster.Access, state vms.State) (Mobility, error) {
+	found := Mobility{Instance: mobility.Instance{VMI: state.VMI, Disks: mobility.Disks(state.VMI), Keys: r.keys}}
 	// An unreadable record has its own report, and no zones is the cautious answer.
 	if placement, _ := record.ReadPlacement(state.VM); placement != nil {
 		found.Zones = placement.Zones
 	}
 	var affinities []*corev1.NodeSelector
 	for i := range found.Disks {
-		denied, err := s.complete(ctx, infra, &found.Disks[i])
+		denied, err := r.complete(ctx, infra, &found.Disks[i])
 		if err != nil {
 			return found, err
 		}
@@ -65,13 +65,13 @@ func (s *MobilityReader) Read(ctx context.Context, infra *infracluster.Access, s
 	if !picky && len(affinities) == 0 {
 		return found, nil
 	}
-	hosts, err := vms.ReadHosts(ctx, infra, s.keys)
+	hosts, err := vms.ReadHosts(ctx, infra, r.keys)
 	found.Hosts = hosts.For(spec, affinities...)
 	return found, err
 }
 
 // complete adds what a disk's claim and volume tell, and returns the permission that it lacked for that.
-func (s *MobilityReader) complete(ctx context.Context, infra *infracluster.Access, disk *mobility.Disk) (denied string, err error) {
+func (r *MobilityReader) complete(ctx context.Context, infra *infracluster.Access, disk *mobility.Disk) (denied string, err error) {
 	claim, err := infracluster.OrNil(infra.Claims().Get(ctx, disk.Claim))
 	if infracluster.IsUnreadable(err) {
 		return "list and watch persistentvolumeclaims", nil
@@ -82,7 +82,7 @@ func (s *MobilityReader) complete(ctx context.Context, infra *infracluster.Acces
 	if claim.Spec.VolumeName == "" {
 		return "", nil
 	}
-	if affinity, ok := s.affinities.Get(claim.UID); ok {
+	if affinity, ok := r.affinities.Get(claim.UID); ok {
 		disk.Affinity = affinity.(*corev1.NodeSelector)
 		return "", nil
 	}
@@ -93,6 +93,6 @@ func (s *MobilityReader) complete(ctx context.Context, infra *infracluster.Acces
 		return "", err
 	}
 	disk.Affinity = ptr.Deref(volume.Spec.NodeAffinity, corev1.VolumeNodeAffinity{}).Required
-	s.affinities.Add(claim.UID, disk.Affinity)
+	r.affinities.Add(claim.UID, disk.Affinity)
 	return "", nil
 }
