@@ -76,7 +76,9 @@ func (b Blueprint) render(namespace string) (*kubevirtv1.VirtualMachine, *corev1
 		},
 		Spec: *spec,
 	}
-	delete(vm.Annotations, infrav1.GuestsAnnotation) // It would hold whatever volumes it names.
+	// Records are Berth's to write. A template's would hold volumes, and send a load balancer's traffic to any address.
+	delete(vm.Annotations, infrav1.GuestsAnnotation)
+	delete(vm.Annotations, infrav1.AddressesAnnotation)
 	vm.Spec.Template.ObjectMeta.Labels = labels.Merge(vm.Spec.Template.ObjectMeta.Labels, own)
 	if vm.Spec.RunStrategy == nil && vm.Spec.Running == nil { // Old templates still say running.
 		vm.Spec.RunStrategy = new(kubevirtv1.RunStrategyAlways)

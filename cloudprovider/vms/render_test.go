@@ -2,15 +2,18 @@ package vms
 
 import (
 	"encoding/json"
+	"net/netip"
 	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/record"
 )
 
 func blueprint(g Gomega, spec string) Blueprint {
@@ -81,6 +84,22 @@ func TestATemplateCannotForgeOwnership(t *testing.T) {
 	}
 	g.Expect(vm.Labels).To(Equal(want))
 	g.Expect(vm.Spec.Template.ObjectMeta.Labels).To(Equal(want))
+}
+
+func TestRecordsThatATemplateCopiedFromAnotherVMAreDropped(t *testing.T) {
+	g := NewWithT(t)
+	other := &metav1.ObjectMeta{Annotations: map[string]string{"mine": "1"}}
+	record.Addresses{ByInterface: map[string][]netip.Addr{"default": {netip.MustParseAddr("192.0.2.7")}}}.Write(other)
+	record.Guests{All: []record.Guest{{Volumes: []string{"pvc-1"}}}}.Write(other)
+	record.Placement{Zone: "a"}.Write(other)
+	b := blueprint(g, `template: {}`)
+	b.Spec.VirtualMachineTemplate.ObjectMeta.Annotations = other.Annotations
+	vm, _, err := b.render("infra")
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(State{VM: vm}.IPs()).To(BeEmpty())
+	g.Expect(record.ReadGuests(vm)).To(BeZero())
+	g.Expect(record.ReadPlacement(vm)).To(HaveField("Zone", ""))
+	g.Expect(vm.Annotations).To(HaveKeyWithValue("mine", "1"))
 }
 
 func TestTheTemplatesOwnCloudInitVolumeGetsTheUserdata(t *testing.T) {
