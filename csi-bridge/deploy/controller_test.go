@@ -103,3 +103,11 @@ func TestThePodsTakeTheBridgesPlacementButKeepTheirOwnLabels(t *testing.T) {
 		HaveField("NodeSelector", Equal(map[string]string{"pool": "system", corev1.LabelOSStable: "linux"})),
 		HaveField("Tolerations", ConsistOf(patient, And(HaveField("Key", corev1.TaintNodeNotReady), HaveField("TolerationSeconds", HaveValue(BeEquivalentTo(30))))))))
 }
+
+func TestATolerationForSchedulingDoesNotKeepAPodOnASilentHost(t *testing.T) {
+	own := corev1.Toleration{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
+	driver := tenantDriver
+	driver.Bridge = driver.Bridge.DeepCopy()
+	driver.Bridge.Spec.Driver.Tolerations = []corev1.Toleration{own}
+	NewWithT(t).Expect(driver.Deployment(deploy.Wiring{}).Spec.Template.Spec.Tolerations).To(ConsistOf(append(controllerPod().Tolerations, own)))
+}

@@ -27,7 +27,10 @@ func (d Driver) controllerTolerations() []corev1.Toleration {
 	own := d.Bridge.Spec.Driver.Tolerations
 	tolerations := slices.Clone(own)
 	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-		if !slices.ContainsFunc(own, func(t corev1.Toleration) bool { return t.Key == key }) {
+		replacesDefault := func(t corev1.Toleration) bool {
+			return t.Key == key && (t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute)
+		}
+		if !slices.ContainsFunc(own, replacesDefault) {
 			tolerations = append(tolerations, corev1.Toleration{
 				Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(silenceSeconds)),
 			})
