@@ -21,6 +21,19 @@ type exitError struct {
 
 func (e exitError) Unwrap() error { return e.error }
 
+// noArgs gives a stray argument the exit status of an unknown flag, as 1 is a verdict on what the command has examined.
+func noArgs(remedy string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return exitError{2, fmt.Errorf("unexpected argument %q; %s", args[0], remedy)}
+		}
+		return nil
+	}
+}
+
+// showHelp is the RunE of a command that only groups others. Without one, cobra answers a misspelt subcommand with help and success.
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
 // Run executes the subcommand that the process was started with and returns its exit status.
 func Run(ctx context.Context, commands ...*cobra.Command) int {
 	root := &cobra.Command{
@@ -28,7 +41,7 @@ func Run(ctx context.Context, commands ...*cobra.Command) int {
 		Short:         "A Cluster API provider for KubeVirt that knows where disks live",
 		SilenceUsage:  true,
 		SilenceErrors: true,
-		// Whatever the libraries would log is in a command's output. The services have a step of their own, which replaces this one.
+		// Whatever the libraries would log is in a command's output. The manager and the CSI services override this hook.
 		PersistentPreRun: func(*cobra.Command, []string) {
 			klog.SetLogger(logr.Discard())
 			ctrl.SetLogger(logr.Discard())

@@ -30,6 +30,8 @@ func Credentials() *cobra.Command {
 		Short: "Print the RBAC and the Secret for a namespace of an external infra cluster",
 		Example: "  berth credentials rbac -n vms | kubectl --context infra apply -f -\n" +
 			"  berth credentials secret -n vms --context infra | kubectl --context management -n team apply -f -",
+		Args: noArgs("use rbac or secret"),
+		RunE: showHelp,
 	}
 	cmd.PersistentFlags().StringVarP(&f.namespace, "namespace", "n", "", "The infra namespace that holds the VMs")
 	cmd.PersistentFlags().StringVar(&f.holder, "for", "manager", "manager, for a KubevirtCluster; or bridge, for a StorageBridge")

@@ -13,12 +13,11 @@ import (
 // CSI returns `berth csi`, the parent of the bridge's services. They log through klog.FromContext.
 func CSI(services ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "csi",
-		Short: "Run a service of the CSI bridge",
-		Long:  "Run a service of the CSI bridge. A StorageBridge deploys these; they are seldom run by hand.",
-		// Without RunE, cobra answers an unknown service with help and success.
+		Use:              "csi",
+		Short:            "Run a service of the CSI bridge",
+		Long:             "Run a service of the CSI bridge. A StorageBridge deploys these; they are seldom run by hand.",
 		Args:             cobra.NoArgs,
-		RunE:             func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:             showHelp,
 		PersistentPreRun: func(*cobra.Command, []string) { ctrl.SetLogger(klog.Background()) },
 	}
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)

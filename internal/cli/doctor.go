@@ -19,7 +19,7 @@ func Doctor() *cobra.Command {
 		Short: "Check a live setup, and print a remedy for each finding",
 		Long: "Check the management cluster and the infra clusters that it uses. Nothing is changed.\n\n" +
 			"The exit status is 1 if something is broken, and 2 if the management cluster cannot be read.",
-		Args: cobra.NoArgs,
+		Args: noArgs("to check the clusters of one namespace, name it with -n"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			write, ok := doctor.Formats[output]
 			if !ok {

@@ -34,13 +34,8 @@ func Plan() *cobra.Command {
 			"With -f it needs no cluster; without, it reads the current kubeconfig's.\n" +
 			"The exit status is 1 if a machine cannot be placed, and 2 if the input cannot be read.",
 		Example: "  berth plan -f examples/linstor.yaml\n  kubectl get storageclasses -o yaml | berth plan -f - -f cluster.yaml -o json",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return exitError{2, fmt.Errorf("unexpected argument %q; put -f before each file", args[0])}
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+		Args:    noArgs("put -f before each file"),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	fs := cmd.Flags()
 	fs.StringArrayVarP(&f.files, "filename", "f", nil, "A YAML or JSON file, a folder of them, or - for standard input; may be repeated")

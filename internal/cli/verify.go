@@ -45,13 +45,8 @@ func Verify() *cobra.Command {
 			"snapshot, restore and detach the volume. It touches only what it makes, and removes that again, also after Ctrl-C.\n\n" +
 			"The exit status is 1 if a step failed, and 2 if it could not begin, was interrupted, or had to leave out a step that applies.",
 		Example: "  berth verify -n vms --context infra\n  berth verify -n vms --class replicated --image registry.example/cirros -o json",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return exitError{2, fmt.Errorf("unexpected argument %q; put --class before each class", args[0])}
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+		Args:    noArgs("put --class before each class"),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	fs := cmd.Flags()
 	f.cluster.register(fs, "infra")
