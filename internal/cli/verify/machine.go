@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -122,11 +120,11 @@ func (t *trial) abortMigration(ctx context.Context) {
 	})
 }
 
-// obstacle tells what is in the nature of the class from what is wrong with the cluster.
+// obstacle returns why the VM cannot migrate, or nil. A limit of the class skips the step, and a fault of the cluster fails it.
 func obstacle(instance mobility.Instance) error {
 	// KubeVirt's own verdict can lag behind an attachment.
 	for _, disk := range instance.Disks {
-		if len(disk.AccessModes) > 0 && !slices.Contains(disk.AccessModes, corev1.ReadWriteMany) {
+		if disk.Unshared() {
 			return inapplicable(fmt.Sprintf("volumes of the class are %s, so a VM that has one cannot migrate", disk.AccessModes[0]))
 		}
 	}

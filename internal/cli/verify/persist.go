@@ -96,7 +96,7 @@ func overdue(timeout time.Duration, err error) string {
 	return fmt.Sprintf("not done within %s: %s", timeout, cmp.Or(words(err), "the infra cluster did not answer"))
 }
 
-// await calls check until it returns no wait of package problem. A wait that outlasts the context says what it was for.
+// await repeats check while it returns a waiting problem. If the context ends first, it returns the last of those.
 func (t *trial) await(ctx context.Context, check func(*infracluster.Access) error) error {
 	var waiting error
 	err := t.of.conn.Await(ctx, func(infra *infracluster.Access) (bool, error) {

@@ -12,13 +12,14 @@ import (
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rules/hardware"
 	"github.com/capi-berth/berth/internal/rules/rootdisk"
 )
 
 // Of returns the guest's CPUs, memory, ephemeral storage and GPUs. The instancetype may be nil. What nothing sets is absent.
 func Of(vm *kubevirtv1.VirtualMachineSpec, instancetype *instancetypev1.VirtualMachineInstancetypeSpec) corev1.ResourceList {
 	domain := &vm.Template.Spec.Domain
-	cpus, memory, gpus := cpusOf(domain), memoryOf(domain), domain.Devices.GPUs
+	cpus, memory, gpus := cpusOf(domain), hardware.GuestMemory(domain), domain.Devices.GPUs
 	if instancetype != nil {
 		cpus, memory, gpus = int64(instancetype.CPU.Guest), instancetype.Memory.Guest, slices.Concat(gpus, instancetype.GPUs)
 	}
@@ -44,17 +45,6 @@ func cpusOf(domain *kubevirtv1.DomainSpec) int64 {
 		return int64(max(cpu.Cores, 1)) * int64(max(cpu.Sockets, 1)) * int64(max(cpu.Threads, 1))
 	}
 	return cmp.Or(domain.Resources.Limits.Cpu().Value(), domain.Resources.Requests.Cpu().Value(), 1)
-}
-
-// memoryOf follows KubeVirt: the guest's memory, else the request, which defaults to the limit.
-func memoryOf(domain *kubevirtv1.DomainSpec) resource.Quantity {
-	if domain.Memory != nil && domain.Memory.Guest != nil {
-		return *domain.Memory.Guest
-	}
-	if request := domain.Resources.Requests.Memory(); !request.IsZero() {
-		return *request
-	}
-	return *domain.Resources.Limits.Memory()
 }
 
 // rootDiskSize is zero unless the root disk is made from a DataVolume template that gives its size.

@@ -164,7 +164,7 @@ func (j judgement) amongWorkers(reason string) Reach {
 		reason += " of " + named.String()
 	}
 	// A provisioner that is not told the worker's host could choose one that was left out.
-	if len(places) == 0 || j.confined() && !bindsLate(j.class) {
+	if len(places) == 0 || j.confined() && !topology.BindsLate(j.class) {
 		return Reach{Kind: infrav1.ReachUnknown, PartOfZone: true, Reason: reason}
 	}
 	return j.zonal(places, reason)
@@ -189,8 +189,4 @@ func (j judgement) zonesAndRegions(places topology.Places) (zones, regions []str
 		regions = j.scope.Regions()
 	}
 	return slices.Concat(places, places.Intersect(j.Hosts.Places())).Zones(), regions
-}
-
-func bindsLate(class *storagev1.StorageClass) bool {
-	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }

@@ -168,7 +168,7 @@ func describe(spec infrav1.StorageBridgeSpec, class *storagev1.StorageClass, rea
 	}
 	described.Places, described.Zones = reach.Places.Store()
 	// Where the infra class picks the zone, the pod has to follow the volume. Elsewhere the volume can follow the pod.
-	infraPicksZone := reach.Confined && len(reach.Places) != 1 && !bindsLate(class)
+	infraPicksZone := reach.Confined && len(reach.Places) != 1 && !topology.BindsLate(class)
 	if reach.Kind == infrav1.ReachZonal && !infraPicksZone {
 		described.VolumeBindingMode = storagev1.VolumeBindingWaitForFirstConsumer
 	}

@@ -14,6 +14,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/record"
+	"github.com/capi-berth/berth/internal/rules/topology"
 )
 
 // The parameters of a tenant class, as kubevirt-csi named them.
@@ -22,14 +23,9 @@ const (
 	BusParameter        = "bus"
 )
 
-const (
-	defaultMark     = "storageclass.kubernetes.io/is-default-class"
-	betaDefaultMark = "storageclass.beta.kubernetes.io/is-default-class"
-)
-
 // IsDefault reports whether a class carries Kubernetes' default mark.
 func IsDefault(class *storagev1.StorageClass) bool {
-	return class.Annotations[defaultMark] == "true" || class.Annotations[betaDefaultMark] == "true"
+	return class.Annotations[topology.DefaultMark] == "true" || class.Annotations[topology.BetaDefaultMark] == "true"
 }
 
 // Record returns Berth's record of a tenant class, or nil if the class is the tenant's own. So is one whose record cannot
@@ -56,7 +52,7 @@ func (s Selection) Object(class infrav1.PropagatedClass, existing *storagev1.Sto
 	object.AllowVolumeExpansion = &class.Expandable
 	object.AllowedTopologies = PlacesOf(class).AllowedTopologies()
 	if class.Default {
-		metav1.SetMetaDataAnnotation(&object.ObjectMeta, defaultMark, "true")
+		metav1.SetMetaDataAnnotation(&object.ObjectMeta, topology.DefaultMark, "true")
 	}
 	record.Class{Default: class.Default, Fallback: class.Fallback}.Write(object)
 	return object
@@ -69,8 +65,8 @@ func (s Selection) Demoted(class *storagev1.StorageClass) *storagev1.StorageClas
 	if s.Default == "" || s.Default == class.Name || !IsDefault(class) || tenantMarked(class) {
 		return class
 	}
-	delete(class.Annotations, defaultMark)
-	delete(class.Annotations, betaDefaultMark)
+	delete(class.Annotations, topology.DefaultMark)
+	delete(class.Annotations, topology.BetaDefaultMark)
 	if r := Record(class); r != nil {
 		r.Default = false
 		r.Write(class)

@@ -55,12 +55,12 @@ func (f Facts) confirms(host string, vmi *instance) bool {
 		return vmi != nil && vmi.Status.Phase == kubevirtv1.Succeeded
 	}
 	return host == vmi.Status.NodeName && (f.Hosts == nil || f.Hosts[host].ready()) &&
-		(readiness(vmi).Reason != kubevirtv1.PodNotExistsReason || calledOff(vmi)) && vmi.Status.Reason != nodeUnresponsive
+		(readiness(vmi).Reason != kubevirtv1.PodNotExistsReason || deletedBeforeStart(vmi)) && vmi.Status.Reason != nodeUnresponsive
 }
 
-// calledOff is true of a VMI that was deleted before its guest started. virt-handler has no end to report, so the VMI fails
+// deletedBeforeStart is true of a VMI that was deleted before its guest started. virt-handler has no end to report, so the VMI fails
 // only once the kubelet has let its launcher go.
-func calledOff(vmi *instance) bool {
+func deletedBeforeStart(vmi *instance) bool {
 	reached := func(phase kubevirtv1.VirtualMachineInstancePhase) bool {
 		return slices.ContainsFunc(vmi.Status.PhaseTransitionTimestamps, func(t kubevirtv1.VirtualMachineInstancePhaseTransitionTimestamp) bool { return t.Phase == phase })
 	}

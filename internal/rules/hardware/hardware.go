@@ -2,27 +2,40 @@
 package hardware
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 )
 
+// GuestMemory follows KubeVirt: the guest's memory, else the request, which defaults to the limit.
+func GuestMemory(domain *kubevirtv1.DomainSpec) resource.Quantity {
+	if domain.Memory != nil && domain.Memory.Guest != nil {
+		return *domain.Memory.Guest
+	}
+	if request := domain.Resources.Requests.Memory(); !request.IsZero() {
+		return *request
+	}
+	return *domain.Resources.Limits.Memory()
+}
+
 // Memory returns the guest's memory in bytes.
 func Memory(vmi *kubevirtv1.VirtualMachineInstance) int64 {
-	domain := &vmi.Spec.Domain
-	if domain.Memory != nil && domain.Memory.Guest != nil {
-		return domain.Memory.Guest.Value()
-	}
-	return cmp.Or(domain.Resources.Requests.Memory().Value(), domain.Resources.Limits.Memory().Value())
+	memory := GuestMemory(&vmi.Spec.Domain)
+	return memory.Value()
+}
+
+// HasPCIe is true of a machine type whose devices sit on PCI Express ports.
+func HasPCIe(machineType string) bool {
+	return strings.Contains(machineType, "q35") || strings.HasPrefix(machineType, "virt")
 }
 
 // VirtioPorts returns how many hot-plugged virtio disks the guest is sure to take, however many it booted with. Each needs a
 // PCIe port, and those are laid out at boot. A machine type without PCIe has no such limit.
 func VirtioPorts(vmi *kubevirtv1.VirtualMachineInstance) (ports int, limited bool) {
-	if machine := vmi.Spec.Domain.Machine; machine != nil && !strings.Contains(machine.Type, "q35") && !strings.HasPrefix(machine.Type, "virt") {
+	if machine := vmi.Spec.Domain.Machine; machine != nil && !HasPCIe(machine.Type) {
 		return 0, false
 	}
 	if vmi.Annotations[kubevirtv1.PlacePCIDevicesOnRootComplex] == "true" {

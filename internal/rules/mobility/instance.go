@@ -39,7 +39,7 @@ func (i Instance) Migration() Verdict {
 		return Verdict{Status: metav1.ConditionTrue, Reason: infrav1.ReasonMigratable}
 	}
 	if said.Reason == kubevirtv1.VirtualMachineInstanceReasonDisksNotMigratable {
-		if unshared := filter(i.Disks, Disk.unshared); len(unshared) > 0 {
+		if unshared := filter(i.Disks, Disk.Unshared); len(unshared) > 0 {
 			return notShared(unshared)
 		}
 		// KubeVirt says this for a moment during every attach.
@@ -50,7 +50,8 @@ func (i Instance) Migration() Verdict {
 	return blocked(cmp.Or(said.Reason, kubevirtv1.VirtualMachineInstanceReasonNotMigratable), "%s", said.Message)
 }
 
-func (d Disk) unshared() bool {
+// Unshared is true of a disk that is known to lack ReadWriteMany.
+func (d Disk) Unshared() bool {
 	return len(d.AccessModes) > 0 && !slices.Contains(d.AccessModes, corev1.ReadWriteMany)
 }
 

@@ -127,7 +127,7 @@ func (t Template) volumes() Verdict {
 			disks, verdicts = append(disks, t.disk(t.Disks[i])), append(verdicts, t.sharing(t.Disks[i]))
 		}
 	}
-	if unshared := filter(disks, Disk.unshared); len(unshared) > 0 {
+	if unshared := filter(disks, Disk.Unshared); len(unshared) > 0 {
 		return notShared(unshared)
 	}
 	if unknown := filter(disks, func(d Disk) bool { return len(d.AccessModes) == 0 }); len(unknown) > 0 {

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+
+	"github.com/capi-berth/berth/internal/rules/hardware"
 )
 
 // Hardware is what decides the names of a guest's interfaces.
@@ -41,7 +42,7 @@ func (h Hardware) onRootPorts() bool {
 		ptr.Deref(h.Preference.Machine, instancetypev1.MachinePreferences{}).PreferredMachineType, "q35")
 	const onRootComplex = kubevirtv1.PlacePCIDevicesOnRootComplex
 	if !slices.Contains([]string{"", "amd64", "arm64"}, h.Architecture) ||
-		!strings.Contains(machine, "q35") && !strings.HasPrefix(machine, "virt") ||
+		!hardware.HasPCIe(machine) ||
 		cmp.Or(h.Template.ObjectMeta.Annotations[onRootComplex], h.Preference.Annotations[onRootComplex]) == "true" ||
 		*cmp.Or(domain.Devices.UseVirtioTransitional, preferred.PreferredUseVirtioTransitional, new(false)) {
 		return false

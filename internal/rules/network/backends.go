@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"github.com/capi-berth/berth/internal/rules/reported"
 )
 
 const (
@@ -36,9 +38,7 @@ func TakesTraffic(node *corev1.Node) bool {
 	_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
 	return !excluded && node.DeletionTimestamp == nil &&
 		!slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == autoscalerTaint }) &&
-		slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
+		reported.NodeReady(node).Status == corev1.ConditionTrue
 }
 
 // Members returns which of the Nodes that take traffic get a Service's, given its EndpointSlices in the tenant.

@@ -20,7 +20,7 @@ func checkBinding(disks []disk, machine Extent, rules []rule) error {
 		if narrows(machine, choice) {
 			return problem.Stalled(ReasonImmediateBinding,
 				"disk %s of class %s binds immediately, so the provisioner picks from %s, and the VM might never start as it needs %s (%s); %s",
-				d.name, d.class.Name, choice, machine, explain(binding(rules)), bindingRemedy)
+				d.name, d.class.Name, choice, machine, explain(constraining(rules)), bindingRemedy)
 		}
 		if len(choice.Zones()) < 2 && len(choice.Regions()) < 2 {
 			continue

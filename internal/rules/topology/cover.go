@@ -24,7 +24,7 @@ func (s Scope) Cover(grain Grain) (whole, partial Places) {
 	if !s.hosts.Known() {
 		return s.likely.Places(), nil
 	}
-	all, admitted := census(s.hosts, s.hosts.Nodes), census(s.hosts, s.admitted)
+	all, admitted := countByPlace(s.hosts, s.hosts.Nodes), countByPlace(s.hosts, s.admitted)
 	regional := s.hosts.SeveralRegions()
 	for _, p := range s.hosts.places {
 		inRegion := Place{Region: p.Region}
@@ -55,8 +55,8 @@ func (s Scope) Cover(grain Grain) (whole, partial Places) {
 	return whole.sorted(), partial.sorted()
 }
 
-// census counts hosts by each place that they are within.
-func census(hosts Hosts, nodes []*corev1.Node) map[Place]int {
+// countByPlace counts a host towards each place that it is within.
+func countByPlace(hosts Hosts, nodes []*corev1.Node) map[Place]int {
 	count := map[Place]int{}
 	for _, node := range nodes {
 		p := hosts.Place(node)

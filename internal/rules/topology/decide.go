@@ -82,7 +82,7 @@ func Decide(ctx context.Context, inventory Inventory, request Request) (Decision
 	rules = append(rules, selectors...)
 	if extent.Empty() {
 		return Decision{}, problem.Stalled(ReasonConflict,
-			"no zone satisfies all of these, so one must change: %s", explain(binding(rules)))
+			"no zone satisfies all of these, so one must change: %s", explain(constraining(rules)))
 	}
 	if err := checkBinding(disks, extent, rules); err != nil {
 		return Decision{}, err
@@ -139,8 +139,8 @@ func intersect(extent Extent, rules []rule) (Extent, error) {
 	return extent, nil
 }
 
-// binding returns the rules that rule something out.
-func binding(rules []rule) []rule {
+// constraining returns the rules that rule something out.
+func constraining(rules []rule) []rule {
 	return slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return r.extent.everywhere() })
 }
 

@@ -64,7 +64,7 @@ func (d Decision) Apply(vm *kubevirtv1.VirtualMachine) {
 
 // Spec returns what the scheduler gets of a machine that the decision was made for.
 func (d Decision) Spec(machine *infrav1.KubevirtMachineSpec) *kubevirtv1.VirtualMachineInstanceSpec {
-	spec, _ := machine.VirtualMachineTemplate.Decode() // Decide has.
+	spec, _ := machine.VirtualMachineTemplate.Decode() // Decide has refused one that does not decode.
 	vm := &kubevirtv1.VirtualMachine{Spec: *spec}
 	d.Apply(vm)
 	return &vm.Spec.Template.Spec

@@ -7,13 +7,19 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
+// The annotations that make a StorageClass the default of Kubernetes.
+const (
+	DefaultMark     = "storageclass.kubernetes.io/is-default-class"
+	BetaDefaultMark = "storageclass.beta.kubernetes.io/is-default-class"
+)
+
 // DefaultClass returns the class that CDI gives a VM's disk that names none, or nil.
 func DefaultClass(classes []*storagev1.StorageClass) *storagev1.StorageClass {
 	return cmp.Or(newest(classes, "storageclass.kubevirt.io/is-default-virt-class"), kubernetesDefault(classes))
 }
 
 func kubernetesDefault(classes []*storagev1.StorageClass) *storagev1.StorageClass {
-	return newest(classes, "storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+	return newest(classes, DefaultMark, BetaDefaultMark)
 }
 
 // newest returns the newest class with one of the marks. Ties go to the first by name.

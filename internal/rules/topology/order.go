@@ -106,6 +106,10 @@ func (s *diskResolver) class(ctx context.Context, o order) (disk, error) {
 		// Such a claim binds to any available volume that has no class.
 		return disk{unknown: "it names no class, and there is no default"}, nil
 	}
-	late := class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
-	return disk{class: class, immediate: o.immediate || !late}, nil
+	return disk{class: class, immediate: o.immediate || !BindsLate(class)}, nil
+}
+
+// BindsLate reports whether a class makes a volume only once its first consumer has a host.
+func BindsLate(class *storagev1.StorageClass) bool {
+	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }
