@@ -50,7 +50,8 @@ func screen(data []byte, goType reflect.Type) (tree any, refused []*field.Path, 
 		return nil, nil, err
 	}
 	var s screener
-	return s.walk(tree, goType, nil), s.refused, nil
+	tree = s.walk(tree, goType, nil)
+	return tree, s.refused, nil
 }
 
 type screener struct{ refused []*field.Path }
