@@ -21,7 +21,7 @@ type group struct {
 	Size, Class string
 }
 
-// Instancetype is the name of a variable.
+// Instancetype returns the name of the variable that chooses the group's instancetype.
 func (g group) Instancetype() string { return g.Size + "_INSTANCETYPE" }
 
 // ControlPlane reports whether the group's machines run the API server.

@@ -53,14 +53,14 @@ func (f *volumesFlags) deleteCommand() *cobra.Command {
 		Long:  "Delete retained or orphaned volumes and snapshots, with their data. If any of them is refused, none is deleted.",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, names []string) error {
-			l, err := f.read(cmd.Context())
+			inventory, err := f.read(cmd.Context())
 			if err != nil {
 				return exitError{2, err}
 			}
-			for _, unread := range l.Unread {
+			for _, unread := range inventory.Unread {
 				cmd.PrintErrln("berth: warning: could not read", unread)
 			}
-			return l.Delete(cmd.Context(), cmd.OutOrStdout(), names, clusterGone)
+			return inventory.Delete(cmd.Context(), cmd.OutOrStdout(), names, clusterGone)
 		},
 	}
 	cmd.Flags().BoolVar(&clusterGone, "cluster-gone", false, "Take a cluster that is not found for deleted, though nobody saw it being deleted")
@@ -72,15 +72,15 @@ func (f *volumesFlags) list(cmd *cobra.Command, output string) error {
 	if !ok {
 		return exitError{2, fmt.Errorf("unknown output format %q; use table or json", output)}
 	}
-	l, err := f.read(cmd.Context())
+	inventory, err := f.read(cmd.Context())
 	if err != nil {
 		return exitError{2, err}
 	}
-	if err := write(cmd.OutOrStdout(), l); err != nil {
+	if err := write(cmd.OutOrStdout(), inventory); err != nil {
 		return err
 	}
-	if len(l.Unread) > 0 {
-		return exitError{2, errors.New("the list is incomplete; could not read " + strings.Join(l.Unread, ", nor "))}
+	if len(inventory.Unread) > 0 {
+		return exitError{2, errors.New("the list is incomplete; could not read " + strings.Join(inventory.Unread, ", nor "))}
 	}
 	return nil
 }

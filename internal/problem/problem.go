@@ -1,7 +1,7 @@
 // Package problem tells apart the three ways in which work stops short.
 //
 // Work is waiting when it will go on by itself, and stalled when a person must act. Both carry a condition reason, and
-// neither is retried on a timer: a watch reports the change that ends them. Every other error is transient, and is
+// are retried on a timer only if no watch would report the change that ends them. Every other error is transient, and is
 // retried with backoff.
 package problem
 

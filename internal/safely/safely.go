@@ -17,7 +17,7 @@ func Patch(ctx context.Context, c client.Writer, obj client.Object, change func(
 	return c.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// Delete takes an object that is gone for deleted.
+// Delete deletes an object as it was read. One that is gone already is no error.
 func Delete(ctx context.Context, c client.Writer, obj client.Object) error {
 	return client.IgnoreNotFound(c.Delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}))
 }

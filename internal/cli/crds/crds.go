@@ -40,7 +40,7 @@ func Update(ctx context.Context, c client.Client, names []string, out io.Writer)
 	return nil
 }
 
-// shipped has no type, whose zero fields an apply would claim.
+// shipped returns a CRD of this release. It is unstructured, as an apply would claim the zero fields of a typed one.
 func shipped(name string) (*unstructured.Unstructured, error) {
 	plural, group, _ := strings.Cut(name, ".")
 	text, err := config.CRDs.ReadFile("crd/" + group + "_" + plural + ".yaml")

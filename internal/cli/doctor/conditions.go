@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// startPatience leaves time to import an image for the control plane, and another for the workers that wait for it.
-	startPatience = 30 * time.Minute
-	// routinePatience leaves time to pull an image, or to drain a Node.
-	routinePatience = 5 * time.Minute
+	// startGracePeriod leaves time to import an image for the control plane, and another for the workers that wait for it.
+	startGracePeriod = 30 * time.Minute
+	// routineGracePeriod leaves time to pull an image, or to drain a Node.
+	routineGracePeriod = 5 * time.Minute
 )
 
 var (
@@ -80,9 +80,9 @@ func passing(c metav1.Condition, starting bool) bool {
 	}
 	lasted, routine := time.Since(c.LastTransitionTime.Time), slices.Contains(routineReasons, c.Reason)
 	if starting {
-		return lasted < startPatience && (routine || slices.Contains(startReasons, c.Reason))
+		return lasted < startGracePeriod && (routine || slices.Contains(startReasons, c.Reason))
 	}
-	return lasted < routinePatience && routine
+	return lasted < routineGracePeriod && routine
 }
 
 // byDesign words a false condition that only tells of something which the object was never meant to do, or returns "".

@@ -43,7 +43,8 @@ func (e *examination) checkGrants(ctx context.Context, sites []site.Site) {
 	}
 }
 
-// onceGranted looks past a grant that CAPK never needed and checkGrants has asked for, so that one run tells all that a switch needs.
+// onceGranted returns, before a switch, the site as it will be once its credential is shared. CAPK needs no grant, and
+// checkGrants reports a missing one, which would otherwise hide every later finding.
 func (e *examination) onceGranted(s site.Site) site.Site {
 	if e.Switch && s.Borrowed() && e.Policy.Admits(s.Object.GetNamespace(), infracluster.SecretName("", s.SecretRef)) == nil {
 		s.Object = &metav1.ObjectMeta{Namespace: s.SecretRef.Namespace}

@@ -62,7 +62,7 @@ func (e *examination) foreseeCluster(ctx context.Context, c cluster, troubled *t
 	}
 }
 
-// findExtraResources finds what only CAPK's label has go with the cluster.
+// findExtraResources finds the objects without an owner that CAPK deletes with the cluster, by their label.
 func (e *examination) findExtraResources(ctx context.Context, c cluster, troubled *tally) error {
 	for _, kind := range []schema.GroupVersionKind{
 		corev1.SchemeGroupVersion.WithKind("ConfigMap"), corev1.SchemeGroupVersion.WithKind("ServiceAccount"), appsv1.SchemeGroupVersion.WithKind("Deployment"),

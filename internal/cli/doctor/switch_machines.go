@@ -75,7 +75,7 @@ func busy(machine *infrav1.KubevirtMachine) bool {
 		slices.ContainsFunc(capkEviction, func(key string) bool { return metav1.HasAnnotation(machine.ObjectMeta, key) })
 }
 
-// observe asks the machine controller's own questions.
+// observe reads the VM and places the machine, with the machine controller's own code.
 func (e *examination) observe(ctx context.Context, p *prospect) error {
 	ways, err := p.cluster.parents().OfMachine(p.machine)
 	if err != nil {

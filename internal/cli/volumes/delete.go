@@ -14,13 +14,13 @@ import (
 
 // Delete deletes retained and orphaned volumes and snapshots by name, or by infra namespace and name. If any of them is
 // refused, none is deleted. clusterGone is the user's word that a cluster which was not found no longer exists.
-func (l *Inventory) Delete(ctx context.Context, progress io.Writer, names []string, clusterGone bool) error {
+func (inv *Inventory) Delete(ctx context.Context, progress io.Writer, names []string, clusterGone bool) error {
 	var (
 		chosen   []*Entry
 		refusals []error
 	)
 	for _, name := range names {
-		if e, err := l.find(name); err != nil {
+		if e, err := inv.find(name); err != nil {
 			refusals = append(refusals, err)
 		} else if !slices.Contains(chosen, e) {
 			chosen = append(chosen, e)
@@ -33,7 +33,7 @@ func (l *Inventory) Delete(ctx context.Context, progress io.Writer, names []stri
 		return fmt.Errorf("nothing was deleted: %w", err)
 	}
 	// Snapshots go before their sources.
-	for _, e := range slices.Concat(l.Snapshots, l.Volumes) {
+	for _, e := range slices.Concat(inv.Snapshots, inv.Volumes) {
 		if !slices.Contains(chosen, e) {
 			continue
 		}
@@ -47,8 +47,8 @@ func (l *Inventory) Delete(ctx context.Context, progress io.Writer, names []stri
 	return nil
 }
 
-func (l *Inventory) find(name string) (*Entry, error) {
-	found := slices.DeleteFunc(slices.Concat(l.Volumes, l.Snapshots), func(e *Entry) bool { return e.Name != name && e.InfraNamespace+"/"+e.Name != name })
+func (inv *Inventory) find(name string) (*Entry, error) {
+	found := slices.DeleteFunc(slices.Concat(inv.Volumes, inv.Snapshots), func(e *Entry) bool { return e.Name != name && e.InfraNamespace+"/"+e.Name != name })
 	switch len(found) {
 	case 0:
 		return nil, fmt.Errorf("there is no bridged volume or snapshot %q", name)

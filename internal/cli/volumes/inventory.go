@@ -72,33 +72,33 @@ type Inventory struct {
 type place struct {
 	conn    *infracluster.Connection
 	listing *volumes.Listing
-	// staffed holds the IDs of the clusters that have a VM here.
-	staffed sets.Set[string]
+	// withVMs holds the IDs of the clusters that have a VM here.
+	withVMs sets.Set[string]
 }
 
 // add enters a place's items. clusters holds the IDs of the Clusters that were found.
-func (l *Inventory) add(p *place, clusters sets.Set[string]) {
-	p.staffed = sets.New[string]()
+func (inv *Inventory) add(p *place, clusters sets.Set[string]) {
+	p.withVMs = sets.New[string]()
 	for _, machine := range p.listing.Machines {
-		p.staffed.Insert(machine.GetLabels()[infrav1.ClusterID])
+		p.withVMs.Insert(machine.GetLabels()[infrav1.ClusterID])
 	}
 	for _, item := range p.listing.Items {
 		if item.ClusterID() == "" {
 			continue
 		}
 		e := describe(p, item)
-		e.judge(clusters.Has(e.ClusterID) || p.staffed.Has(e.ClusterID))
+		e.judge(clusters.Has(e.ClusterID) || p.withVMs.Has(e.ClusterID))
 		if item.Snapshot {
-			l.Snapshots = append(l.Snapshots, e)
+			inv.Snapshots = append(inv.Snapshots, e)
 		} else {
-			l.Volumes = append(l.Volumes, e)
+			inv.Volumes = append(inv.Volumes, e)
 		}
 	}
 }
 
 // tidy sorts, and drops what two credentials both showed.
-func (l *Inventory) tidy() {
-	for _, entries := range []*[]*Entry{&l.Volumes, &l.Snapshots} {
+func (inv *Inventory) tidy() {
+	for _, entries := range []*[]*Entry{&inv.Volumes, &inv.Snapshots} {
 		slices.SortStableFunc(*entries, func(a, b *Entry) int {
 			return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Name, b.Name), cmp.Compare(a.item.GetUID(), b.item.GetUID()))
 		})

@@ -47,7 +47,7 @@ func Read(ctx context.Context, scope Scope) (*Inventory, error) {
 		clusters clusterv1.ClusterList
 		bridges  infrav1.StorageBridgeList
 	)
-	l := &Inventory{Volumes: []*Entry{}, Snapshots: []*Entry{}}
+	inv := &Inventory{Volumes: []*Entry{}, Snapshots: []*Entry{}}
 	for _, list := range []client.ObjectList{&clusters, &bridges} {
 		// An infra cluster need not serve these, nor show them to a credential for volumes.
 		err := management.List(ctx, list, client.InNamespace(scope.Namespace))
@@ -70,17 +70,17 @@ func Read(ctx context.Context, scope Scope) (*Inventory, error) {
 	for i, at := range sites {
 		switch own := at.SecretRef == nil; {
 		case errs[i] == nil:
-			l.add(places[i], ids)
+			inv.add(places[i], ids)
 		case own && apierrors.IsNotFound(errs[i]):
 			// A management cluster need not run KubeVirt.
 		case own:
-			l.Unread = append(l.Unread, fmt.Sprintf("cluster %s: %v", config.Host, errs[i]))
+			inv.Unread = append(inv.Unread, fmt.Sprintf("cluster %s: %v", config.Host, errs[i]))
 		default:
-			l.Unread = append(l.Unread, fmt.Sprintf("the infra cluster of Secret %s: %v", at.Credential(), errs[i]))
+			inv.Unread = append(inv.Unread, fmt.Sprintf("the infra cluster of Secret %s: %v", at.Credential(), errs[i]))
 		}
 	}
-	l.tidy()
-	return l, nil
+	inv.tidy()
+	return inv, nil
 }
 
 // sites returns each infra namespace once. Without a credential, no namespace stands for all.
