@@ -69,12 +69,21 @@ func renderProviders(ctx context.Context) ([]provider, error) {
 	}
 	for i, p := range providers {
 		providers[i].version = version
-		folder := filepath.Join(module, p.folder, "config", "default")
-		if providers[i].components, err = krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), folder); err != nil {
-			return nil, fmt.Errorf("rendering %s: %w", folder, err)
+		if providers[i].components, err = renderComponents(filepath.Join(module, p.folder)); err != nil {
+			return nil, err
 		}
 	}
 	return providers, nil
+}
+
+// renderComponents renders what a provider releases, from its source.
+func renderComponents(source string) (resmap.ResMap, error) {
+	folder := filepath.Join(source, "config", "default")
+	components, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), folder)
+	if err != nil {
+		return nil, fmt.Errorf("rendering %s: %w", folder, err)
+	}
+	return components, nil
 }
 
 // install creates a provider's CRDs, webhook configurations and Deployment, or takes over those that clusterctl made,

@@ -36,10 +36,13 @@ func DriverRunner(supervisor *controlplane.Supervisor, server *controlplane.APIS
 
 // StartDriver makes the StorageBridge deploy the CSI driver without a standby, and does not wait.
 func (c *Cluster) StartDriver(ctx context.Context) error {
-	bridge := &infrav1.StorageBridge{ObjectMeta: c.meta(c.Name)}
-	base := client.MergeFrom(bridge.DeepCopy())
-	bridge.Spec.Driver.Image, bridge.Spec.Driver.Replicas = DriverImage, new(int32(1))
-	return c.lab.Management.Client.Patch(ctx, bridge, base)
+	return c.patchBridge(ctx, infrav1.StorageBridgeSpec{Driver: infrav1.Driver{Image: DriverImage, Replicas: new(int32(1))}})
+}
+
+// patchBridge sets the fields that the spec has, and leaves the others as they are.
+func (c *Cluster) patchBridge(ctx context.Context, spec infrav1.StorageBridgeSpec) error {
+	empty := &infrav1.StorageBridge{ObjectMeta: c.meta(c.Name)}
+	return c.lab.Management.Client.Patch(ctx, &infrav1.StorageBridge{ObjectMeta: empty.ObjectMeta, Spec: spec}, client.MergeFrom(empty))
 }
 
 // AwaitDriver waits until the StorageBridge is Ready.

@@ -60,18 +60,11 @@ func StatefulSet(name, first, second string) *appsv1.StatefulSet {
 
 // AwaitStatefulPod waits until the Pod of a StatefulSet runs on a Node.
 func (c *Cluster) AwaitStatefulPod(ctx context.Context, name, node string) error {
-	tenant, err := c.Tenant(ctx)
+	err := c.awaitPod(ctx, name+"-0", func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node })
 	if err != nil {
-		return err
+		return fmt.Errorf("on %s: %w", node, err)
 	}
-	return c.lab.Await(ctx, func(ctx context.Context) error {
-		pod, err := find[corev1.Pod](ctx, tenant.Client, metav1.NamespaceDefault, name+"-0")
-		if err != nil || pod != nil && pod.Spec.NodeName == node && pod.Status.Phase == corev1.PodRunning {
-			return err
-		}
-		warnings, err := c.Warnings(ctx, name+"-0")
-		return errors.Join(err, fmt.Errorf("pod %s-0 does not run on %s: %q", name, node, warnings))
-	})
+	return nil
 }
 
 // SetOutOfService gives a host the taint that a fencing agent would, or takes it away.
@@ -96,10 +89,9 @@ func (i *Infra) ForceDeletePods(ctx context.Context, namespace, host string) err
 
 // StartDriverWithStandby is StartDriver with the default number of pods, on the reserved hosts.
 func (c *Cluster) StartDriverWithStandby(ctx context.Context) error {
-	bridge := &infrav1.StorageBridge{ObjectMeta: c.meta(c.Name)}
-	base := client.MergeFrom(bridge.DeepCopy())
-	bridge.Spec.Driver = infrav1.Driver{Image: DriverImage, NodeSelector: map[string]string{hosts.ReservedKey: "true"}, Tolerations: toleratesReserved}
-	return c.lab.Management.Client.Patch(ctx, bridge, base)
+	return c.patchBridge(ctx, infrav1.StorageBridgeSpec{
+		Driver: infrav1.Driver{Image: DriverImage, NodeSelector: map[string]string{hosts.ReservedKey: "true"}, Tolerations: toleratesReserved},
+	})
 }
 
 // AwaitLeadingDriver waits until the CSI controller has some pods running, of which one holds the lease, and returns that one.

@@ -15,8 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/kustomize/api/krusty"
-	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab/controlplane"
@@ -50,9 +48,9 @@ type CAPK struct {
 
 // OfferCAPK lets the release's clusterctl install CAPK in the lab's management cluster.
 func (l *Lab) OfferCAPK(ctx context.Context, peers Peers, release *Release) (*CAPK, error) {
-	rendered, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), peers.path(capkSource, "config", "default"))
+	rendered, err := renderComponents(peers.path(capkSource))
 	if err != nil {
-		return nil, fmt.Errorf("rendering CAPK's components: %w", err)
+		return nil, err
 	}
 	components, err := rendered.AsYaml()
 	if err != nil {

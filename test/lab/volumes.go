@@ -39,10 +39,7 @@ func SharedClaim(name, class string) *corev1.PersistentVolumeClaim {
 
 // AllowSharedFilesystems sets the switch on the cluster's StorageBridge.
 func (c *Cluster) AllowSharedFilesystems(ctx context.Context) error {
-	bridge := &infrav1.StorageBridge{ObjectMeta: c.meta(c.Name)}
-	base := client.MergeFrom(bridge.DeepCopy())
-	bridge.Spec.SharedFilesystems = &infrav1.SharedFilesystems{}
-	return c.lab.Management.Client.Patch(ctx, bridge, base)
+	return c.patchBridge(ctx, infrav1.StorageBridgeSpec{SharedFilesystems: &infrav1.SharedFilesystems{}})
 }
 
 // Pod returns a tenant's Pod that uses the claim of the same name. An empty node leaves the choice to the scheduler.
@@ -121,22 +118,26 @@ func (c *Cluster) AddVolume(ctx context.Context, name, class, node string) (Volu
 
 // AwaitVolume waits until the Pod of a claim's name runs, which it does once the volume is attached.
 func (c *Cluster) AwaitVolume(ctx context.Context, name string) (Volume, error) {
-	tenant, err := c.Tenant(ctx)
-	if err != nil {
+	if err := c.awaitPod(ctx, name, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }); err != nil {
 		return Volume{}, err
 	}
-	err = c.lab.Await(ctx, func(ctx context.Context) error {
+	return c.Volume(ctx, name)
+}
+
+// awaitPod waits until a Pod of the name runs that is the wanted one, and not its predecessor.
+func (c *Cluster) awaitPod(ctx context.Context, name string, wanted func(*corev1.Pod) bool) error {
+	tenant, err := c.Tenant(ctx)
+	if err != nil {
+		return err
+	}
+	return c.lab.Await(ctx, func(ctx context.Context) error {
 		pod, err := find[corev1.Pod](ctx, tenant.Client, metav1.NamespaceDefault, name)
-		if err != nil || pod != nil && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning {
+		if err != nil || pod != nil && wanted(pod) && pod.Status.Phase == corev1.PodRunning {
 			return err
 		}
 		warnings, err := c.Warnings(ctx, name)
 		return errors.Join(err, fmt.Errorf("pod %s does not run: %q", name, warnings))
 	})
-	if err != nil {
-		return Volume{}, err
-	}
-	return c.Volume(ctx, name)
 }
 
 // Warnings returns what the tenant's Events say against the claim and the Pod of a name.

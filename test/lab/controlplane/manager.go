@@ -36,7 +36,7 @@ func (s *Supervisor) NewManager(command Command) (m *Manager, err error) {
 	if err != nil {
 		return nil, err
 	}
-	certificates, err := s.WriteKeyPair(command.Name, pair)
+	certificates, err := s.writeKeyPair(command.Name, pair)
 	if err != nil {
 		return nil, err
 	}

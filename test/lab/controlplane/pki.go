@@ -23,8 +23,8 @@ type KeyPair struct{ Cert, Key []byte }
 // TLS returns the pair for use in a tls.Config.
 func (k KeyPair) TLS() (tls.Certificate, error) { return tls.X509KeyPair(k.Cert, k.Key) }
 
-// WriteKeyPair writes tls.crt and tls.key into a folder of that name, and returns the folder's path.
-func (s *Supervisor) WriteKeyPair(name string, pair KeyPair) (string, error) {
+// writeKeyPair writes tls.crt and tls.key into a folder of that name, and returns the folder's path.
+func (s *Supervisor) writeKeyPair(name string, pair KeyPair) (string, error) {
 	if _, err := s.WriteFile(filepath.Join(name, "tls.crt"), pair.Cert); err != nil {
 		return "", err
 	}
@@ -61,6 +61,16 @@ func (a Authority) Serving(hosts ...string) (KeyPair, error) {
 		}
 	}
 	return a.sign(template)
+}
+
+// ServerConfig is for a server on loopback in this process.
+func (a Authority) ServerConfig() (*tls.Config, error) {
+	pair, err := a.Serving()
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := pair.TLS()
+	return &tls.Config{Certificates: []tls.Certificate{certificate}}, err
 }
 
 // Client issues a certificate that an API server takes for the user and groups.

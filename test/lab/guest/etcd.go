@@ -2,7 +2,6 @@ package guest
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
 	"net"
 	"slices"
@@ -40,15 +39,11 @@ func (m *membership) add(hostname string) {
 
 // serve answers for one member until ctx ends.
 func (m *membership) serve(ctx context.Context, hostname string, authority controlplane.Authority) error {
-	pair, err := authority.Serving()
+	config, err := authority.ServerConfig()
 	if err != nil {
 		return err
 	}
-	certificate, err := pair.TLS()
-	if err != nil {
-		return err
-	}
-	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: []tls.Certificate{certificate}})))
+	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(config)))
 	etcdserverpb.RegisterClusterServer(server, m)
 	etcdserverpb.RegisterMaintenanceServer(server, m)
 	listener := bufconn.Listen(64 << 10)

@@ -21,15 +21,11 @@ import (
 // serveKubelets serves the one part of kubelet's API that KubeadmControlPlane needs, for all of a tenant's Nodes:
 // port-forward, through which it checks etcd's members and the API server's certificate.
 func (t *Tenant) serveKubelets(life context.Context) (int32, error) {
-	pair, err := t.Authority.Serving()
+	config, err := t.Authority.ServerConfig()
 	if err != nil {
 		return 0, err
 	}
-	certificate, err := pair.TLS()
-	if err != nil {
-		return 0, err
-	}
-	listener, err := tls.Listen("tcp", netip.AddrPortFrom(controlplane.Loopback, 0).String(), &tls.Config{Certificates: []tls.Certificate{certificate}})
+	listener, err := tls.Listen("tcp", netip.AddrPortFrom(controlplane.Loopback, 0).String(), config)
 	if err != nil {
 		return 0, err
 	}

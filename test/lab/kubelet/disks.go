@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
 
 // virtioSerialLength is VIRTIO_BLK_ID_BYTES.
@@ -54,22 +56,14 @@ func (d *Disks) Plug(spec DiskSpec) (*Disk, error) {
 	if err != nil {
 		return nil, err
 	}
-	name := "sd" + letters(d.count)
+	name := "sd" + virt.DiskLetters(d.count)
 	if spec.Virtio {
-		name = "vd" + letters(d.count)
+		name = "vd" + virt.DiskLetters(d.count)
 	}
 	d.count++
 	disk := &Disk{Path: filepath.Join(d.dev, name), sys: filepath.Join(d.sys, "block", name), loop: loop, owner: d}
 	d.plugged = append(d.plugged, disk)
 	return disk, disk.show(spec)
-}
-
-// letters counts as the kernel names disks: a to z, then aa.
-func letters(n int) string {
-	if n < 26 {
-		return string(rune('a' + n))
-	}
-	return letters(n/26-1) + letters(n%26)
 }
 
 func (d *Disk) show(spec DiskSpec) error {

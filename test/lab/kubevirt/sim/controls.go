@@ -32,6 +32,11 @@ func (s *Simulator) FailProvisioning(class, message string) (mend func()) {
 	return s.driver.Fail(class, message)
 }
 
+// FailSnapshots makes the backend fail to cut snapshots of a claim, until the returned function is called.
+func (s *Simulator) FailSnapshots(claim client.ObjectKey, message string) (mend func()) {
+	return s.driver.FailSnapshots(claim, message)
+}
+
 // HoldMigration keeps a VM's migrations Running, until the returned function is called.
 func (s *Simulator) HoldMigration(vm client.ObjectKey) (release func()) {
 	return s.HoldMigrationIn(vm, kubevirtv1.MigrationRunning)

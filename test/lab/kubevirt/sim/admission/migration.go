@@ -29,7 +29,7 @@ func DefaultMigration(migration *kubevirtv1.VirtualMachineInstanceMigration) {
 
 func (w *Webhooks) validateMigration(ctx context.Context, old, migration *kubevirtv1.VirtualMachineInstanceMigration) error {
 	if old == nil {
-		return CheckMigration(ctx, w.Client, migration)
+		return checkMigration(ctx, w.Client, migration)
 	}
 	if !equality.Semantic.DeepEqual(old.Spec, migration.Spec) {
 		return invalid("spec", "update of Migration object's spec is restricted")
@@ -37,8 +37,8 @@ func (w *Webhooks) validateMigration(ctx context.Context, old, migration *kubevi
 	return nil
 }
 
-// CheckMigration refuses a new migration that KubeVirt would refuse.
-func CheckMigration(ctx context.Context, c client.Reader, migration *kubevirtv1.VirtualMachineInstanceMigration) error {
+// checkMigration refuses a new migration that KubeVirt would refuse.
+func checkMigration(ctx context.Context, c client.Reader, migration *kubevirtv1.VirtualMachineInstanceMigration) error {
 	name := migration.Spec.VMIName
 	if name == "" {
 		return invalid("spec.vmiName", "vmiName is missing")

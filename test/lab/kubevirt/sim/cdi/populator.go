@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -90,9 +89,7 @@ func (c *Controller) requireUnused(ctx context.Context, claim *corev1.Persistent
 		return err
 	}
 	for _, pod := range pods.Items {
-		if !hosts.Finished(&pod) && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == source.Name
-		}) {
+		if !hosts.Finished(&pod) && hosts.UsesClaim(&pod, source.Name) {
 			err := fmt.Errorf("pod %s/%s using PersistentVolumeClaim %s", pod.Namespace, pod.Name, source.Name)
 			c.Events.Event(claim, corev1.EventTypeWarning, "CloneSourceInUse", err.Error())
 			return err

@@ -3,10 +3,8 @@ package expansion
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/version"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -16,9 +14,6 @@ import (
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/virt"
 )
-
-// ungated is the first release that grows disks whatever the gates say. The gate itself went in v1.9.
-var ungated = version.MajorMinor(1, 8).WithPatch(2)
 
 // Controller grows disk images.
 type Controller struct {
@@ -34,7 +29,7 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 }
 
 func (c *Controller) reconcile(ctx context.Context, vmi *kubevirtv1.VirtualMachineInstance) error {
-	if on, err := c.enabled(ctx); !on || !vmi.IsRunning() {
+	if config, err := virt.ReadConfig(ctx, c.Client); err != nil || !config.Enabled(virt.ExpandDisks) || !vmi.IsRunning() {
 		return err
 	}
 	for _, volume := range vmi.Status.VolumeStatus {
@@ -46,18 +41,6 @@ func (c *Controller) reconcile(ctx context.Context, vmi *kubevirtv1.VirtualMachi
 		}
 	}
 	return nil
-}
-
-func (c *Controller) enabled(ctx context.Context) (bool, error) {
-	kubevirt, err := loop.Find[kubevirtv1.KubeVirt](ctx, c.Client, virt.Namespace, virt.Name)
-	if kubevirt == nil {
-		return false, err
-	}
-	if gates := kubevirt.Spec.Configuration.DeveloperConfiguration; gates != nil && slices.Contains(gates.FeatureGates, virt.ExpandDisks) {
-		return true, nil
-	}
-	running, err := version.ParseGeneric(kubevirt.Status.ObservedKubeVirtVersion)
-	return err == nil && running.AtLeast(ungated), err
 }
 
 func (c *Controller) grow(ctx context.Context, namespace, name string) error {

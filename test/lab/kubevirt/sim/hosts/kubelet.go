@@ -96,10 +96,7 @@ func (k *Kubelet) attach(ctx context.Context, pod *corev1.Pod, name string) erro
 		return err
 	}
 	for _, other := range pods.Items {
-		uses := slices.ContainsFunc(other.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == name
-		})
-		if uses && Running(&other) && other.Spec.NodeName != pod.Spec.NodeName {
+		if UsesClaim(&other, name) && Running(&other) && other.Spec.NodeName != pod.Spec.NodeName {
 			return fmt.Errorf("claim %s is attached to %s", name, other.Spec.NodeName)
 		}
 	}
@@ -159,6 +156,13 @@ func Running(pod *corev1.Pod) bool { return pod != nil && pod.Status.Phase == co
 // Finished reports whether the Pod is in a final phase.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// UsesClaim reports whether the claim is among the Pod's volumes.
+func UsesClaim(pod *corev1.Pod, claim string) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim
+	})
 }
 
 // Unschedulable returns the scheduler's refusal of the Pod, or nil.

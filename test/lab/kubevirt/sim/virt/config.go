@@ -57,12 +57,16 @@ func ReadConfig(ctx context.Context, c client.Reader) (*Config, error) {
 	return &Config{kubevirt.Spec.Configuration, kubevirt.Status.ObservedKubeVirtVersion}, client.IgnoreNotFound(err)
 }
 
-// Enabled reports whether a feature gate is on. From v1.9, two are without being listed.
+// onSince has the first release in which a gate counts as on without being listed. ExpandDisks itself went in v1.9.
+var onSince = map[string]*version.Version{
+	DeclarativeHotplugVolumes: version.MajorMinor(1, 9),
+	ExpandDisks:               version.MajorMinor(1, 8).WithPatch(2),
+}
+
+// Enabled reports whether a feature gate is on.
 func (c *Config) Enabled(gate string) bool {
-	if gate == DeclarativeHotplugVolumes || gate == ExpandDisks {
-		if running, err := version.ParseGeneric(c.version); err == nil && running.AtLeast(version.MajorMinor(1, 9)) {
-			return true
-		}
+	if running, err := version.ParseGeneric(c.version); err == nil && onSince[gate] != nil && running.AtLeast(onSince[gate]) {
+		return true
 	}
 	return c.DeveloperConfiguration != nil && slices.Contains(c.DeveloperConfiguration.FeatureGates, gate)
 }

@@ -78,6 +78,14 @@ func Bus(disk *kubevirtv1.Disk) kubevirtv1.DiskBus {
 	return ""
 }
 
+// DiskLetters counts as libvirt and the kernel name disks: a to z, then aa.
+func DiskLetters(n int) string {
+	if n < 0 {
+		return ""
+	}
+	return DiskLetters(n/26-1) + string(rune('a'+n%26))
+}
+
 // RequestedVolume returns the volume that a request adds.
 func RequestedVolume(add *kubevirtv1.AddVolumeOptions) kubevirtv1.Volume {
 	volume := kubevirtv1.Volume{Name: add.Name}

@@ -136,17 +136,9 @@ func (in *instance) nameTargets() {
 			prefix = "vd"
 		}
 		for n := 0; status.Target == ""; n++ {
-			if !taken(prefix + letters(n)) {
-				status.Target = prefix + letters(n)
+			if !taken(prefix + virt.DiskLetters(n)) {
+				status.Target = prefix + virt.DiskLetters(n)
 			}
 		}
 	}
-}
-
-// letters counts a, b, … z, aa, ab.
-func letters(n int) string {
-	if n < 0 {
-		return ""
-	}
-	return letters(n/26-1) + string(rune('a'+n%26))
 }
