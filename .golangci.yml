@@ -65,7 +65,7 @@ linters:
             - {pkg: sigs.k8s.io/controller-runtime, desc: rules use no client}
             - {pkg: k8s.io/client-go, desc: rules use no client}
         leaves:
-          files: ["**/internal/{record,problem,apply,keyed,logged,quantity,scheme,version}/**", "**/api/v1alpha1/**"]
+          files: ["**/internal/{record,problem,apply,keyed,logged,quantity,safely,scheme,version}/**", "**/api/v1alpha1/**"]
           deny: [*cli, *controllers, *csi, *cloudprovider, *site, *infracluster, {pkg: github.com/capi-berth/berth/internal/rules, desc: it is a layer above}]
     forbidigo:
       forbid:

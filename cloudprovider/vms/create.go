@@ -35,11 +35,11 @@ func Create(ctx context.Context, infra *infracluster.Access, b Blueprint) (*kube
 	if err := requireOwnSources(ctx, infra, b.Owner, vm); err != nil {
 		return nil, err
 	}
-	// KubeVirt would give the VM any VMI of its name, and the cache holds only machines'.
-	if _, err := infra.VMIs().Confirm(ctx, vm.Name); err == nil {
-		return existing(ctx, infra, b.Owner)
-	} else if !apierrors.IsNotFound(err) {
+	// KubeVirt would give the VM any VMI of its name. The caller has looked among machines' VMIs.
+	if taken, err := infra.HasOtherVMI(ctx, vm.Name); err != nil {
 		return nil, err
+	} else if taken {
+		return existing(ctx, infra, b.Owner)
 	}
 	for _, template := range vm.Spec.DataVolumeTemplates {
 		if err := requireFree(ctx, infra.DataVolumes(), "DataVolume", template.Name); err != nil {

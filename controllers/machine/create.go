@@ -18,10 +18,13 @@ import (
 // under the name of a Node that has state.
 func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*kubevirtv1.VirtualMachine, error) {
 	name := client.ObjectKey{Namespace: p.infra.Namespace(), Name: owner.Name}
-	switch {
-	case p.machine.Spec.ProviderID != "":
+	if p.machine.Spec.ProviderID != "" {
 		return nil, problem.Stalled(infrav1.ReasonVMDeleted,
 			"VirtualMachine %s was deleted and is not rebuilt; %s", name, vms.HowToReplace(util.IsControlPlaneMachine(p.owner)))
+	}
+	// Before any wait, so that it is stored with the finalizer and costs no write of its own.
+	p.machine.Annotations[infrav1.MadeFromAnnotation] = vms.Digest(&p.machine.Spec)
+	switch {
 	case state.Taken, state.VMI != nil:
 		return nil, state.InTheWay(name)
 	case !p.owner.DeletionTimestamp.IsZero():
@@ -43,7 +46,6 @@ func (p *pass) create(ctx context.Context, owner vms.Owner, state vms.State) (*k
 	if err != nil {
 		return nil, err
 	}
-	p.machine.Annotations[infrav1.MadeFromAnnotation] = vms.Digest(&p.machine.Spec)
 	if err := p.report.Save(ctx); err != nil {
 		return nil, err
 	}

@@ -110,7 +110,7 @@ func (c *Connection) cacheOf(k *kind) *kindCache {
 	utilruntime.Must(err) // Open made a client from the same configuration.
 	cached.start(c.lifetime, c.slim, cache.NewFilteredListWatchFromClient(rc, k.resource.Resource, c.namespaceOf(k),
 		func(options *metav1.ListOptions) {
-			options.FieldSelector = k.fields
+			options.FieldSelector, options.LabelSelector = k.fields, k.labels
 			c.narrow(k, options)
 		}))
 	c.caches[k] = cached

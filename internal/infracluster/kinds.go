@@ -17,6 +17,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
@@ -31,8 +32,8 @@ type kind struct {
 	namespaced bool
 	// ofTenants marks kinds of which a Pool caches only the objects that belong to some tenant cluster.
 	ofTenants bool
-	// fields selects the objects worth caching. It may be empty.
-	fields string
+	// fields and labels select the objects worth caching. They may be empty.
+	fields, labels string
 	// trim drops what nobody reads. It may be nil.
 	trim func(client.Object) client.Object
 }
@@ -52,6 +53,9 @@ var (
 	mapper = meta.NewDefaultRESTMapper(nil)
 	kinds  = map[reflect.Type]*kind{}
 )
+
+// otherVMIs are those that a Pool's cache of VMIs leaves out.
+var otherVMIs = newKind(kind{namespaced: true, labels: "!" + clusterv1.ClusterNameLabel, trim: trimToName}, &kubevirtv1.VirtualMachineInstance{})
 
 func newKind(k kind, object client.Object) *kind {
 	gvk, err := apiutil.GVKForObject(object, scheme.Scheme)
@@ -102,6 +106,12 @@ func (i *Access) VMs() View[*kubevirtv1.VirtualMachine] { return Of[*kubevirtv1.
 // VMIs reads VirtualMachineInstances, whose cache is limited as that of VMs is.
 func (i *Access) VMIs() View[*kubevirtv1.VirtualMachineInstance] {
 	return Of[*kubevirtv1.VirtualMachineInstance](i)
+}
+
+// HasOtherVMI is true if a VMI that is no machine's has the name.
+func (i *Access) HasOtherVMI(ctx context.Context, name string) (bool, error) {
+	_, err := View[client.Object]{i, otherVMIs}.Peek(ctx, name)
+	return err == nil, client.IgnoreNotFound(err)
 }
 
 // Migrations reads VirtualMachineInstanceMigrations.

@@ -39,6 +39,11 @@ func whereabouts(spec *kubevirtv1.VirtualMachineInstanceSpec) kubevirtv1.Virtual
 	return kept
 }
 
+func trimToName(obj client.Object) client.Object {
+	//nolint:forbidigo // It is made from a whole object, and is a fifth of an empty VMI's size.
+	return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName(), ResourceVersion: obj.GetResourceVersion()}}
+}
+
 // trimHost keeps what decides whether a VM can start on a host, and whether one may still be running there.
 func trimHost(obj client.Object) client.Object {
 	node := obj.(*corev1.Node)

@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -40,10 +39,10 @@ func (r *subscriber) join(rs *subscribers) {
 }
 
 // subscribers holds who read what from one cache. Names are indexed both ways, so that an event costs the same among a
-// thousand machines as among ten.
+// thousand machines as among ten. Most names have one or two readers, for which a set would take ten times the memory.
 type subscribers struct {
 	mu        sync.Mutex
-	byName    map[string]sets.Set[*subscriber]
+	byName    map[string][]*subscriber
 	names     map[*subscriber][]string
 	selectors map[*subscriber][]labels.Selector
 }
@@ -53,14 +52,10 @@ func (rs *subscribers) addName(r *subscriber, name string) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if rs.byName == nil {
-		rs.byName, rs.names = map[string]sets.Set[*subscriber]{}, map[*subscriber][]string{}
+		rs.byName, rs.names = map[string][]*subscriber{}, map[*subscriber][]string{}
 	}
-	if rs.byName[name] == nil {
-		rs.byName[name] = sets.New[*subscriber]()
-	}
-	if !rs.byName[name].Has(r) {
-		rs.byName[name].Insert(r)
-		rs.names[r] = append(rs.names[r], name)
+	if !slices.Contains(rs.byName[name], r) {
+		rs.byName[name], rs.names[r] = append(rs.byName[name], r), append(rs.names[r], name)
 	}
 }
 
@@ -78,7 +73,7 @@ func (rs *subscribers) remove(r *subscriber) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	for _, name := range rs.names[r] {
-		if rs.byName[name].Delete(r).Len() == 0 {
+		if rs.byName[name] = slices.DeleteFunc(rs.byName[name], func(other *subscriber) bool { return other == r }); len(rs.byName[name]) == 0 {
 			delete(rs.byName, name)
 		}
 	}
@@ -98,7 +93,7 @@ func (rs *subscribers) wakeFor(before, obj client.Object) {
 	}
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	for r := range rs.byName[obj.GetName()] {
+	for _, r := range rs.byName[obj.GetName()] {
 		tell(r)
 	}
 	for r, selectors := range rs.selectors {
