@@ -17,7 +17,7 @@ var (
 	credentialLifetime = describe("berth_cluster_credential_lifetime_seconds", "How long it was issued for.", "credential")
 )
 
-// credential is where to find one.
+// credential names a Secret, and the cache that has it.
 type credential struct {
 	in     client.Reader
 	secret client.ObjectKey
@@ -29,6 +29,10 @@ func (c *collector) reportCredentials(ctx context.Context, of *cluster) error {
 		return err
 	}
 	for name, credential := range credentials {
+		// A cache answers with an error for a namespace that it leaves out, and one cluster's reference would fail every scrape.
+		if _, cached := c.Namespaces[credential.secret.Namespace]; !cached && c.Namespaces != nil {
+			continue
+		}
 		secret := &corev1.Secret{}
 		if err := credential.in.Get(ctx, credential.secret, secret, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 			return err

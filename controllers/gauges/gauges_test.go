@@ -1,6 +1,7 @@
 package gauges_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -15,9 +16,12 @@ import (
 	"k8s.io/client-go/util/cert"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/gauges"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/csi-bridge/deploy"
@@ -239,4 +243,17 @@ func TestTokensAndCertificatesTellWhenTheyExpire(t *testing.T) {
 		f.Edit(f.Management, infra, func() { infra.Data["kubeconfig"] = silent })
 		f.Eventually(f.gauges).ShouldNot(HaveKey("c credential_expiry_timestamp_seconds infra"))
 	}
+}
+
+func TestACredentialInANamespaceThatTheManagerLeavesOutFailsNoScrape(t *testing.T) {
+	f := &fixture{Fixture: env.SerialFixture(t)}
+	f.Management.Create(t, &infrav1.KubevirtCluster{ObjectMeta: f.Meta("c"), Spec: infrav1.KubevirtClusterSpec{
+		InfraClusterSecretRef: &corev1.ObjectReference{Namespace: "elsewhere", Name: "infra"},
+	}})
+	f.addCluster("c", infrav1.ClusterKind)
+	f.Restart(func(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) error {
+		shared.Namespaces = map[string]cache.Config{f.Namespace: {}}
+		return gauges.Options{Machines: true}.Setup(ctx, mgr, shared)
+	})
+	f.await(map[string]any{"machines": 0})
 }
