@@ -20,7 +20,7 @@ import (
 
 // podDeleted is enough: a pod that ends in any other way takes its VolumeAttachment along.
 var podDeleted = predicate.Funcs{
-	CreateFunc: func(e event.CreateEvent) bool { return e.IsInInitialList },
+	CreateFunc: func(event.CreateEvent) bool { return false },
 	UpdateFunc: func(event.UpdateEvent) bool { return false },
 }
 
@@ -64,8 +64,8 @@ func (p *pass) requireUnused(ctx context.Context, m *move) error {
 		if err != nil {
 			return err
 		}
-		if pod != "" {
-			return problem.Waiting(infrav1.ReasonSourceInUse, "Pod %s/%s uses it in Cluster %s; stop the application there", ref.Namespace, pod, p.source.ClusterName)
+		if pod != nil {
+			return t.awaitPod(pod)
 		}
 	}
 	if len(attachments) > 0 {
@@ -74,12 +74,25 @@ func (p *pass) requireUnused(ctx context.Context, m *move) error {
 	return nil
 }
 
-// podUsing returns the name of a pod that has the claim and has not ended, or "".
-func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (string, error) {
+// awaitPod polls until the watch shows the pod, which may go before the watch begins.
+func (t *tenant) awaitPod(pod *corev1.Pod) error {
+	watched, err := t.WatchFor(pod, podDeleted)
+	if err != nil {
+		return err
+	}
+	wait := problem.Polled
+	if watched {
+		wait = problem.Waiting
+	}
+	return wait(infrav1.ReasonSourceInUse, "Pod %s uses it in Cluster %s; stop the application there", client.ObjectKeyFromObject(pod), t.Cluster.Name)
+}
+
+// podUsing returns a pod that has the claim and has not ended, or nil.
+func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (*corev1.Pod, error) {
 	if _, asked := t.pods[claim.Namespace]; !asked {
 		var list corev1.PodList
 		if err := t.Live.List(ctx, &list, client.InNamespace(claim.Namespace)); err != nil {
-			return "", fmt.Errorf("reading from Cluster %s: %w", t.Cluster.Name, err)
+			return nil, fmt.Errorf("reading from Cluster %s: %w", t.Cluster.Name, err)
 		}
 		t.pods[claim.Namespace] = list.Items
 	}
@@ -88,10 +101,10 @@ func (t *tenant) podUsing(ctx context.Context, claim *corev1.ObjectReference) (s
 			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 		})
 		if uses && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-			return pod.Name, t.Watch(&corev1.Pod{}, podDeleted)
+			return &pod, nil
 		}
 	}
-	return "", nil
+	return nil, nil
 }
 
 // checkTarget makes sure that the target can use the volume, and changes nothing.

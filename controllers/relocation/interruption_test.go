@@ -103,6 +103,31 @@ func TestACrashAfterAnyWriteEndsWithOneOwnerAndABoundClaim(t *testing.T) {
 	}
 }
 
+func TestAPodThatGoesBeforeItsWatchBeginsHoldsUpNothing(t *testing.T) {
+	f := newFixture(t)
+	f.provision("data")
+	pod, gone := f.use(f.blue, "data"), make(chan struct{})
+	f.setKubeconfig(f.blue, f.proxy(f.blue.Server, func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(request *http.Request) (*http.Response, error) {
+			if request.URL.Path == "/api/v1/pods" {
+				select {
+				case <-gone:
+				case <-request.Context().Done():
+				}
+			}
+			return next.RoundTrip(request)
+		})
+	}))
+	f.start(nil)
+	r := f.request("move", f.blue, f.green)
+	f.Await(r, ready, infrav1.ReasonSourceInUse, "db-0")
+	// The request's own writes wake it for a moment longer.
+	f.Consistently(controllertest.Read(f.Fixture, f.Management, r)).Should(HaveField("Status.Progress", "0/1"))
+	f.Delete(f.blue.Server, pod)
+	close(gone)
+	f.Await(r, ready, infrav1.ReasonMoved)
+}
+
 func TestOfTwoRacingRequestsOneGetsEveryVolume(t *testing.T) {
 	f := setup(t)
 	data, logs, red := f.provision("data"), f.provision("logs"), f.tenant("red", f.Tenant)

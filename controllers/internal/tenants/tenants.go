@@ -89,6 +89,13 @@ func (t *Tenant) subscribe(kind client.Object, name client.ObjectKey, predicates
 	return w, w.subscribe(t.connector, predicates)
 }
 
+// WatchFor is Watch for a caller that waits for an object to go. It is false while the watch has yet to show the object, as
+// it may then never tell of the deletion. It does not wait for the first list.
+func (t *Tenant) WatchFor(obj client.Object, predicates ...predicate.Predicate) (bool, error) {
+	w, err := t.subscribe(obj, client.ObjectKey{}, predicates)
+	return err == nil && w.has(obj), err
+}
+
 // All reads every object of a kind, and watches them from then on. Their maps and slices are shared with the cache.
 func (t *Tenant) All(ctx context.Context, kind client.Object, into client.ObjectList, predicates ...predicate.Predicate) error {
 	if err := t.Watch(kind, predicates...); err != nil {

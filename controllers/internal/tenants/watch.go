@@ -188,4 +188,14 @@ func (w *watch) read(ctx context.Context, read func(*listing) error) error {
 		w.connection.cluster.Name, memoryLimit>>20, w.kindName())
 }
 
+func (w *watch) has(obj client.Object) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.current == nil {
+		return false
+	}
+	_, found, _ := w.current.store.Get(obj)
+	return found
+}
+
 func (w *watch) kindName() string { return reflect.TypeOf(w.kind).Elem().Name() }
