@@ -52,20 +52,32 @@ func (w *watch) list() (*listing, error) {
 			},
 		},
 		Transform: func(item any) (any, error) { return account.charge(trim(item.(client.Object))), nil },
-		Handler: toolscache.ResourceEventHandlerFuncs{
-			AddFunc:    func(item any) { w.tell(l, nil, item.(client.Object)) },
-			UpdateFunc: func(before, after any) { w.tell(l, before.(client.Object), after.(client.Object)) },
-			DeleteFunc: func(item any) {
-				if tombstone, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
-					item = tombstone.Obj
-				}
-				account.refund(item.(client.Object))
-				w.tell(l, item.(client.Object), nil)
-			},
-		},
+		Handler:   w.handler(l, account),
 	})
 	go l.informer.RunWithContext(lifetime)
 	return l, nil
+}
+
+// handler passes a listing's events on, and refunds the objects that have left it.
+func (w *watch) handler(l *listing, account *account) toolscache.ResourceEventHandler {
+	return toolscache.ResourceEventHandlerFuncs{
+		AddFunc: func(item any) { w.tell(l, nil, item.(client.Object)) },
+		UpdateFunc: func(old, item any) {
+			before, after := old.(client.Object), item.(client.Object)
+			// After a gap in the watch, an object that was deleted and made again comes as an update.
+			if before.GetUID() != after.GetUID() {
+				account.refund(before)
+			}
+			w.tell(l, before, after)
+		},
+		DeleteFunc: func(item any) {
+			if tombstone, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
+				item = tombstone.Obj
+			}
+			account.refund(item.(client.Object))
+			w.tell(l, item.(client.Object), nil)
+		},
+	}
 }
 
 func (w *watch) source() (_ *toolscache.ListWatch, none schema.GroupResource, _ error) {
