@@ -111,7 +111,7 @@ func (p *pass) release(ctx context.Context, message string) error {
 	if !held && meta.IsStatusConditionTrue(p.bridge.Status.Conditions, infrav1.VolumesSettledCondition) {
 		return nil
 	}
-	if err := p.changeFinalizer(ctx, p.cluster, controllerutil.RemoveFinalizer); err != nil {
+	if err := changeFinalizer(ctx, p.Client, p.cluster, controllerutil.RemoveFinalizer); err != nil {
 		return err
 	}
 	p.Recorder.Eventf(p.cluster, p.bridge, corev1.EventTypeNormal, infrav1.ReasonSettled, "Delete", "%.900s", message)

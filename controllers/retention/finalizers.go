@@ -30,11 +30,11 @@ func (p *pass) addFinalizers(ctx context.Context) error {
 	if err := p.report.Save(ctx); err != nil || !holds(p.bridge) || p.cluster.DeletionTimestamp != nil {
 		return err
 	}
-	return p.changeFinalizer(ctx, p.cluster, controllerutil.AddFinalizer)
+	return changeFinalizer(ctx, p.Client, p.cluster, controllerutil.AddFinalizer)
 }
 
-func (r *reconciler) changeFinalizer(ctx context.Context, cluster *clusterv1.Cluster, change func(client.Object, string) bool) error {
-	if err := safely.Patch(ctx, r.Client, cluster, func() { change(cluster, infrav1.VolumesFinalizer) }); client.IgnoreNotFound(err) != nil {
+func changeFinalizer(ctx context.Context, c client.Writer, cluster *clusterv1.Cluster, change func(client.Object, string) bool) error {
+	if err := safely.Patch(ctx, c, cluster, func() { change(cluster, infrav1.VolumesFinalizer) }); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("changing the finalizers of Cluster %s: %w", cluster.Name, err)
 	}
 	return nil
@@ -49,17 +49,15 @@ func (p *pass) removeBridgeFinalizer() {
 
 // releaser frees the Clusters that no bridge holds any more. It goes by the Clusters, because a bridge can vanish unseen,
 // as it does in clusterctl move.
-type releaser struct{ *reconciler }
+type releaser struct{ *controllers.Base }
 
-func (r releaser) setup(mgr ctrl.Manager) error {
+func setupReleaser(mgr ctrl.Manager, shared controllers.Shared) error {
 	ofBridge := func(_ context.Context, bridge client.Object) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: bridge.GetNamespace(), Name: bridge.(*infrav1.StorageBridge).Spec.ClusterName}}}
 	}
-	return ctrl.NewControllerManagedBy(mgr).
-		Named(name+"-cluster").
-		For(&clusterv1.Cluster{}).
-		Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge)).
-		Complete(r)
+	base, b := shared.NewBase(mgr, name+"-cluster")
+	b.For(&clusterv1.Cluster{}).Watches(&infrav1.StorageBridge{}, handler.EnqueueRequestsFromMapFunc(ofBridge))
+	return base.Build(b, releaser{base})
 }
 
 func (r releaser) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -80,5 +78,5 @@ func (r releaser) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 	if err := r.Live.List(ctx, &bridges, client.InNamespace(req.Namespace)); err != nil || held() {
 		return ctrl.Result{}, err
 	}
-	return ctrl.Result{}, r.changeFinalizer(ctx, cluster, controllerutil.RemoveFinalizer)
+	return ctrl.Result{}, changeFinalizer(ctx, r.Client, cluster, controllerutil.RemoveFinalizer)
 }

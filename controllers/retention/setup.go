@@ -21,5 +21,5 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 	r.Connector.Absorbs = r.edits.absorb
 	r.WatchTenants(b, ofCluster, r.onTenantChange)
 	b.For(&infrav1.StorageBridge{}).WatchesRawSource(r.edits).Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(ofCluster))
-	return errors.Join(r.Build(b, r), releaser{r}.setup(mgr))
+	return errors.Join(r.Build(b, r), setupReleaser(mgr, shared))
 }
