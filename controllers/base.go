@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// clustersAtOnce is how many clusters can each have Concurrency workers. It takes about three times as many that hang
-	// to leave the others none.
+	// clustersAtOnce is how many clusters can each have Concurrency workers. As a lane takes no more workers than it leaves
+	// idle, eight clusters must hang, at the default Concurrency, before the others get none.
 	clustersAtOnce = 3
 	// reconcileTimeout leaves room for several requests that time out. Whatever is cut short is repeated.
 	reconcileTimeout = 3 * time.Minute
@@ -90,7 +90,7 @@ func options(workers int) controller.Options {
 func (b *Base) Get(ctx context.Context, req ctrl.Request, obj client.Object) (bool, error) {
 	err := b.Client.Get(ctx, req.NamespacedName, obj)
 	skipped := err != nil || b.Skips(obj)
-	// A KubevirtCluster's reconcilers each know what is left to them then.
+	// A KubevirtCluster that another provider manages is not skipped, as Berth still has its readiness and its network to see to.
 	if _, isMachine := obj.(*infrav1.KubevirtMachine); isMachine && annotations.IsExternallyManaged(obj) {
 		skipped = true
 	}

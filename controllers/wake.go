@@ -11,9 +11,11 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 )
@@ -76,6 +78,9 @@ func ByKey(requests func(context.Context, client.ObjectKey) []ctrl.Request) hand
 		return requests(ctx, client.ObjectKeyFromObject(obj))
 	}
 }
+
+// SpecOrAnnotationsChanged keeps changes of a status from waking anything. Annotations hold the IDs, pins and records.
+var SpecOrAnnotationsChanged = builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
 
 // batchWindow makes the cost of a scale-up depend on how long it takes, and not on the square of its size.
 const batchWindow = time.Second

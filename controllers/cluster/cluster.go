@@ -17,7 +17,6 @@ import (
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/controllers/internal/report"
 	"github.com/capi-berth/berth/internal/infracluster"
-	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/site"
 )
 
@@ -38,7 +37,7 @@ type reconciler struct {
 // pass is one reconcile of one KubevirtCluster.
 type pass struct {
 	*reconciler
-	// Parents has no Cluster when that does not exist, which a deletion must bear.
+	// Parents has no Cluster if that is gone, and a deletion must work without one.
 	site.Parents
 	// templates reads the control plane and the templates, whose changes then wake the cluster.
 	templates client.Reader
@@ -88,14 +87,10 @@ func (r *reconciler) carryReadiness(ctx context.Context, infraCluster *infrav1.K
 }
 
 func (p *pass) sync(ctx context.Context) findings {
-	if p.Cluster == nil || p.IsCopy() {
-		return findings{ownerErr: problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef")}
-	}
-	id, err := identity.Ensure(ctx, p.Client, p.Cluster)
+	err := identity.EnsureInfraCluster(ctx, p.Client, p.Parents)
 	if err != nil {
 		return findings{ownerErr: err}
 	}
-	identity.Stamp(p.InfraCluster, p.Cluster, id)
 	if err = p.connect(ctx); err == nil {
 		err = p.OfService().Pin(ctx, p.Client, p.infra)
 	}

@@ -32,7 +32,7 @@ func (p *pass) conclude(ctx context.Context) error {
 			// The very restart that was to be avoided has happened.
 			return problem.Waiting(infrav1.ReasonRemediating, "the VM was stopped, and Machine %s still waits to be replaced", p.owner.Name)
 		}
-		err = p.withdrawRemediation(ctx, signature)
+		err = p.withdrawRemediation(ctx, evacuationSignature)
 	}
 	if err != nil {
 		return err

@@ -25,8 +25,6 @@ const (
 	// gone with its taint, Kubernetes would wait six minutes.
 	detachTime = 2 * time.Minute
 	detachPoll = 2 * time.Second
-	// blankSignature is the value of Berth's request to replace a machine that has restarted blank.
-	blankSignature = "berth-restarted-blank"
 )
 
 var outOfService = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: infrav1.FencingTaintValue, Effect: corev1.TaintEffectNoExecute}
@@ -39,7 +37,7 @@ func (p *pass) fence(ctx context.Context) error {
 		return err
 	}
 	p.report.Before(p.guests.Due)
-	// Whether it was taken or not, it must not count for a later failure.
+	// An operator's word that the guest has ended counts once, used or not, and never for a later failure.
 	delete(p.machine.Annotations, infrav1.FencedAnnotation)
 
 	var node *corev1.Node

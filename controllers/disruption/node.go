@@ -22,7 +22,7 @@ import (
 func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
 	tenant, err := p.Tenants.Connect(p.cluster)
 	if err == nil {
-		err = tenant.Watch(&corev1.Node{}, restarts)
+		err = tenant.Watch(&corev1.Node{}, readyOrBootIDChanged)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -34,7 +34,7 @@ func (p *pass) node(ctx context.Context) (client.Client, *corev1.Node, error) {
 	return tenant.Live, node, nil
 }
 
-var restarts = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+var readyOrBootIDChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
 	return !equality.Semantic.DeepEqual(reported.NodeReady(before), reported.NodeReady(after)) || before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID
 }}

@@ -21,8 +21,11 @@ import (
 	"github.com/capi-berth/berth/internal/safely"
 )
 
-// signature is the value of Berth's requests for remediation. Cluster API reads only the key.
-const signature = "berth-evacuation"
+// A signature is the value of the annotation that asks for remediation, and tells why Berth did. Cluster API reads only the key.
+const (
+	evacuationSignature = "berth-evacuation"
+	blankSignature      = "berth-restarted-blank"
+)
 
 // remediate asks Cluster API to replace the machine, for as long as nothing gentler would do.
 func (p *pass) remediate(ctx context.Context) error {
@@ -36,13 +39,13 @@ func (p *pass) remediate(ctx context.Context) error {
 		return err
 	}
 	if err != nil || obstacle == "" || p.policy.LiveMigration == infrav1.LiveMigrationRequired {
-		if err := p.withdrawRemediation(ctx, signature); err != nil {
+		if err := p.withdrawRemediation(ctx, evacuationSignature); err != nil {
 			return err
 		}
 		return p.enter(ctx, record.Choosing)
 	}
 
-	if err := p.requestRemediation(ctx, signature); err != nil {
+	if err := p.requestRemediation(ctx, evacuationSignature); err != nil {
 		return err
 	}
 	return problem.Waiting(infrav1.ReasonRemediating, "waiting for MachineHealthCheck %s to have Machine %s replaced%s, because %s",

@@ -14,7 +14,7 @@ import (
 	"github.com/capi-berth/berth/internal/site"
 )
 
-// setEvacuated takes what the last step waits for, which is nil only once the evacuation has ended.
+// setEvacuated takes the error of the last step, which is nil only once the evacuation has ended.
 func (p *pass) setEvacuated(err error) {
 	outcome := report.Outcome{Err: err}
 	switch {
@@ -34,7 +34,7 @@ func (p *pass) setEvacuated(err error) {
 	p.report.Set(infrav1.EvacuatedCondition, outcome)
 }
 
-// setFenced takes what kept the pass from acting.
+// setFenced takes the error of fence. A guest that may still write is reported ahead of it.
 func (p *pass) setFenced(err error) {
 	doubted, fenced := p.guests.Find(record.Guest.Doubted), p.guests.Find(record.Guest.Fenced)
 	switch countDoubt(client.ObjectKeyFromObject(p.machine), site.ClusterName(p.machine), doubted); {

@@ -36,7 +36,7 @@ type machine struct {
 	infra *infracluster.Access
 }
 
-func (p *pass) survey(ctx context.Context) (err error) {
+func (p *pass) findLayout(ctx context.Context) (err error) {
 	if p.home, err = p.OfService().Connect(ctx, p.session); err != nil || p.leaving() {
 		return err
 	}
@@ -88,7 +88,7 @@ func (p *pass) survey(ctx context.Context) (err error) {
 	return nil
 }
 
-// connect reaches another namespace with the credential that survey has found to lead to the pinned cluster.
+// connect reaches another namespace with the credential that findLayout has found to lead to the pinned cluster.
 func (p *pass) connect(ctx context.Context, namespace string) (*infracluster.Access, error) {
 	target := p.OfService().Target
 	target.Namespace = namespace

@@ -33,7 +33,7 @@ type reconciler struct{ *controllers.Base }
 // pass is one reconcile of one KubevirtCluster.
 type pass struct {
 	*reconciler
-	// Parents has no Cluster when that does not exist, which a deletion must bear.
+	// Parents has no Cluster if that is gone, and a deletion must work without one.
 	site.Parents
 	report  *report.Report
 	session *infracluster.Session
@@ -83,11 +83,13 @@ func (p *pass) sync(ctx context.Context) (isolated, served report.Outcome) {
 	if !p.isolates() && !p.serves() {
 		return isolated, served
 	}
-	if err := p.identify(ctx); err != nil {
-		return report.Outcome{Err: err}, report.Outcome{Err: err}
+	if !p.leaving() {
+		if err := identity.EnsureInfraCluster(ctx, p.Client, p.Parents); err != nil {
+			return report.Outcome{Err: err}, report.Outcome{Err: err}
+		}
 	}
-	// The tenant is told of an infra cluster that is away, so its load balancers have their turn all the same.
-	infraErr := p.survey(ctx)
+	// The load balancers are synced also after an error, which the tenant's Services must report.
+	infraErr := p.findLayout(ctx)
 	if isolated.Err = infraErr; infraErr == nil && p.isolates() {
 		isolated = p.syncIsolation(ctx)
 	}
@@ -95,20 +97,6 @@ func (p *pass) sync(ctx context.Context) (isolated, served report.Outcome) {
 		served = report.Outcome{Err: p.syncLoadBalancers(ctx, infraErr), Reason: infrav1.ReasonServed}
 	}
 	return isolated, served
-}
-
-func (p *pass) identify(ctx context.Context) error {
-	if p.leaving() {
-		return nil
-	}
-	if p.Cluster == nil || p.IsCopy() {
-		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef")
-	}
-	id, err := identity.Ensure(ctx, p.Client, p.Cluster)
-	if err == nil {
-		identity.Stamp(p.InfraCluster, p.Cluster, id)
-	}
-	return err
 }
 
 // remember stores where objects may be made, before any is. Call it only once their kind could be read there, so that a

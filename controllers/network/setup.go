@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -38,25 +37,24 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	ofMachine := func(ctx context.Context, machine client.Object) []ctrl.Request {
 		return r.InfraClusterNamedBy(ctx, client.ObjectKey{Namespace: machine.GetNamespace(), Name: site.ClusterName(machine)})
 	}
-	notStatus := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
 	b.For(&infrav1.KubevirtCluster{}).
-		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controllers.InfraClusterOf), notStatus).
-		Watches(&infrav1.KubevirtMachine{}, handler.EnqueueRequestsFromMapFunc(ofMachine), notStatus)
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(controllers.InfraClusterOf), controllers.SpecOrAnnotationsChanged).
+		Watches(&infrav1.KubevirtMachine{}, handler.EnqueueRequestsFromMapFunc(ofMachine), controllers.SpecOrAnnotationsChanged)
 	return r.Build(b, r)
 }
 
 // These hide what a busy tenant changes all the time. A deletion always passes.
 var (
-	concernsUs = predicate.Funcs{
+	serviceOfInterest = predicate.Funcs{
 		CreateFunc: func(e event.CreateEvent) bool { return isOfInterest(e.Object.(*corev1.Service)) },
 		UpdateFunc: func(e event.UpdateEvent) bool {
 			return isOfInterest(e.ObjectOld.(*corev1.Service)) || isOfInterest(e.ObjectNew.(*corev1.Service))
 		},
 	}
-	fitnessChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	takesTrafficChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		return network.TakesTraffic(e.ObjectOld.(*corev1.Node)) != network.TakesTraffic(e.ObjectNew.(*corev1.Node))
 	}}
-	nodesChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	endpointsChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		before, after := e.ObjectOld.(*discoveryv1.EndpointSlice), e.ObjectNew.(*discoveryv1.EndpointSlice)
 		return !equality.Semantic.DeepEqual(before.Endpoints, after.Endpoints) || !equality.Semantic.DeepEqual(before.Labels, after.Labels)
 	}}

@@ -59,7 +59,7 @@ func (p *pass) readTenant(ctx context.Context) (_ *tenantView, err error) {
 
 func (t *tenantView) readServices(ctx context.Context) error {
 	var all corev1.ServiceList
-	err := t.All(ctx, &corev1.Service{}, &all, concernsUs)
+	err := t.All(ctx, &corev1.Service{}, &all, serviceOfInterest)
 	for i := range all.Items {
 		if isOfInterest(&all.Items[i]) {
 			t.services = append(t.services, &all.Items[i])
@@ -73,7 +73,7 @@ func (t *tenantView) readServices(ctx context.Context) error {
 
 func (t *tenantView) readNodes(ctx context.Context) error {
 	var all corev1.NodeList
-	err := t.All(ctx, &corev1.Node{}, &all, fitnessChanged)
+	err := t.All(ctx, &corev1.Node{}, &all, takesTrafficChanged)
 	for i := range all.Items {
 		if network.TakesTraffic(&all.Items[i]) {
 			t.nodes.Insert(all.Items[i].Name)
@@ -84,7 +84,7 @@ func (t *tenantView) readNodes(ctx context.Context) error {
 
 func (t *tenantView) readSlices(ctx context.Context) error {
 	var all discoveryv1.EndpointSliceList
-	err := t.All(ctx, &discoveryv1.EndpointSlice{}, &all, nodesChanged)
+	err := t.All(ctx, &discoveryv1.EndpointSlice{}, &all, endpointsChanged)
 	for i := range all.Items {
 		slice := &all.Items[i]
 		service := client.ObjectKey{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}

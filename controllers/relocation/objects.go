@@ -29,19 +29,19 @@ func storage(size int64) corev1.ResourceList {
 }
 
 // newVolume is reserved for the claim, and retained until that is Bound.
-func (s *targetObjects) newVolume(m *move) *corev1.PersistentVolume {
+func (o *targetObjects) newVolume(m *move) *corev1.PersistentVolume {
 	recorded := m.volume.Tenancy.Volume
 	claimRef := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: m.Claim.Namespace, Name: m.Claim.Name}
-	if s.claim != nil {
-		claimRef.UID = s.claim.UID
+	if o.claim != nil {
+		claimRef.UID = o.claim.UID
 	}
 	return &corev1.PersistentVolume{
 		// Without this mark, the provisioner would not delete the volume with its claim.
-		ObjectMeta: metav1.ObjectMeta{Name: s.pvName, Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: infrav1.CSIDriverName}},
+		ObjectMeta: metav1.ObjectMeta{Name: o.pvName, Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: infrav1.CSIDriverName}},
 		Spec: corev1.PersistentVolumeSpec{
 			ClaimRef:                      claimRef,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-			StorageClassName:              s.class,
+			StorageClassName:              o.class,
 			Capacity:                      storage(m.size()),
 			AccessModes:                   recorded.AccessModes,
 			VolumeMode:                    &recorded.VolumeMode,

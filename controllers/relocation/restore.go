@@ -26,15 +26,15 @@ func (p *pass) restore(ctx context.Context, m *move) error {
 	if m.objects, err = p.inspectTarget(ctx, t, t.Live, m); err != nil {
 		return err
 	}
-	switch s := m.objects; {
-	case s.bound(m):
+	switch o := m.objects; {
+	case o.bound(m):
 		return p.settle(ctx, t, m)
-	case s.pv == nil:
-		err = t.create(ctx, s.newVolume(m))
-	case !s.reserved(m):
-		err = t.discard(ctx, s.pv)
+	case o.pv == nil:
+		err = t.create(ctx, o.newVolume(m))
+	case !o.reserved(m):
+		err = t.discard(ctx, o.pv)
 	// A claim that the binder sees before its volume waits for the binder's next resync.
-	case s.claim == nil && s.pv.Status.Phase != corev1.VolumePending:
+	case o.claim == nil && o.pv.Status.Phase != corev1.VolumePending:
 		err = p.createClaim(ctx, t, m)
 	}
 	if err != nil {

@@ -5,11 +5,9 @@ import (
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
@@ -29,12 +27,11 @@ func Setup(_ context.Context, mgr ctrl.Manager, shared controllers.Shared) error
 	ofNamespace := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, obj client.Object) []ctrl.Request {
 		return r.requests(ctx, obj.GetNamespace(), open)
 	})
-	changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
 	b.For(&infrav1.VolumeRelocation{}).
 		// One request may wait for another to go away.
-		Watches(&infrav1.VolumeRelocation{}, ofNamespace, changed).
-		Watches(&infrav1.StorageBridge{}, ofNamespace, changed).
-		Watches(&clusterv1.Cluster{}, allOfCluster, changed)
+		Watches(&infrav1.VolumeRelocation{}, ofNamespace, controllers.SpecOrAnnotationsChanged).
+		Watches(&infrav1.StorageBridge{}, ofNamespace, controllers.SpecOrAnnotationsChanged).
+		Watches(&clusterv1.Cluster{}, allOfCluster, controllers.SpecOrAnnotationsChanged)
 	return r.Build(b, r)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/controllers"
 	"github.com/capi-berth/berth/controllers/internal/identity"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/record"
@@ -57,7 +58,7 @@ func (p *pass) findSide(ctx context.Context, name infrav1.ClusterName) (*side, e
 		return nil, err
 	}
 	var bridges infrav1.StorageBridgeList
-	if err := p.Client.List(ctx, &bridges, client.InNamespace(key.Namespace)); err != nil {
+	if err := p.Client.List(ctx, &bridges, controllers.OfCluster(key)); err != nil {
 		return nil, err
 	}
 	s := &side{cluster: cluster, Owner: volumes.Owner{

@@ -33,28 +33,28 @@ func (p *pass) inspectTarget(ctx context.Context, t *tenant, reader client.Reade
 	if err := requireRestorable(m); err != nil {
 		return nil, err
 	}
-	s := &targetObjects{pvName: m.Volume}
+	o := &targetObjects{pvName: m.Volume}
 	if leftover := t.volumes[m.Volume]; leftover != nil {
-		s.pvName = leftover.Name
+		o.pvName = leftover.Name
 	}
 	var err error
 	// In this order, a claim that the PersistentVolume refers to cannot be missed.
-	if s.pv, err = find[corev1.PersistentVolume](ctx, reader, "", s.pvName); err != nil {
+	if o.pv, err = find[corev1.PersistentVolume](ctx, reader, "", o.pvName); err != nil {
 		return nil, err
 	}
-	if s.claim, err = find[corev1.PersistentVolumeClaim](ctx, reader, m.Claim.Namespace, m.Claim.Name); err != nil {
+	if o.claim, err = find[corev1.PersistentVolumeClaim](ctx, reader, m.Claim.Namespace, m.Claim.Name); err != nil {
 		return nil, err
 	}
-	if err := s.requireFree(t, m); err != nil {
+	if err := o.requireFree(t, m); err != nil {
 		return nil, err
 	}
-	if err := p.chooseClass(ctx, t, s, m); err != nil {
+	if err := p.chooseClass(ctx, t, o, m); err != nil {
 		return nil, err
 	}
-	if misfit := s.misfit(m); misfit != "" {
+	if misfit := o.misfit(m); misfit != "" {
 		return nil, problem.Stalled(infrav1.ReasonTargetConflict, "Cluster %s has an unbound claim of this name that asks for %s; delete it", t.Cluster.Name, misfit)
 	}
-	return s, nil
+	return o, nil
 }
 
 func requireRestorable(m *move) error {
@@ -74,11 +74,11 @@ func shared(modes []corev1.PersistentVolumeAccessMode) bool {
 	return slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
 }
 
-func (s *targetObjects) requireFree(t *tenant, m *move) error {
+func (o *targetObjects) requireFree(t *tenant, m *move) error {
 	conflict := func(format string, args ...any) error {
 		return problem.Stalled(infrav1.ReasonTargetConflict, "in Cluster "+t.Cluster.Name+", "+format, args...)
 	}
-	switch pv, claim := s.pv, s.claim; {
+	switch pv, claim := o.pv, o.claim; {
 	case pv != nil && record.Handle(pv) != m.Volume:
 		return conflict("PersistentVolume %s stands for other storage; set its reclaim policy to Retain, which keeps that, and then delete it", pv.Name)
 	case pv != nil && pv.Spec.ClaimRef != nil && !refersTo(pv, m.Claim) && !released(pv):
@@ -87,7 +87,7 @@ func (s *targetObjects) requireFree(t *tenant, m *move) error {
 			pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name)
 	case claim != nil && claim.DeletionTimestamp != nil:
 		return problem.Waiting(infrav1.ReasonWaitingForTarget, "waiting for Cluster %s to finish deleting its claim of this name; stop the pods that use it", t.Cluster.Name)
-	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != s.pvName:
+	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != o.pvName:
 		return conflict("a claim of this name is bound to PersistentVolume %s; delete that claim if its data can go, "+
 			"or delete this request, and give another name in spec.volumes of a new one", claim.Spec.VolumeName)
 	}
@@ -104,27 +104,27 @@ func released(pv *corev1.PersistentVolume) bool {
 }
 
 // reserved is true if the PersistentVolume has the claim, or waits for it.
-func (s *targetObjects) reserved(m *move) bool {
-	if s.pv == nil || s.pv.DeletionTimestamp != nil || !refersTo(s.pv, m.Claim) {
+func (o *targetObjects) reserved(m *move) bool {
+	if o.pv == nil || o.pv.DeletionTimestamp != nil || !refersTo(o.pv, m.Claim) {
 		return false
 	}
-	uid := s.pv.Spec.ClaimRef.UID
-	return uid == "" || s.claim != nil && uid == s.claim.UID
+	uid := o.pv.Spec.ClaimRef.UID
+	return uid == "" || o.claim != nil && uid == o.claim.UID
 }
 
-func (s *targetObjects) bound(m *move) bool {
-	return s.reserved(m) && s.claim != nil && s.claim.Spec.VolumeName == s.pvName && s.claim.Status.Phase == corev1.ClaimBound
+func (o *targetObjects) bound(m *move) bool {
+	return o.reserved(m) && o.claim != nil && o.claim.Spec.VolumeName == o.pvName && o.claim.Status.Phase == corev1.ClaimBound
 }
 
 // misfit says what keeps the application's own, unbound claim from the volume, if anything does.
-func (s *targetObjects) misfit(m *move) string {
-	if s.claim == nil || s.claim.Spec.VolumeName != "" {
+func (o *targetObjects) misfit(m *move) string {
+	if o.claim == nil || o.claim.Spec.VolumeName != "" {
 		return ""
 	}
-	spec, recorded := s.claim.Spec, m.volume.Tenancy.Volume
+	spec, recorded := o.claim.Spec, m.volume.Tenancy.Volume
 	switch {
-	case ptr.Deref(spec.StorageClassName, s.class) != s.class:
-		return "class " + *spec.StorageClassName + ", and not " + s.class
+	case ptr.Deref(spec.StorageClassName, o.class) != o.class:
+		return "class " + *spec.StorageClassName + ", and not " + o.class
 	case spec.Resources.Requests.Storage().Value() > m.size():
 		return spec.Resources.Requests.Storage().String() + ", which is more than the volume has"
 	case ptr.Deref(spec.VolumeMode, corev1.PersistentVolumeFilesystem) != recorded.VolumeMode:
@@ -139,14 +139,14 @@ func (s *targetObjects) misfit(m *move) string {
 
 // chooseClass finds the target's class for the volume's infra class. It keeps the name if it can, because an application
 // that applies its claim again may not change that.
-func (p *pass) chooseClass(ctx context.Context, t *tenant, s *targetObjects, m *move) error {
+func (p *pass) chooseClass(ctx context.Context, t *tenant, o *targetObjects, m *move) error {
 	tenancy := m.volume.Tenancy
 	wanted := tenancy.Volume.Class
 	if tenancy.Claim != nil {
 		wanted = ptr.Deref(tenancy.Claim.Class, wanted)
 	}
-	if s.claim != nil {
-		wanted = ptr.Deref(s.claim.Spec.StorageClassName, wanted)
+	if o.claim != nil {
+		wanted = ptr.Deref(o.claim.Spec.StorageClassName, wanted)
 	}
 	infraClass, fitting, err := p.fittingClasses(ctx, t, m)
 	if err != nil {
@@ -154,14 +154,14 @@ func (p *pass) chooseClass(ctx context.Context, t *tenant, s *targetObjects, m *
 	}
 	i := slices.IndexFunc(fitting, func(class storagev1.StorageClass) bool { return class.Name == wanted })
 	switch {
-	case i < 0 && (wanted == "" || s.bound(m)):
-		s.class = wanted
+	case i < 0 && (wanted == "" || o.bound(m)):
+		o.class = wanted
 	case len(fitting) == 0:
 		return problem.Stalled(infrav1.ReasonNoMatchingClass, "Cluster %s has no class for the infra class %s; let its StorageBridge propagate that",
 			t.Cluster.Name, infraClass)
 	default:
 		class := fitting[max(i, 0)]
-		s.class, s.expandable = class.Name, ptr.Deref(class.AllowVolumeExpansion, false)
+		o.class, o.expandable = class.Name, ptr.Deref(class.AllowVolumeExpansion, false)
 	}
 	return nil
 }

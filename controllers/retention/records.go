@@ -134,7 +134,7 @@ func (p *pass) write(ctx context.Context, items []*volumes.Item, change func(*vo
 	return first
 }
 
-// note keeps the last of whatever the tenant no longer has.
+// note records what the tenant showed. A PersistentVolume or claim that is gone stays as it was last seen.
 func (p *pass) note(ctx context.Context, items []*volumes.Item, tenant *view, live bool) error {
 	return p.write(ctx, items, func(item *volumes.Item, t *record.Tenancy) {
 		seen := tenant.of(item)

@@ -46,7 +46,7 @@ type pass struct {
 	owner  volumes.Owner
 	report *report.Report
 	infra  *infracluster.Access
-	// recorded and settled are what the pass came to.
+	// recorded and settled become the conditions VolumesRecorded and VolumesSettled.
 	recorded, settled report.Outcome
 }
 

@@ -127,13 +127,9 @@ func (p *pass) lookCached(ctx context.Context, items []*volumes.Item) (*view, er
 	return look(ctx, tenant, items, func(kind client.Object) error { return tenant.Watch(kind) })
 }
 
-// lookLive asks the tenant's API server. Without a connection it makes one, as the manager may have only just started.
+// lookLive asks the tenant's API server, also before it has answered a probe, as the manager may have only just started.
 func (p *pass) lookLive(ctx context.Context, items []*volumes.Item) (*view, error) {
-	key := client.ObjectKeyFromObject(p.cluster)
-	tenant, err := p.Tenants.Live(key)
-	if tenants.Away(err) {
-		tenant, err = p.Tenants.Dial(ctx, key)
-	}
+	tenant, err := p.Tenants.Live(ctx, client.ObjectKeyFromObject(p.cluster))
 	if err != nil {
 		return nil, err
 	}

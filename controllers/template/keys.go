@@ -24,7 +24,7 @@ type question struct {
 	server     string
 }
 
-// checkKeys asks once about a template that is sound.
+// checkKeys has the infra cluster name the keys that it would drop. A template without any is not checked again.
 func (r capacityReconciler) checkKeys(ctx context.Context, infra *infracluster.Access, template *infrav1.KubevirtMachineTemplate) error {
 	config, _ := infra.Config()
 	asked := question{template.UID, template.Generation, config.Host}

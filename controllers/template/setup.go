@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers"
@@ -35,8 +34,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	if err != nil {
 		return err
 	}
-	// A Cluster's annotations hold its pin.
-	changed := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+	changed := controllers.SpecOrAnnotationsChanged
 	begin := func(name string, kind client.Object) (reconciler, *builder.Builder) {
 		base, b := shared.NewBase(mgr, name)
 		r := reconciler{base, controllers.NewReads()}

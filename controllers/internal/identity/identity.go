@@ -19,6 +19,7 @@ import (
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/internal/problem"
 	"github.com/capi-berth/berth/internal/safely"
+	"github.com/capi-berth/berth/internal/site"
 )
 
 const index = "metadata.annotations.clusterID"
@@ -59,6 +60,18 @@ func Ensure(ctx context.Context, c client.Client, cluster *clusterv1.Cluster) (i
 	}
 	ctrl.LoggerFrom(ctx).Info("Gave the Cluster its ID", "cluster", cluster.Name, "id", id)
 	return id, nil
+}
+
+// EnsureInfraCluster is Ensure and Stamp for a KubevirtCluster. It waits until a Cluster names that.
+func EnsureInfraCluster(ctx context.Context, c client.Client, parents site.Parents) error {
+	if parents.Cluster == nil || parents.IsCopy() {
+		return problem.Waiting(infrav1.ReasonWaitingForCluster, "waiting for a Cluster to name this KubevirtCluster in its infrastructureRef")
+	}
+	id, err := Ensure(ctx, c, parents.Cluster)
+	if err == nil {
+		Stamp(parents.InfraCluster, parents.Cluster, id)
+	}
+	return err
 }
 
 // Stamp notes a cluster's ID on one of its objects, for the caller to save. A copy forgets where its original's infra
@@ -104,6 +117,7 @@ func rivals(ctx context.Context, c client.Reader, cluster *clusterv1.Cluster, id
 	return others, err
 }
 
+// incumbentFirst orders Clusters by their right to an ID: a sealed one first, and then the oldest.
 func incumbentFirst(a, b *clusterv1.Cluster) int {
 	sealLength := func(c *clusterv1.Cluster) int { return len(c.Annotations[infrav1.ClusterIDSealAnnotation]) }
 	return cmp.Or(sealLength(b)-sealLength(a), a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))

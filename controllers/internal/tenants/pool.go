@@ -50,18 +50,12 @@ func (p *Pool) Changes(wake handler.MapFunc) source.Source {
 // FailsProbes is true of a tenant that was tried, and did not answer the last time.
 func (p *Pool) FailsProbes(cluster client.ObjectKey) bool { return p.healthOf(cluster).failures > 0 }
 
-// Live returns a client without a cache, or an error of which Away is true.
-func (p *Pool) Live(cluster client.ObjectKey) (client.Client, error) {
+// Live returns a client without a cache. For a tenant that has no connection, it makes one that the pool does not keep.
+func (p *Pool) Live(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
 	conn, err := p.connection(cluster)
 	if err != nil {
-		return nil, err
+		conn, err = p.dial(ctx, cluster)
 	}
-	return conn.live, nil
-}
-
-// Dial returns a client without a cache, for a tenant that has no connection.
-func (p *Pool) Dial(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
-	conn, err := p.dial(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
