@@ -138,3 +138,13 @@ func TestATemplatesUnknownKeysAreNamedAndALongWaitForATurnIsNoTrouble(t *testing
 	g.Expect(about(findings, "KubevirtMachineTemplate/inferred")).To(BeEmpty())
 	g.Expect(about(findings, "StorageBridge/shop")).To(ConsistOf(HaveField("Severity", doctor.Waiting)))
 }
+
+func TestARolloutIsNoTroubleWhileItsTurnHasTime(t *testing.T) {
+	for failed, severity := range map[bool]doctor.Severity{false: doctor.Waiting, true: doctor.Broken} {
+		namespace := server.Namespace(t)
+		turn := fmt.Sprintf(`, driver: {turn: {startTime: "2026-01-01T00:00:00Z", failed: %t}}`, failed)
+		apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""),
+			ours("StorageBridge", "shop", "", "clusterName: shop", falseFor("Ready", "RollingOut", "", time.Hour)+turn))
+		NewWithT(t).Expect(about(examine(t, server.Config, namespace), "StorageBridge/shop")).To(ConsistOf(HaveField("Severity", severity)))
+	}
+}

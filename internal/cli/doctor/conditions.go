@@ -55,7 +55,7 @@ func (t *tally) addConditions(of cluster, kind string, obj conditioned, starting
 		switch note := of.byDesign(obj, c); {
 		case note != "":
 			found.severity, found.text, found.remedy = Fine, note, ""
-		case passing(c, starting):
+		case passing(c, starting), c.Reason == infrav1.ReasonRollingOut && hasTurn(obj):
 			found.severity = Waiting
 		case ready != nil && ready.Status == metav1.ConditionFalse && ready.Reason == c.Reason:
 			found.severity = Broken
@@ -83,6 +83,12 @@ func passing(c metav1.Condition, starting bool) bool {
 		return lasted < startGracePeriod && (routine || slices.Contains(startReasons, c.Reason))
 	}
 	return lasted < routineGracePeriod && routine
+}
+
+// hasTurn is true of a bridge whose driver is being rolled, and is within the time that the manager allows for that.
+func hasTurn(obj conditioned) bool {
+	bridge, isBridge := obj.(*infrav1.StorageBridge)
+	return isBridge && bridge.Status.Driver.Turn != nil && !bridge.Status.Driver.Turn.Failed
 }
 
 // byDesign words a false condition that only tells of something which the object was never meant to do, or returns "".

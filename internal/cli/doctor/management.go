@@ -43,7 +43,8 @@ func (e *examination) checkCRDs(ctx context.Context) error {
 		case want.sharedWithCAPK && crd.Labels[clusterv1.GroupVersion.String()] == "":
 			besideCAPK = true
 			e.found(Warning, "the CRD "+name+" is CAPK's",
-				"none if CAPK is to stay and the manager runs with --controllers=storagebridge,relocation; otherwise follow the guide to switching from CAPK")
+				"none if CAPK is to stay and the manager runs with --controllers=storagebridge,relocation, "+
+					"which fences no guest of a failed host; otherwise follow the guide to switching from CAPK")
 		case want.group == clusterv1.GroupVersion.Group && !slices.ContainsFunc(crd.Spec.Versions, servesContract):
 			e.found(Broken, "Cluster API does not serve "+clusterv1.GroupVersion.Version, "upgrade it with the command that `clusterctl upgrade plan` prints")
 		}
