@@ -88,7 +88,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		// The machine controller reports an infra cluster that cannot be read.
 		return ctrl.Result{}, problem.Transient(infraErr)
 	case infraErr == nil && p.guests.Settled() && !reportsFencing(cached) && !metav1.HasAnnotation(cached.ObjectMeta, infrav1.FencedAnnotation):
-		return ctrl.Result{RequeueAfter: max(0, p.guests.Due.Sub(r.Clock.Now()))}, nil
+		return ctrl.Result{RequeueAfter: p.guests.DueIn}, nil
 	case r.Reports.Outdated(cached):
 		return ctrl.Result{}, nil
 	default:

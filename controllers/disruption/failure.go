@@ -36,7 +36,7 @@ func (p *pass) fence(ctx context.Context) error {
 	if err := p.guests.Store(ctx, leaving); err != nil {
 		return err
 	}
-	p.report.Before(p.guests.Due)
+	p.report.RevisitIn(p.guests.DueIn)
 	// An operator's word that the guest has ended counts once, used or not, and never for a later failure.
 	delete(p.machine.Annotations, infrav1.FencedAnnotation)
 

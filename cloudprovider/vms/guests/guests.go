@@ -34,8 +34,9 @@ type Ledger struct {
 	record.Guests
 	// State is shared with the cache.
 	vms.State
-	// Due is when time alone may change the record, or zero.
-	Due time.Time
+	// DueIn is how long after the reading time alone may change the record, or zero. A deadline could pass before the caller
+	// looks at it, and would then be taken for none.
+	DueIn time.Duration
 
 	infra  *infracluster.Access
 	wrote  func(before, after metav1.Object)
@@ -70,9 +71,9 @@ func Read(ctx context.Context, infra *infracluster.Access, state vms.State, vouc
 	}
 	l.stored, l.All = l.All, fencing.Advance(l.All, facts)
 	if l.Find(func(guest record.Guest) bool { return guest.Doubt == infrav1.ReasonEndUnconfirmed }) != nil {
-		l.Due = now.Add(heartbeatPoll)
+		l.DueIn = heartbeatPoll
 	} else if facts.Hosts == nil && l.VMI != nil {
-		l.Due = fencing.SilentAt(l.VMI)
+		l.DueIn = max(0, fencing.SilentAt(l.VMI).Sub(now))
 	}
 	return l, nil
 }
