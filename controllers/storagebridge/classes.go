@@ -79,7 +79,8 @@ func (p *pass) keepClasses(ctx context.Context, t *tenant, existing []storagev1.
 		if err := p.writeClasses(ctx, t, classes.Fallback(spec, existing), existing); err != nil {
 			return err
 		}
-		return problem.Stalled(infrav1.ReasonFallback, "%v; until that changes, the tenant gets only the default class, which is assumed to exist, and its alias", doubt)
+		return problem.Stalled(infrav1.ReasonFallback,
+			"%v; until that changes, the tenant gets only the default class, which is assumed to exist, and its alias, if spec.include and spec.exclude admit it", doubt)
 	}
 	return problem.Stalled(infrav1.ReasonLookupFailed, "%v; until that changes, the tenant keeps the classes that it has", doubt)
 }

@@ -81,6 +81,10 @@ func Fallback(spec infrav1.StorageBridgeSpec, tenant []storagev1.StorageClass) S
 			class.Name = infraName
 		}
 	}
+	// The CSI controller would refuse every claim on a class that the spec leaves out.
+	if Exclusion(spec.Include, spec.Exclude, class.Name) != "" {
+		return Selection{}.fit(spec, nil, tenant)
+	}
 	reach := Reach{Kind: infrav1.ReachUnknown, Reason: "no infra class was found, so this one is assumed"}
 	candidate := describe(spec, class, reach)
 	candidate.Fallback = true

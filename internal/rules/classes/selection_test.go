@@ -172,6 +172,13 @@ func TestWithNoInfraClassesTheDefaultIsAssumed(t *testing.T) {
 	g.Expect(classes.Fallback(spec{}, list{bridged("kubevirt", "slow", marked(defaultMark))}).Default).To(Equal("kubevirt"))
 }
 
+func TestAClassThatTheSpecLeavesOutIsNotAssumed(t *testing.T) {
+	g, onlyFast := NewWithT(t), spec{Include: []infrav1.ClassPattern{"fast"}}
+	g.Expect(classes.Fallback(onlyFast, nil).Classes).To(BeEmpty())
+	onlyFast.DefaultClass = "fast"
+	g.Expect(summary(classes.Fallback(onlyFast, nil))).To(Equal(map[string]string{"fast": "fast*", "kubevirt": "fast"}))
+}
+
 func TestRepeatingASelectionChangesNothing(t *testing.T) {
 	infra := classes.Infra{Classes: list{class("a", remote), class("b", remote, marked(defaultMark)), class("lvm", local)}}
 	for _, tenant := range []list{nil, {class("mine", local, marked(defaultMark))}, {bridged("kubevirt", "a")}} {
