@@ -32,7 +32,7 @@ import (
 )
 
 // gcPercent keeps the heap near what the caches hold. The manager mostly waits, so it can spare the time.
-const gcPercent = 25
+const gcPercent = 20
 
 // reconcilers are the choices of --controllers.
 func (f *managerFlags) reconcilers() map[string]controllers.Setup {

@@ -23,7 +23,7 @@ func TestCounts(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		t.Run("a machine takes at most ten requests", func(t *testing.T) { expectTenRequests(ctx, NewWithT(t), w, c) })
+		t.Run("a machine takes at most nine requests", func(t *testing.T) { expectNineRequests(ctx, NewWithT(t), w, c) })
 		t.Run("a pass over everything at rest takes none", func(t *testing.T) { expectNoneAtRest(ctx, NewWithT(t), w, c) })
 		t.Run("no goroutine stays after a cluster", func(t *testing.T) { expectNoGoroutineLeft(ctx, NewWithT(t), w) })
 		t.Run("unrelated Secrets, Pods and VMs are never watched", func(t *testing.T) { expectNarrowWatches(NewWithT(t), w) })
@@ -32,17 +32,17 @@ func TestCounts(t *testing.T) {
 }
 
 // A machine that a busy computer delays has waits to report, so the best of some batches counts.
-func expectTenRequests(ctx context.Context, g *WithT, w *world, c cluster) {
+func expectNineRequests(ctx context.Context, g *WithT, w *world, c cluster) {
 	var machines batch
 	for _, prefix := range []string{"a", "b", "c", "d", "e"} {
 		var err error
 		machines, err = w.provision(ctx, c, numbered(prefix, 5))
 		g.Expect(err).NotTo(HaveOccurred())
-		if machines.requestsEach() <= 10 {
+		if machines.requestsEach() <= 9 {
 			break
 		}
 	}
-	g.Expect(machines.requestsEach()).To(And(BeNumerically(">=", 6), BeNumerically("<=", 10)), "for five machines:\n%s", machines.requests)
+	g.Expect(machines.requestsEach()).To(And(BeNumerically(">=", 6), BeNumerically("<=", 9)), "for five machines:\n%s", machines.requests)
 }
 
 func expectNoneAtRest(ctx context.Context, g *WithT, w *world, c cluster) {
