@@ -20,9 +20,6 @@ linters:
     - unconvert
     - unparam
     - usestdlibvars
-  disable:
-    # make verify runs go vet itself.
-    - govet
   settings:
     # Imports point one way: cli, controllers, csi-bridge, cloudprovider, site, infracluster, rules, record.
     depguard:
@@ -72,7 +69,7 @@ linters:
         - pattern: ^(time\.(Now|Since|Until)|metav1\.Now(Micro)?)$
           msg: a reconciler asks its clock
         - pattern: PartialObjectMetadata|OnlyMetadata|WatchesMetadata
-          msg: a cached read or a watch of metadata alone leaks a goroutine; see tenants.listing
+          msg: a cached read or a watch of metadata alone leaks a goroutine
         - pattern: ^retry\.(RetryOnConflict|OnError)$
           msg: it returns nil if the function ends with a context's error; see untilNoConflict
     nolintlint:

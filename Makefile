@@ -44,8 +44,8 @@ verify: verify-generated ## Look for stale generated files and dead links, then 
 	@$(MAKE) --no-print-directory lint
 
 .PHONY: lint
-lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, and check that the modules are tidy
-	for module in $(MODULES); do (cd $$module && go mod tidy -diff && go vet ./... && $(GOLANGCI_LINT) run); done
+lint: $(GOLANGCI_LINT) ## Run golangci-lint, which includes go vet's checks, and check that the modules are tidy
+	for module in $(MODULES); do (cd $$module && go mod tidy -diff && $(GOLANGCI_LINT) run); done
 
 .PHONY: verify-generated
 verify-generated: $(TOOLS)/bin/controller-gen
@@ -63,7 +63,7 @@ shard.soak := soak
 shard.failure := failure
 shard.network := network || shares
 shard.rest := !($(shard.install) || $(shard.machines) || $(shard.volumes) || $(shard.storage) || $(shard.contract) || $(shard.soak) || $(shard.failure) || $(shard.network) || real || peers)
-# make verify runs go vet.
+# make verify has run vet's checks.
 GO_TEST := test -vet=off -ldflags '-s -w' -timeout=30m
 # The race detector needs its own build of every dependency, which takes a third less time without inlining.
 RACE := -race -gcflags='all=-dwarf=false -l'

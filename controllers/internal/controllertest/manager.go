@@ -42,9 +42,10 @@ type Clusters struct{ Infra, Tenant, SecondTenant bool }
 func (e *Env) Run(m *testing.M, needs Clusters, setups ...controllers.Setup) {
 	// Only a failure takes this long.
 	gomega.SetDefaultEventuallyTimeout(time.Minute)
-	gomega.SetDefaultEventuallyPollingInterval(20 * time.Millisecond)
+	// Each look is a request, and many tests look at once.
+	gomega.SetDefaultEventuallyPollingInterval(75 * time.Millisecond)
 	gomega.SetDefaultConsistentlyDuration(time.Second)
-	gomega.SetDefaultConsistentlyPollingInterval(50 * time.Millisecond)
+	gomega.SetDefaultConsistentlyPollingInterval(100 * time.Millisecond)
 	ctrl.SetLogger(klog.Background())
 	if err := e.run(m, needs, setups); err != nil {
 		fmt.Fprintln(os.Stderr, err)
