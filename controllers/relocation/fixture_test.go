@@ -226,7 +226,7 @@ func (f *fixture) plug(t *tenant, v *volume) (unplug func()) {
 }
 
 // use makes a pod with the claim. Having no node, it goes as soon as it is deleted.
-func (f *fixture) use(t *tenant, claim string) client.Object { return f.useOn(t, claim, "") }
+func (f *fixture) use(t *tenant) client.Object { return f.useOn(t, "data", "") }
 
 func (f *fixture) useOn(t *tenant, claim, node string) client.Object {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: f.app, Name: "db-0"}, Spec: corev1.PodSpec{

@@ -106,7 +106,7 @@ func TestACrashAfterAnyWriteEndsWithOneOwnerAndABoundClaim(t *testing.T) {
 func TestAPodThatGoesBeforeItsWatchBeginsHoldsUpNothing(t *testing.T) {
 	f := newFixture(t)
 	f.provision("data")
-	pod, gone := f.use(f.blue, "data"), make(chan struct{})
+	pod, gone := f.use(f.blue), make(chan struct{})
 	f.setKubeconfig(f.blue, f.proxy(f.blue.Server, func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
 			if request.URL.Path == "/api/v1/pods" {
@@ -131,7 +131,7 @@ func TestAPodThatGoesBeforeItsWatchBeginsHoldsUpNothing(t *testing.T) {
 func TestOfTwoRacingRequestsOneGetsEveryVolume(t *testing.T) {
 	f := setup(t)
 	data, logs, red := f.provision("data"), f.provision("logs"), f.tenant("red", f.Tenant)
-	pod := f.use(f.blue, "data")
+	pod := f.use(f.blue)
 	requests := map[*tenant]*infrav1.VolumeRelocation{f.green: f.request("a", f.blue, f.green, f.selector), red: f.request("b", f.blue, red, f.selector)}
 	for _, r := range requests {
 		f.Await(r, ready, infrav1.ReasonSourceInUse)
@@ -154,7 +154,7 @@ func TestARequestDeletedBeforeTheHandoverLeavesTheVolumeAsItWas(t *testing.T) {
 	f := setup(t)
 	data := f.provision("data")
 	before := f.tenancy(data)
-	f.use(f.blue, "data")
+	f.use(f.blue)
 	r := f.request("move", f.blue, f.green)
 	f.Await(r, ready, infrav1.ReasonSourceInUse)
 	f.Expect(f.tenancy(data)).To(beHeld())

@@ -16,7 +16,7 @@ import (
 func TestRelocateWaitsForPodsThenAttachmentsThenVMs(t *testing.T) {
 	f := setup(t)
 	data, logs := f.provision("data"), f.provision("logs", retained)
-	pod, attachment, unplug := f.use(f.blue, "data"), f.attach(f.blue, data), f.plug(f.blue, data)
+	pod, attachment, unplug := f.use(f.blue), f.attach(f.blue, data), f.plug(f.blue, data)
 	r := f.request("move", f.blue, f.green, f.selector)
 
 	f.Await(r, ready, infrav1.ReasonSourceInUse, "Pod "+f.app+"/db-0")

@@ -39,8 +39,8 @@ func whereabouts(spec *kubevirtv1.VirtualMachineInstanceSpec) kubevirtv1.Virtual
 	return kept
 }
 
+// trimToName does not even keep the type, as an empty VMI is several times the size.
 func trimToName(obj client.Object) client.Object {
-	//nolint:forbidigo // It is made from a whole object, and is a fifth of an empty VMI's size.
 	return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName(), ResourceVersion: obj.GetResourceVersion()}}
 }
 
