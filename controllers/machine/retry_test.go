@@ -66,7 +66,7 @@ func TestAMachineGoesOnOnceThePersistentVolumeThatItNamesExists(t *testing.T) {
 	f.awaitVM()
 }
 
-func TestANewMachineCostsItsInfraClusterOneReadAndTwoWrites(t *testing.T) {
+func TestANewMachineCostsItsInfraClusterOnlyTwoWrites(t *testing.T) {
 	f := setupIn(env.SerialFixture(t))
 	var (
 		mu       sync.Mutex
@@ -86,5 +86,5 @@ func TestANewMachineCostsItsInfraClusterOneReadAndTwoWrites(t *testing.T) {
 	f.settle()
 	mu.Lock()
 	defer mu.Unlock()
-	f.Expect(requests).To(HaveExactElements("GET virtualmachineinstances/"+f.vm.Name, "POST secrets", "POST virtualmachines"))
+	f.Expect(requests).To(HaveExactElements("POST secrets", "POST virtualmachines"))
 }
