@@ -104,7 +104,7 @@ func (c *Connection) cacheOf(k *kind) *kindCache {
 	if k.namespaced {
 		where = fmt.Sprintf("namespace %s of %s", c.namespace, where)
 	}
-	cached := newKindCache(k, where, c.transport, c.grace)
+	cached := newKindCache(k, where, revocationNoticer{c}, c.grace)
 	// A client of its own, because a watch outlasts the request timeout.
 	rc, err := apiutil.RESTClientForGVK(k.gvk, false, false, c.config, serializer.NewCodecFactory(scheme.Scheme), &http.Client{Transport: cached})
 	utilruntime.Must(err) // Open made a client from the same configuration.
@@ -117,7 +117,7 @@ func (c *Connection) cacheOf(k *kind) *kindCache {
 	return cached
 }
 
-// revocationNoticer has the caches learn of a credential that is no longer accepted. Their watches would outlive it.
+// revocationNoticer has all caches learn of a credential that any request finds no longer accepted. Their watches would outlive it.
 type revocationNoticer struct{ *Connection }
 
 func (n revocationNoticer) RoundTrip(request *http.Request) (*http.Response, error) {

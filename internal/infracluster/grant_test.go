@@ -73,4 +73,9 @@ func TestARevokedCredentialShowsInEveryReadOnceARequestIsRefused(t *testing.T) {
 	f.until(target, haveReason(infrav1.ReasonCredentialInvalid, "does not accept the credential"))
 	revoked.Store(false)
 	f.until(target, beAbsent())
+
+	// The first listing of another kind is such a request too.
+	revoked.Store(true)
+	f.Expect(infra.HasOtherVMI(t.Context(), "any")).Error().To(HaveOccurred())
+	f.until(target, haveReason(infrav1.ReasonCredentialInvalid, "does not accept the credential"))
 }

@@ -196,7 +196,7 @@ var _ = Describe("A cluster on an external infra cluster", Label("safety"), Orde
 		Expect(status).To(BeZero())
 	})
 
-	It("reports a revoked token once a write is refused", func(ctx context.Context) {
+	It("reports a revoked token once a request is refused", func(ctx context.Context) {
 		Eventually(ctx, kubevirtMachine(cluster, "worker")).Should(haveCondition(infrav1.InfraReachableCondition, metav1.ConditionTrue, infrav1.ReasonConnected))
 		secret := must(reread(management, &corev1.Secret{ObjectMeta: named(cluster.Namespace, "infra")})(ctx))
 		revoked := must(client.New(must(clientcmd.RESTConfigFromKubeConfig(secret.Data["kubeconfig"])), client.Options{}))
