@@ -52,7 +52,7 @@ verify-generated: $(TOOLS)/bin/controller-gen
 	@hack/unchanged-by.sh $(MAKE) --no-print-directory generate
 
 # The suites spend much of their time waiting, so some run at once, the longest first. Each e2e shard has a lab of its own.
-TEST_JOBS ?= 3
+TEST_JOBS ?= 4
 E2E_SHARDS := install machines failure volumes storage network rest contract soak
 shard.install := install || remote-only || adoption
 shard.machines := topology || classes || control-plane
