@@ -71,7 +71,7 @@ func (c *contender) start(ctx context.Context, name string) (err error) {
 	if c.cluster, err = c.lab.CreateHostedCluster(ctx, lab.ClusterSpec{Name: name}); err != nil {
 		return err
 	}
-	tenant, err := c.cluster.Tenant(ctx)
+	tenant, err := c.cluster.AwaitTenant(ctx)
 	if err != nil {
 		return err
 	}
