@@ -14,6 +14,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-berth/berth/internal/testenv"
@@ -26,6 +27,37 @@ func helmOn(ctx context.Context, server *controlplane.APIServer, args ...string)
 	cmd := exec.CommandContext(ctx, controlplane.Tool("helm"), args...)
 	cmd.Env = append(lab.Environment(server), "HOME="+theLab.Path("helm"))
 	return controlplane.Output(cmd)
+}
+
+// runUpgradeJob plays the kubelet for the Job that a `helm upgrade` waits for, and returns its log.
+func runUpgradeJob(ctx context.Context, server *controlplane.APIServer, namespace string, upgrade func()) string {
+	GinkgoHelper()
+	upgraded := make(chan struct{})
+	go func() {
+		defer close(upgraded)
+		defer GinkgoRecover()
+		upgrade()
+	}()
+	var pods corev1.PodList
+	Eventually(ctx, func() ([]corev1.Pod, error) {
+		Expect(upgraded).NotTo(BeClosed(), "Helm did not wait for a Job")
+		err := server.Client.List(ctx, &pods, client.HasLabels{batchv1.JobNameLabel}, client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded))})
+		return pods.Items, err
+	}).Should(HaveLen(1))
+	pod, runner := &pods.Items[0], lab.DriverRunner(theLab.Supervisor, server)
+	template := listIn[batchv1.JobList](ctx, server.Client, namespace).Items[0].Spec.Template
+	expectModestPod(template.Spec, nil)
+	template.Spec.Containers[0].Image = lab.DriverImage
+	runner.Restarts = true // Its end is no crash.
+	running := must(runner.Start(ctx, namespace, pod.Name, template))
+	defer running.Stop()
+	process := running.Containers[pod.Spec.Containers[0].Name]
+	Expect(process.Await(ctx, func(context.Context) error { return errors.New("it still runs") })).To(MatchError(ContainSubstring("(exit status 0)")))
+	base := client.MergeFrom(pod.DeepCopy())
+	pod.Status.Phase = corev1.PodSucceeded
+	Expect(server.Client.Status().Patch(ctx, pod, base)).To(Succeed())
+	Eventually(ctx, upgraded).Should(BeClosed())
+	return process.Tail(10)
 }
 
 var _ = Describe("A Helm release with skipCRDs", Label("fleet"), Ordered, func() {
@@ -58,30 +90,9 @@ var _ = Describe("A Helm release with skipCRDs", Label("fleet"), Ordered, func()
 		}
 		return kinds
 	}
-	// upgrade plays the kubelet for the Job that Helm waits for, and returns its log.
 	upgrade := func(ctx context.Context, args ...string) string {
 		GinkgoHelper()
-		upgraded := make(chan error, 1)
-		go func() { upgraded <- helm(ctx, "upgrade", args...) }()
-		var pods corev1.PodList
-		Eventually(ctx, func() ([]corev1.Pod, error) {
-			Expect(upgraded).NotTo(Receive(), "Helm did not wait for a Job")
-			err := server.Client.List(ctx, &pods, client.HasLabels{batchv1.JobNameLabel}, client.MatchingFields{"status.phase": string(corev1.PodPending)})
-			return pods.Items, err
-		}).Should(HaveLen(1))
-		pod, runner := &pods.Items[0], lab.DriverRunner(theLab.Supervisor, server)
-		template := listIn[batchv1.JobList](ctx, server.Client, namespace).Items[0].Spec.Template
-		expectModestPod(template.Spec, nil)
-		runner.Restarts = true // Its end is no crash.
-		running := must(runner.Start(ctx, namespace, pod.Name, template))
-		defer running.Stop()
-		process := running.Containers[pod.Spec.Containers[0].Name]
-		Expect(process.Await(ctx, func(context.Context) error { return errors.New("it still runs") })).To(MatchError(ContainSubstring("(exit status 0)")))
-		base := client.MergeFrom(pod.DeepCopy())
-		pod.Status.Phase = corev1.PodSucceeded
-		Expect(server.Client.Status().Patch(ctx, pod, base)).To(Succeed())
-		Eventually(ctx, upgraded).Should(Receive(Succeed()))
-		return process.Tail(10)
+		return runUpgradeJob(ctx, server, namespace, func() { Expect(helm(ctx, "upgrade", args...)).To(Succeed()) })
 	}
 
 	BeforeAll(func(ctx context.Context) {
