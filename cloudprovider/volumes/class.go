@@ -8,7 +8,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
@@ -62,7 +61,7 @@ func (s *Store) Class(ctx context.Context, name string, keys topology.Keys, over
 		known.Hosts = hosts
 		return known, err
 	})
-	found := Class{Name: name, Reach: known.Reach(class, overrides), bindsLate: ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer}
+	found := Class{Name: name, Reach: known.Reach(class, overrides), bindsLate: topology.BindsLate(class)}
 	if scope := known.Hosts.Class(class); found.vague() && scope.Named.Zones() != nil {
 		whole, partial := scope.Cover(topology.ByZone)
 		found.Places = append(whole, partial...).Named()
