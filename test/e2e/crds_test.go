@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -29,8 +30,8 @@ func helmOn(ctx context.Context, server *controlplane.APIServer, args ...string)
 	return controlplane.Output(cmd)
 }
 
-// runUpgradeJob plays the kubelet for the Job that a `helm upgrade` waits for, and returns its log.
-func runUpgradeJob(ctx context.Context, server *controlplane.APIServer, namespace string, upgrade func()) string {
+// runUpgradeJob plays the kubelet for the Job that a `helm upgrade` waits for, and returns its log. An image, if given, replaces the Job's.
+func runUpgradeJob(ctx context.Context, server *controlplane.APIServer, namespace, image string, upgrade func()) string {
 	GinkgoHelper()
 	upgraded := make(chan struct{})
 	go func() {
@@ -47,7 +48,7 @@ func runUpgradeJob(ctx context.Context, server *controlplane.APIServer, namespac
 	pod, runner := &pods.Items[0], lab.DriverRunner(theLab.Supervisor, server)
 	template := listIn[batchv1.JobList](ctx, server.Client, namespace).Items[0].Spec.Template
 	expectModestPod(template.Spec, nil)
-	template.Spec.Containers[0].Image = lab.DriverImage
+	template.Spec.Containers[0].Image = cmp.Or(image, template.Spec.Containers[0].Image)
 	runner.Restarts = true // Its end is no crash.
 	running := must(runner.Start(ctx, namespace, pod.Name, template))
 	defer running.Stop()
@@ -92,7 +93,7 @@ var _ = Describe("A Helm release with skipCRDs", Label("fleet"), Ordered, func()
 	}
 	upgrade := func(ctx context.Context, args ...string) string {
 		GinkgoHelper()
-		return runUpgradeJob(ctx, server, namespace, func() { Expect(helm(ctx, "upgrade", args...)).To(Succeed()) })
+		return runUpgradeJob(ctx, server, namespace, "", func() { Expect(helm(ctx, "upgrade", args...)).To(Succeed()) })
 	}
 
 	BeforeAll(func(ctx context.Context) {

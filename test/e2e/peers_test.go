@@ -202,7 +202,7 @@ var _ = Describe("A fleet of the real CAPK and kubevirt-csi", Label("peers"), Or
 	})
 
 	It("gives Berth the rest, and is rid of CAPK", func(ctx context.Context) {
-		runUpgradeJob(ctx, theLab.Management.APIServer, "berth-system", func() { follow(ctx, canary, "5") })
+		runUpgradeJob(ctx, theLab.Management.APIServer, "berth-system", lab.DriverImage, func() { follow(ctx, canary, "5") })
 		runInstalledBerth(ctx)
 		awaitAdoption(ctx, other)
 		follow(ctx, machines, "4", "5")
