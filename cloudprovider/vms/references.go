@@ -2,12 +2,15 @@ package vms
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // reference is an object of the infra cluster whose contents a VM would get.
@@ -23,6 +26,9 @@ const (
 	snapshotKind = "VolumeSnapshot"
 	secretKind   = "Secret"
 	accountKind  = "ServiceAccount"
+	// These two only point at a claim or a snapshot.
+	dataSourceKind  = cdiv1.DataVolumeDataSource
+	cloneSourceKind = cdiv1.VolumeCloneSourceRef
 )
 
 type references []reference
@@ -108,13 +114,11 @@ func (r *references) addSources(spec cdiv1.DataVolumeSpec) {
 	if spec.PVC != nil {
 		addTyped(spec.PVC.DataSource, spec.PVC.DataSourceRef)
 	}
+	if ref := spec.SourceRef; ref != nil {
+		r.add(ref.Kind, ptr.Deref(ref.Namespace, ""), ref.Name)
+	}
 	source := ptr.Deref(spec.Source, cdiv1.DataVolumeSource{})
-	if source.PVC != nil {
-		r.add(claimKind, source.PVC.Namespace, source.PVC.Name)
-	}
-	if source.Snapshot != nil {
-		r.add(snapshotKind, source.Snapshot.Namespace, source.Snapshot.Name)
-	}
+	r.addCloneSource(cdiv1.DataSourceSource{PVC: source.PVC, Snapshot: source.Snapshot})
 	// An import sends its Secrets to a server of the template's choice.
 	http := ptr.Deref(source.HTTP, cdiv1.DataVolumeSourceHTTP{})
 	for _, name := range slices.Concat(http.SecretExtraHeaders, []string{
@@ -124,4 +128,37 @@ func (r *references) addSources(spec cdiv1.DataVolumeSpec) {
 	}) {
 		r.add(secretKind, "", name)
 	}
+}
+
+func (r *references) addCloneSource(source cdiv1.DataSourceSource) {
+	if source.PVC != nil {
+		r.add(claimKind, source.PVC.Namespace, source.PVC.Name)
+	}
+	if source.Snapshot != nil {
+		r.add(snapshotKind, source.Snapshot.Namespace, source.Snapshot.Name)
+	}
+}
+
+func (r reference) isPointer() bool { return r.kind == dataSourceKind || r.kind == cloneSourceKind }
+
+// addTarget adds what a pointer leads to. One that leads nowhere yet counts as absent.
+func (r *references) addTarget(ctx context.Context, infra client.Reader, pointer reference) error {
+	key := client.ObjectKey{Namespace: pointer.namespace, Name: pointer.name}
+	if pointer.kind == cloneSourceKind {
+		populator := &cdiv1.VolumeCloneSource{}
+		err := infra.Get(ctx, key, populator)
+		r.add(populator.Spec.Source.Kind, pointer.namespace, populator.Spec.Source.Name)
+		return err
+	}
+	dataSource := &cdiv1.DataSource{}
+	if err := infra.Get(ctx, key, dataSource); err != nil {
+		return err
+	}
+	// If it points at another DataSource, CDI goes by the status.
+	source := cmp.Or(dataSource.Spec.Source, dataSource.Status.Source)
+	if source == (cdiv1.DataSourceSource{}) {
+		return apierrors.NewNotFound(cdiv1.Resource("datasources"), pointer.name)
+	}
+	r.addCloneSource(source)
+	return nil
 }

@@ -28,12 +28,17 @@ const ownerDepth = 4
 // requireOwnSources refuses a VM that would get another cluster's data. It asks the API server, as most VMs use nothing but
 // the disks that they make.
 func requireOwnSources(ctx context.Context, infra *infracluster.Access, owner Owner, vm *kubevirtv1.VirtualMachine) error {
-	for _, ref := range referencesOf(vm) {
+	// The list grows by what its pointers lead to.
+	for refs, i := referencesOf(vm), 0; i < len(refs); i++ {
+		ref := refs[i]
 		if ref == (reference{kind: secretKind, name: owner.secretName()}) {
 			continue
 		}
 		ref.namespace = cmp.Or(ref.namespace, vm.Namespace)
 		foreign, err := isForeign(ctx, infra, owner, ref, ownerDepth)
+		if ref.isPointer() {
+			err = refs.addTarget(ctx, infra.Client(), ref)
+		}
 		subject := fmt.Sprintf("%s %s/%s", ref.kind, ref.namespace, ref.name)
 		switch {
 		case foreign:
@@ -42,12 +47,13 @@ func requireOwnSources(ctx context.Context, infra *infracluster.Access, owner Ow
 		case apierrors.IsNotFound(err):
 			// Under a name that is free now, another cluster's next machine could be waited for.
 			if infra.Borrowed {
-				return problem.Unwatched(infrav1.ReasonForeignSource, "the VM template uses %s, which does not exist; with another namespace's credential it must", subject)
+				return problem.Unwatched(infrav1.ReasonForeignSource, "the VM template uses %s, which does not exist or leads nowhere; with another namespace's credential it must be there", subject)
 			}
 		case !apierrors.IsForbidden(err):
 			return fmt.Errorf("reading %s: %w", subject, err)
 		// CDI allows a clone from another namespace only if an admin has, and a team can do by hand what its own credential can.
-		case infra.Borrowed && ref.namespace == vm.Namespace:
+		// A pointer in another namespace may lead back into this one.
+		case infra.Borrowed && (ref.namespace == vm.Namespace || ref.isPointer()):
 			return problem.Unwatched(infrav1.ReasonForeignSource, "the VM template uses %s, and the shared credential may not read whose that is; let it get that kind", subject)
 		}
 	}

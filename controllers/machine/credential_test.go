@@ -73,34 +73,50 @@ func TestATemplateGetsNothingOfAnotherCluster(t *testing.T) {
 	made := func(spec string) string {
 		return `"template": {}, "dataVolumeTemplates": [{"metadata": {"name": "v"}, "spec": {` + spec + `}}]`
 	}
+	pointer := func(source, resolved cdiv1.DataSourceSource) object {
+		return labelled(&cdiv1.DataSource{Spec: cdiv1.DataSourceSpec{Source: source}, Status: cdiv1.DataSourceStatus{Source: resolved}}, "pointer", nil)
+	}
+	claim, none := cdiv1.DataSourceSource{PVC: &cdiv1.DataVolumeSourcePVC{Name: theirs}}, cdiv1.DataSourceSource{}
+	populator := labelled(&cdiv1.VolumeCloneSource{Spec: cdiv1.VolumeCloneSourceSpec{
+		Source: corev1.TypedLocalObjectReference{Kind: "VolumeSnapshot", Name: theirs},
+	}}, "pointer", nil)
+	const pointed = `"sourceRef": {"kind": "DataSource", "name": "pointer"}`
 	const foreign = "belongs to another cluster"
 	for name, row := range map[string]struct {
 		spec     string
-		existing object
+		existing []object
 		refusal  string
 	}{
-		"a volume":              {disk(`"dataVolume": {"name": "theirs"}`), volume, foreign},
-		"userdata":              {disk(`"secret": {"secretName": "theirs"}`), secret, foreign},
-		"network data":          {disk(`"cloudInitNoCloud": {"networkDataSecretRef": {"name": "theirs"}}`), secret, foreign},
-		"a clone":               {made(`"source": {"pvc": {"name": "theirs"}}`), volume, foreign},
-		"a restore":             {made(`"source": {"snapshot": {"name": "theirs"}}`), snapshot, foreign},
-		"a driver's restore":    {made(`"storage": {"dataSourceRef": {"kind": "VolumeSnapshot", "name": "theirs"}}`), snapshot, foreign},
-		"an import's header":    {made(`"source": {"http": {"url": "http://x.invalid", "secretExtraHeaders": ["theirs"]}}`), secret, foreign},
-		"CAPK's userdata":       {disk(`"secret": {"secretName": "theirs"}`), labelled(&corev1.Secret{}, theirs, map[string]string{clusterv1.ClusterNameLabel: "c"}), foreign},
-		"kubevirt-csi's volume": {disk(`"dataVolume": {"name": "pvc-` + uid + `"}`), labelled(&cdiv1.DataVolume{}, "pvc-"+uid, nil), foreign},
-		"Berth's account":       {disk(`"serviceAccount": {"serviceAccountName": "berth-manager"}`), secret, foreign},
-		"what is yet to come":   {disk(`"secret": {"secretName": "next-userdata"}`), secret, "does not exist"},
-		"an image of nobody's":  {made(`"source": {"pvc": {"name": "golden"}}`), labelled(&cdiv1.DataVolume{}, "golden", nil), ""},
+		"a volume":                 {disk(`"dataVolume": {"name": "theirs"}`), []object{volume}, foreign},
+		"userdata":                 {disk(`"secret": {"secretName": "theirs"}`), []object{secret}, foreign},
+		"network data":             {disk(`"cloudInitNoCloud": {"networkDataSecretRef": {"name": "theirs"}}`), []object{secret}, foreign},
+		"a clone":                  {made(`"source": {"pvc": {"name": "theirs"}}`), []object{volume}, foreign},
+		"a restore":                {made(`"source": {"snapshot": {"name": "theirs"}}`), []object{snapshot}, foreign},
+		"a driver's restore":       {made(`"storage": {"dataSourceRef": {"kind": "VolumeSnapshot", "name": "theirs"}}`), []object{snapshot}, foreign},
+		"an import's header":       {made(`"source": {"http": {"url": "http://x.invalid", "secretExtraHeaders": ["theirs"]}}`), []object{secret}, foreign},
+		"CAPK's userdata":          {disk(`"secret": {"secretName": "theirs"}`), []object{labelled(&corev1.Secret{}, theirs, map[string]string{clusterv1.ClusterNameLabel: "c"})}, foreign},
+		"kubevirt-csi's volume":    {disk(`"dataVolume": {"name": "pvc-` + uid + `"}`), []object{labelled(&cdiv1.DataVolume{}, "pvc-"+uid, nil)}, foreign},
+		"Berth's account":          {disk(`"serviceAccount": {"serviceAccountName": "berth-manager"}`), []object{secret}, foreign},
+		"what is yet to come":      {disk(`"secret": {"secretName": "next-userdata"}`), []object{secret}, "does not exist"},
+		"an image of nobody's":     {made(`"source": {"pvc": {"name": "golden"}}`), []object{labelled(&cdiv1.DataVolume{}, "golden", nil)}, ""},
+		"a DataSource":             {made(pointed), []object{volume, pointer(claim, none)}, foreign},
+		"a chain of DataSources":   {made(pointed), []object{volume, pointer(none, claim)}, foreign},
+		"an empty DataSource":      {made(pointed), []object{pointer(none, none)}, "leads nowhere"},
+		"a hidden DataSource":      {made(`"sourceRef": {"kind": "DataSource", "namespace": "elsewhere", "name": "hidden"}`), []object{volume}, "may not read"},
+		"a populator's source":     {made(`"storage": {"dataSourceRef": {"kind": "VolumeCloneSource", "name": "pointer"}}`), []object{snapshot, populator}, foreign},
+		"a DataSource of nobody's": {made(pointed), []object{labelled(&cdiv1.DataVolume{}, theirs, nil), pointer(claim, none)}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
 			f.useInfra(f.Infra, f.Infra.Namespace(t))
 			shared := &corev1.Secret{
 				ObjectMeta: metav1.ObjectMeta{Namespace: f.Management.Namespace(t), Name: "infra", Annotations: map[string]string{infrav1.SharedWithAnnotation: "*"}},
-				Data:       map[string][]byte{"kubeconfig": f.Infra.User(t, slices.Concat(testenv.CAPKRules, readsSnapshots)...).Kubeconfig, "namespace": []byte(f.vm.Namespace)},
+				Data:       map[string][]byte{"kubeconfig": f.Infra.User(t, slices.Concat(testenv.CAPKRules, readsSources)...).Kubeconfig, "namespace": []byte(f.vm.Namespace)},
 			}
 			f.Management.Create(t, shared)
-			f.Infra.Create(t, row.existing(f.vm.Namespace))
+			for _, existing := range row.existing {
+				f.Infra.Create(t, existing(f.vm.Namespace))
+			}
 			f.infraCluster.Spec.InfraClusterSecretRef = &corev1.ObjectReference{Namespace: shared.Namespace, Name: shared.Name}
 			f.machine.Spec.VirtualMachineTemplate.Spec.Raw = []byte("{" + row.spec + "}")
 			f.create()
@@ -118,7 +134,10 @@ func TestATemplateGetsNothingOfAnotherCluster(t *testing.T) {
 	}
 }
 
-var readsSnapshots = []rbacv1.PolicyRule{{APIGroups: []string{snapshotv1.GroupName}, Resources: []string{"volumesnapshots"}, Verbs: []string{"get"}}}
+var readsSources = []rbacv1.PolicyRule{
+	{APIGroups: []string{snapshotv1.GroupName}, Resources: []string{"volumesnapshots"}, Verbs: []string{"get"}},
+	{APIGroups: []string{cdiv1.SchemeGroupVersion.Group}, Resources: []string{"datasources", "volumeclonesources"}, ResourceNames: []string{"pointer"}, Verbs: []string{"get"}},
+}
 
 func TestAQuantityOutOfBoundsInATemplateIsNamed(t *testing.T) {
 	f := setup(t)

@@ -82,7 +82,8 @@ func init() {
 	register(kind{namespaced: true},
 		&kubevirtv1.VirtualMachineInstanceMigration{}, &cdiv1.DataVolume{}, &corev1.PersistentVolumeClaim{}, &snapshotv1.VolumeSnapshot{}, &corev1.Service{},
 		&discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}, &corev1.Endpoints{}, //nolint:staticcheck // Kubernetes still writes them.
-		&corev1.Secret{}, &instancetypev1.VirtualMachinePreference{}, &instancetypev1.VirtualMachineInstancetype{}, &kubevirtv1.KubeVirt{})
+		&corev1.Secret{}, &instancetypev1.VirtualMachinePreference{}, &instancetypev1.VirtualMachineInstancetype{}, &kubevirtv1.KubeVirt{},
+		&cdiv1.DataSource{}, &cdiv1.VolumeCloneSource{})
 	register(kind{},
 		&instancetypev1.VirtualMachineClusterPreference{}, &instancetypev1.VirtualMachineClusterInstancetype{}, &corev1.PersistentVolume{}, &storagev1.StorageClass{},
 		&cdiv1.StorageProfile{}, &cdiv1.CDIConfig{}, &cdiv1.CDI{}, &snapshotv1.VolumeSnapshotClass{}, &snapshotv1.VolumeSnapshotContent{})
