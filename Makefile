@@ -76,16 +76,18 @@ test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) $(C_COMPILER) tools bin/demo bin/
 		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-demo test-csi test-lab test-unit test-alerts test-lint
 	@$(if $(NODE_LACKS),echo "test-node was NOT run: it needs $(NODE_LACKS)")
 
-# packages-where PATTERN lists the packages whose line, of name and imports with those of its tests, matches a grep pattern.
-packages-where = $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | grep -E $1 | cut -d' ' -f1)
+# packages-where PATTERN lists the packages whose line, of name and its tests' imports, matches an awk pattern.
+packages-where = $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '$1 {print $$1}')
+# test-unit takes the packages that do not match this, and test-race all that do, so that none is left out.
+NEEDS_SERVER := /testenv|controllertest/
 
 .PHONY: test-unit
 test-unit: ## Run the tests that need no API server: the quick loop
-	go $(GO_TEST) $(call packages-where,-v 'testenv|controllertest')
+	go $(GO_TEST) $(call packages-where,!$(NEEDS_SERVER))
 
 .PHONY: test-race
 test-race: $(API_SERVER) $(CRDS) $(addprefix $(TOOLS)/bin/csi-,provisioner attacher resizer snapshotter) $(C_COMPILER) ## Test every package that has goroutines or needs an API server, with the race detector
-	CGO_ENABLED=1 go $(GO_TEST) $(RACE) -parallel=8 $(call packages-where,-v '^[^ ]*/(rules|record|manifest|plan|quantity|hack)[/ ]')
+	CGO_ENABLED=1 go $(GO_TEST) $(RACE) -parallel=8 $(call packages-where,$(NEEDS_SERVER) || !/^[^ ]*\/(rules|record|manifest|quantity|hack)[\/ ]/)
 
 .PHONY: test-lab
 test-lab: build $(API_SERVER) $(CRDS) ## Test the parts of the lab, and what the benchmark counts
