@@ -63,7 +63,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	if p.Incomplete {
-		return exitError{2, errors.New("the plan is incomplete, as an infra cluster could not be read")}
+		return exitError{2, errors.New("the plan is incomplete, as an infra cluster could not be read or has too many classes")}
 	}
 	if p.Unplaced() > 0 {
 		return fmt.Errorf("%d of %d machines cannot be placed", p.Unplaced(), len(p.Machines))

@@ -70,6 +70,21 @@ func TestPlanIsWholeWhenAMachineCannotBePlaced(t *testing.T) {
 	g.Expect(result.Output).To(And(ContainSubstring("CANNOT BE PLACED"), ContainSubstring("NodeLocal"), Not(ContainSubstring("\x1b"))))
 }
 
+func TestPlanNamesAQuantityOutOfBounds(t *testing.T) {
+	const (
+		huge   = `"1e-999999999"`
+		ours   = `{apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, metadata: {name: a}, `
+		bridge = ours + `kind: StorageBridge, spec: {clusterName: a, limits: {storage: ` + huge + `}}}`
+		node   = `{apiVersion: v1, kind: Node, metadata: {name: a}, status: {capacity: {memory: ` + huge + `}}}`
+		vm     = ours + `kind: KubevirtMachine, spec: {virtualMachineTemplate: {spec: {template: {spec: {domain: {memory: {guest: ` + huge + `}}}}}}}}`
+	)
+	g := NewWithT(t)
+	for input, field := range map[string]string{bridge: "spec.limits.storage", node: "status.capacity.memory"} {
+		g.Expect(runPlan(t, input, "-f", "-")).To(And(HaveField("Status", 2), HaveField("Error", ContainSubstring(field))))
+	}
+	g.Expect(runPlan(t, vm, "-f", "-", "-o", "json")).To(And(HaveField("Status", 1), HaveField("Output", ContainSubstring("memory.guest must be a quantity"))))
+}
+
 func TestPlanExitsWithTwoForWhatItCannotRead(t *testing.T) {
 	for message, args := range map[string][]string{
 		"standard input, document 3": {"-f", "-"},

@@ -25,6 +25,7 @@ import (
 type cluster struct {
 	objects []client.Object
 	reader  *site.Reader
+	budget  budget
 }
 
 // Cluster returns a source that reads a management cluster, in one namespace or all, and the infra clusters that its
@@ -81,11 +82,15 @@ func (c *cluster) Decide(ctx context.Context, at site.Site, request topology.Req
 }
 
 func (c *cluster) Classes(ctx context.Context, at site.Site, keys topology.Keys) (_ classes.Infra, notes []string, err error) {
+	if c.budget.spent() {
+		return classes.Infra{}, nil, errTooLarge
+	}
 	var found volumes.Catalog
 	err = c.reader.Read(ctx, at, func(infra *infracluster.Access) (err error) {
 		found, err = volumes.ReadCatalog(ctx, infra, keys)
 		return err
 	})
+	c.budget.spend(found.Infra)
 	for _, gap := range found.Gaps {
 		notes = append(notes, gap.Error())
 	}

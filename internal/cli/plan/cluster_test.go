@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -89,6 +90,20 @@ func TestAPlanOfLiveClusters(t *testing.T) {
 		g.Expect(p.Machines).To(HaveEach(HaveField("ErrorReason", infrav1.ReasonCredentialInvalid)))
 		g.Expect(p.Classes).To(BeEmpty())
 		g.Expect(p.Incomplete).To(BeTrue())
+	})
+	t.Run("stops at the size that files are refused at", func(t *testing.T) {
+		g, namespace := NewWithT(t), management.Namespace(t)
+		class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "bulky"}, Provisioner: "nfs.csi.k8s.io", Parameters: map[string]string{"bulk": strings.Repeat("x", 250<<10)}}
+		management.Create(t, class)
+		defer func() { g.Expect(management.Client.Delete(t.Context(), class)).To(Succeed()) }()
+		for _, bridge := range fleet(140, 0) {
+			bridge.SetNamespace(namespace)
+			bridge.(*infrav1.StorageBridge).Spec.ClusterName = bridge.GetName()
+			management.Create(t, bridge)
+		}
+		p := planOf(t, management.Config, namespace)
+		g.Expect(p.Incomplete).To(BeTrue())
+		g.Expect(p.Notes).To(ContainElement(ContainSubstring("larger than 32 MiB")))
 	})
 	t.Run("needs no CRDs", func(t *testing.T) {
 		NewWithT(t).Expect(summary(planOf(t, infra.Config, ""))).To(ContainElement("ceph-nvme=ceph-nvme Zonal [ams-1] false"))

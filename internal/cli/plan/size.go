@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/internal/rules/classes"
 )
 
 const (
@@ -26,8 +27,7 @@ func CheckSize(objects []client.Object) error {
 	classes, bridges, subjects := all[*storagev1.StorageClass](x), len(all[*infrav1.StorageBridge](x)), x.subjects()
 	var ofClasses, largest int
 	for _, class := range classes {
-		repeated := (&storagev1.StorageClass{Parameters: class.Parameters, AllowedTopologies: class.AllowedTopologies}).Size()
-		ofClasses, largest = ofClasses+rowSize+repeated, max(largest, repeated)
+		ofClasses, largest = ofClasses+rowSize+repeatedOf(class), max(largest, repeatedOf(class))
 	}
 	size := max(bridges, 1) * ofClasses
 	for _, s := range subjects {
@@ -46,3 +46,21 @@ func CheckSize(objects []client.Object) error {
 	}
 	return nil
 }
+
+func repeatedOf(class *storagev1.StorageClass) int {
+	return (&storagev1.StorageClass{Parameters: class.Parameters, AllowedTopologies: class.AllowedTopologies}).Size()
+}
+
+// budget holds a plan of live clusters to the same bounds as it grows, since each bridge may have other classes.
+type budget struct{ size, work int }
+
+var errTooLarge = fmt.Errorf("the plan would be larger than %d MiB or take too long; plan one namespace at a time with -n", maxSize>>20)
+
+func (b *budget) spend(infra classes.Infra) {
+	for i := range infra.Classes {
+		size := rowSize + repeatedOf(&infra.Classes[i])
+		b.size, b.work = b.size+size, b.work+size*len(infra.Hosts.Nodes)
+	}
+}
+
+func (b *budget) spent() bool { return b.size > maxSize || b.work > maxWork }
