@@ -139,6 +139,22 @@ func TestATemplatesUnknownKeysAreNamedAndALongWaitForATurnIsNoTrouble(t *testing
 	g.Expect(about(findings, "StorageBridge/shop")).To(ConsistOf(HaveField("Severity", doctor.Waiting)))
 }
 
+func TestABridgesNameThatMatchesNoClassIsNamed(t *testing.T) {
+	namespace := server.Namespace(t)
+	apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""), ours("StorageBridge", "shop", "", "clusterName: shop, defaultClass: nsf",
+		falseFor(infrav1.ClassRulesMatchedCondition, infrav1.ReasonNoSuchClass, "spec.defaultClass has nsf", 0)))
+	NewWithT(t).Expect(about(examine(t, server.Config, namespace), "StorageBridge/shop")).To(find(doctor.Warning, "spec.defaultClass has nsf"))
+}
+
+func TestAnObjectsOwnCredentialIsTried(t *testing.T) {
+	namespace := server.Namespace(t)
+	apply(t, namespace, ours("KubevirtCluster", "shop", "", "", ""),
+		ours("KubevirtMachine", "worker", "", "infraClusterSecretRef: {name: of-machine}", ""),
+		ours("KubevirtMachineTemplate", "workers", "", "template: {spec: {infraClusterSecretRef: {name: of-template}}}", ""))
+	NewWithT(t).Expect(examine(t, server.Config, namespace)).To(And(
+		find(doctor.Broken, "of-machine does not exist"), find(doctor.Broken, "of-template does not exist")))
+}
+
 func TestARolloutIsNoTroubleWhileItsTurnHasTime(t *testing.T) {
 	for failed, severity := range map[bool]doctor.Severity{false: doctor.Waiting, true: doctor.Broken} {
 		namespace := server.Namespace(t)

@@ -52,7 +52,8 @@ func (e *examination) foreseeMachines(ctx context.Context, c cluster, troubled *
 			return owner.Spec.InfrastructureRef.Kind == infrav1.MachineKind && owner.Spec.InfrastructureRef.Name == machine.Name
 		})
 		if i < 0 || busy(machine) {
-			add(Broken, "CAPK is still creating, deleting or evicting it", "let CAPK finish before you stop it, or delete a Machine that is stuck")
+			add(Broken, "CAPK is still creating, deleting or evicting it",
+				"let CAPK finish before you stop it; if it is stuck, "+vms.HowToReplace(i >= 0 && util.IsControlPlaneMachine(&owners.Items[i])))
 			continue
 		}
 		p := prospect{cluster: c, machine: machine, owner: &owners.Items[i]}
@@ -105,7 +106,7 @@ func (p *prospect) stoppages(add func(severity Severity, text, remedy string)) {
 		add(Broken, "Berth would not take the VM for the machine's own",
 			"label the VM, its template and its VMI with the machine's name in "+infrav1.MachineNameLabel+", and its namespace in "+infrav1.MachineNamespaceLabel)
 	case p.VM == nil:
-		add(Broken, "the VM is gone, and Berth would not make it again", "let CAPK make it before you stop it, or delete the Machine")
+		add(Broken, "the VM is gone, and Berth would not make it again", "let CAPK make it before you stop it, or "+vms.HowToReplace(util.IsControlPlaneMachine(p.owner)))
 	}
 	if p.refusal != nil {
 		add(Broken, "it would run on, but Berth would make no new machine like it", p.refusal.Error())

@@ -106,6 +106,18 @@ func TestASwitchIsForeseenOnlyForTheMachinesThatItAffects(t *testing.T) {
 	g.Expect(about(findings, "KubevirtMachine/plain")).To(BeEmpty())
 }
 
+func TestNoRemedyOfASwitchDeletesTheOnlyControlPlaneMachine(t *testing.T) {
+	const controlPlane = "checked: 'yes', cluster.x-k8s.io/control-plane: ''"
+	for _, machine := range []capkMachine{
+		{ownerLabels: controlPlane, annotations: "capk.cluster.x-k8s.io/node-cordoned: 'true'"},
+		{ownerLabels: controlPlane, vmDeleted: true},
+	} {
+		namespace := capkCluster(t, "")
+		machine.apply(t, namespace, "master")
+		NewWithT(t).Expect(foresee(t, namespace)).To(find(doctor.Broken, "never the only one"))
+	}
+}
+
 func TestOneRunNamesACredentialsGrantAndItsRights(t *testing.T) {
 	g, operator := NewWithT(t), server.Namespace(t)
 	namespace := capkCluster(t, "sshKeys: {dataSecretName: shop-ssh-keys}, infraClusterSecretRef: {name: infra, namespace: "+operator+"}")
