@@ -70,6 +70,8 @@ func (p *Plugger) WhileDetached(ctx context.Context, volume string, do func() er
 }
 
 // requireFree returns ErrInUse if any machine but the taker, which may be "", lists the volume. A shared one may be in all of ours.
+// It trusts the watch, which has every VM of the namespace, but for this controller's own requests. A tenant may delete hundreds of
+// volumes at once, and a listing for each would race with another's hot-plug just the same.
 func (p *Plugger) requireFree(ctx context.Context, volume, taker string, shared bool) error {
 	// First, as an entry leaves only once the watch has caught up with it.
 	unseen := p.unseenFor(volume)
