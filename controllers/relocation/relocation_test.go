@@ -5,10 +5,15 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/cloudprovider/volumes"
+	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/internal/infracluster"
 	"github.com/capi-berth/berth/internal/record"
 )
@@ -77,6 +82,13 @@ func TestFailoverAsksTheSourceNothingAndRestoresOnlyAfterTheDetach(t *testing.T)
 
 	f.Edit(f.Management, f.blue.cluster, func() { f.blue.cluster.Spec.Paused = new(true) })
 	f.Await(r, clusterv1.PausedCondition, clusterv1.PausedReason)
+	before, since := client.MergeFrom(r.DeepCopy()), metav1.Unix(1e9, 0)
+	meta.FindStatusCondition(r.Status.Conditions, clusterv1.PausedCondition).LastTransitionTime = since
+	f.Expect(f.Management.Client.Status().Patch(t.Context(), r, before)).To(Succeed())
+	f.Edit(f.Management, r, func() { r.Annotations = labels.Merge(r.Annotations, labels.Set{"example.com/wake": ""}) })
+	f.Consistently(controllertest.Read(f.Fixture, f.Management, r)).Should(
+		HaveField("Status.Conditions", ContainElement(HaveField("LastTransitionTime", since))), "a pause that lasts is no transition")
+
 	f.Edit(f.Management, r, func() { failover(&r.Spec) })
 	f.Await(r, ready, infrav1.ReasonWaitingForDetach, "VM blue-worker")
 	f.Expect(r.Status.Claims).To(ConsistOf(HaveField("Phase", infrav1.PhaseDetaching)))

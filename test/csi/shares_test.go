@@ -68,6 +68,14 @@ func TestASharedFilesystemIsMountedByAllWorkersAndInUseUntilTheLastLetsGo(t *tes
 	f.Expect(f.dataVolumes()).NotTo(ContainElement(HaveField("Name", volume.VolumeId)))
 }
 
+func TestAWorkerMountsWithTheOptionsOfTheInfraVolume(t *testing.T) {
+	f := sharingTenant(t)
+	f.boot("worker")
+	volume, pv := f.create(storage.SharedFilesystem, as(sharedFilesystem)), &corev1.PersistentVolume{}
+	f.edit(f.infraClaim(volume).Spec.VolumeName, pv, func() { pv.Spec.MountOptions = []string{"nfsvers=4.1", "nconnect=4"} })
+	f.Expect(f.mount(volume, "worker")).To(HaveKeyWithValue(driver.OptionsKey, "nfsvers=4.1,nconnect=4"))
+}
+
 func TestASharedFilesystemThatCannotWorkIsRefusedBeforeAnythingIsMade(t *testing.T) {
 	f := parallel(t)
 	f.Expect(f.tryCreate(claim(storage.SharedFilesystem, as(sharedFilesystem)))).To(failWith(codes.FailedPrecondition, "set spec.sharedFilesystems"))

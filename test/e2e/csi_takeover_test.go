@@ -14,16 +14,15 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/csi-bridge/driver"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/storage"
 )
 
-// provisionAsKubevirtCSI makes a bound claim as kubevirt-csi and its provisioner do.
-func (u storageUser) provisionAsKubevirtCSI(ctx context.Context, name string, labels map[string]string) *corev1.PersistentVolume {
+// provisionAsKubevirtCSI binds a claim as kubevirt-csi and its provisioner do, or a shared one as Cozystack does.
+func (u storageUser) provisionAsKubevirtCSI(ctx context.Context, claim *corev1.PersistentVolumeClaim, labels map[string]string) *corev1.PersistentVolume {
 	GinkgoHelper()
-	class := ownClass("old", storage.Replicated)
-	class.AllowVolumeExpansion = new(true)
-	claim := lab.Claim(name, class.Name)
+	shared := claim.Spec.AccessModes[0] == corev1.ReadWriteMany
 	claim.Spec.VolumeName = "pvc-" + string(uuid.NewUUID())
 	dv := &cdiv1.DataVolume{
 		ObjectMeta: metav1.ObjectMeta{
@@ -35,11 +34,15 @@ func (u storageUser) provisionAsKubevirtCSI(ctx context.Context, name string, la
 			Storage: &cdiv1.StorageSpec{StorageClassName: new(storage.Replicated), Resources: claim.Spec.Resources},
 		},
 	}
+	if shared {
+		dv.Annotations["cdi.kubevirt.io/storage.bind.immediate.requested"] = "true"
+		dv.Spec.Storage.AccessModes, dv.Spec.Storage.VolumeMode = claim.Spec.AccessModes, new(corev1.PersistentVolumeFilesystem)
+	}
 	Expect(u.Infra.Client.Create(ctx, dv)).To(Succeed())
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: dv.Name, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": infrav1.CSIDriverName}},
 		Spec: corev1.PersistentVolumeSpec{
-			AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests, StorageClassName: class.Name,
+			AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests, StorageClassName: *claim.Spec.StorageClassName,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 				Driver: infrav1.CSIDriverName, VolumeHandle: dv.Name, FSType: "ext4",
@@ -47,31 +50,36 @@ func (u storageUser) provisionAsKubevirtCSI(ctx context.Context, name string, la
 			}},
 		},
 	}
-	u.add(ctx, class, pv, claim)
+	if shared {
+		pv.Spec.CSI.VolumeAttributes[driver.NFSKey] = "true"
+	}
+	u.add(ctx, pv, claim)
 	return pv
 }
 
-// attachAsKubevirtCSI answers the tenant's only VolumeAttachment as kubevirt-csi and its attacher do.
+// attachAsKubevirtCSI answers a volume's VolumeAttachment as kubevirt-csi and its attacher do. Cozystack hot-plugs no shared one.
 func (u storageUser) attachAsKubevirtCSI(ctx context.Context, pv *corev1.PersistentVolume) {
 	GinkgoHelper()
-	list := &storagev1.VolumeAttachmentList{}
-	Eventually(ctx, func(ctx context.Context) (int, error) { err := u.List(ctx, list); return len(list.Items), err }).Should(Equal(1))
-	attachment := &list.Items[0]
+	attachments := attachmentsOf(u, lab.Volume{PV: pv})
+	Eventually(ctx, attachments).Should(HaveLen(1))
+	attachment := &must(attachments(ctx))[0]
 	node := attachment.Spec.NodeName
 	edit(ctx, u.Client, attachment, func(attachment *storagev1.VolumeAttachment) {
 		attachment.Finalizers = []string{"external-attacher/csi-kubevirt-io"}
 		// The namespace is the Cluster's, which is not where the VM is.
 		attachment.Annotations = map[string]string{"csi.alpha.kubernetes.io/node-id": u.Namespace + "/" + node}
 	})
-	Expect(u.Infra.KubeVirt.KubevirtV1().VirtualMachines(u.InfraNamespace).AddVolume(ctx, node, &kubevirtv1.AddVolumeOptions{
-		Name: pv.Name,
-		Disk: &kubevirtv1.Disk{
-			Serial:     pv.Spec.CSI.VolumeAttributes["serial"],
-			DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusSCSI}},
-		},
-		VolumeSource: &kubevirtv1.HotplugVolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: pv.Name}},
-	})).To(Succeed())
-	Eventually(ctx, u.hotplugged(node)).Should(ConsistOf(pv.Name))
+	if pv.Spec.CSI.VolumeAttributes[driver.NFSKey] == "" {
+		Expect(u.Infra.KubeVirt.KubevirtV1().VirtualMachines(u.InfraNamespace).AddVolume(ctx, node, &kubevirtv1.AddVolumeOptions{
+			Name: pv.Name,
+			Disk: &kubevirtv1.Disk{
+				Serial:     pv.Spec.CSI.VolumeAttributes["serial"],
+				DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusSCSI}},
+			},
+			VolumeSource: &kubevirtv1.HotplugVolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: pv.Name}},
+		})).To(Succeed())
+		Eventually(ctx, u.hotplugged(node)).Should(ConsistOf(pv.Name))
+	}
 	attachment.Status.Attached = true
 	Expect(u.Status().Update(ctx, attachment)).To(Succeed())
 }
@@ -91,15 +99,22 @@ var _ = Describe("The CSI bridge on an external infra cluster, after kubevirt-cs
 		user = storageUserOf(ctx, cluster)
 
 		labels := map[string]string{"csi-driver/cluster": "tenant"}
-		pv := user.provisionAsKubevirtCSI(ctx, "old", labels)
-		user.add(ctx, lab.Pod("old", "first"))
+		class := ownClass("old", storage.Replicated)
+		class.AllowVolumeExpansion = new(true)
+		user.add(ctx, class)
+		pv := user.provisionAsKubevirtCSI(ctx, lab.Claim("old", class.Name), labels)
+		share := user.provisionAsKubevirtCSI(ctx, lab.SharedClaim("share", class.Name), labels)
+		user.add(ctx, lab.Pod("old", "first"), lab.Pod("share", "second"))
 		user.attachAsKubevirtCSI(ctx, pv)
+		user.attachAsKubevirtCSI(ctx, share)
 		old = must(user.AwaitVolume(ctx, "old"))
 		inscribe(old, "written under kubevirt-csi")
 
 		Expect(cluster.StartDriver(ctx)).To(Succeed())
 		Eventually(ctx, cluster.Bridge).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, infrav1.ReasonTakeoverNeeded, pv.Name))
-		edit(ctx, management, must(cluster.Bridge(ctx)), func(bridge *infrav1.StorageBridge) { bridge.Spec.Takeover = &infrav1.Takeover{Labels: labels} })
+		edit(ctx, management, must(cluster.Bridge(ctx)), func(bridge *infrav1.StorageBridge) {
+			bridge.Spec.Takeover, bridge.Spec.SharedFilesystems = &infrav1.Takeover{Labels: labels}, &infrav1.SharedFilesystems{}
+		})
 		Expect(cluster.AwaitDriver(ctx)).To(Succeed())
 	})
 
@@ -133,6 +148,10 @@ var _ = Describe("The CSI bridge on an external infra cluster, after kubevirt-cs
 		user.grow(ctx, moved, "2Gi")
 		user.remove(ctx, moved.Pod, moved.Claim)
 		user.expectGone(ctx, moved)
+	})
+
+	It("counts a filesystem that Cozystack has mounted as in use by that VM", func(ctx context.Context) {
+		Eventually(ctx, berthVolumes).WithArguments(user.Infra, "-n", user.InfraNamespace).Should(MatchRegexp(`default/share .* in use +second`))
 	})
 
 	It("rolls over to a credential that the operator supplies", func(ctx context.Context) {

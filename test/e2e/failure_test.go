@@ -109,6 +109,7 @@ var _ = Describe("When hosts and guests fail,", Label("failure"), Ordered, func(
 		workers := map[string]lab.Worker{
 			spare:     persistent(nil),
 			"cut-off": persistent(lab.Preferring("cut-off")),
+			"stopped": persistent(nil),
 			"crashed": persistent(func(vm *kubevirtv1.VirtualMachineSpec) { vm.RunStrategy = new(kubevirtv1.RunStrategyOnce) }),
 		}
 		for _, name := range stranded[1:] {
@@ -145,6 +146,7 @@ var _ = Describe("When hosts and guests fail,", Label("failure"), Ordered, func(
 		for _, name := range []string{"blank", "crashed"} {
 			Expect(infra.Platform.Crash(ctx, client.ObjectKeyFromObject(before[name].VM))).To(Succeed())
 		}
+		edit(ctx, infra.Client, before["stopped"].VM, func(vm *kubevirtv1.VirtualMachine) { vm.Spec.RunStrategy = new(kubevirtv1.RunStrategyHalted) })
 		for _, host := range stranded {
 			Expect(before[host].Host.Name).To(Equal(host))
 			Expect(infra.Platform.CutOffHost(ctx, host)).To(Succeed())
@@ -245,8 +247,11 @@ var _ = Describe("When hosts and guests fail,", Label("failure"), Ordered, func(
 	})
 
 	It("pods move with their bytes, though their VMs cannot start again", func(ctx context.Context) {
-		Eventually(ctx, machine("crashed")).Should(beFenced(infrav1.ReasonGuestEnded))
-		for _, name := range []string{"dead", "rebooted", "unlisted", "crashed", "deleted"} {
+		for _, name := range []string{"crashed", "stopped"} {
+			Eventually(ctx, machine(name)).Should(beFenced(infrav1.ReasonGuestEnded))
+			Eventually(ctx, node(name)).Should(beOutOfService())
+		}
+		for _, name := range []string{"dead", "rebooted", "unlisted", "crashed", "stopped", "deleted"} {
 			expectToMove(ctx, name)
 		}
 		Eventually(ctx, lookUp(management, before["deleted"].Machine)).Should(beNotFound())

@@ -41,6 +41,7 @@ func everyOption(more ...string) []string {
 		"CONTROL_PLANE_INSTANCETYPE=" + numericName, "WORKER_INSTANCETYPE=" + numericName, `INFRA_RANGES=["198.18.0.0/15", "2001:db8::/32"]`,
 		"CONTROL_PLANE_SERVICE_ANNOTATIONS=" + string(must(json.Marshal(endpointAnnotations))),
 		"TENANT_SERVICE_ANNOTATIONS=" + string(must(json.Marshal(tenantAnnotations))),
+		"TENANT_STORAGE_LIMIT=3Ti", "TENANT_VOLUME_LIMIT=30", "TENANT_SNAPSHOT_LIMIT=60",
 	}, more...)
 }
 
@@ -58,6 +59,12 @@ func expectEveryClusterOption(spec infrav1.KubevirtClusterSpec) {
 	if spec.ControlPlaneServiceTemplate.Spec.Type != infrav1.ServiceTypeNone {
 		Expect(spec.ControlPlaneServiceTemplate.ObjectMeta.Annotations).To(Equal(endpointAnnotations))
 	}
+}
+
+func expectLimits(manifest []byte, storage string, volumes, snapshots int32) {
+	GinkgoHelper()
+	Expect(objectsOf[infrav1.StorageBridge](manifest)).To(ConsistOf(HaveField("Spec.Limits", And(
+		HaveField("Storage.String()", storage), HaveField("Volumes", &volumes), HaveField("Snapshots", &snapshots)))))
 }
 
 var _ = Describe("The flavours", Label("network"), func() {
@@ -80,8 +87,9 @@ var _ = Describe("The flavours", Label("network"), func() {
 		if flavor == "topology" {
 			continue // Only a running Cluster API shows what the class makes of it.
 		}
-		It("give, with no variable, load balancers, isolation and a bridged interface: "+flavor, func(ctx context.Context) {
+		It("give, with no variable, load balancers, isolation, limits and a bridged interface: "+flavor, func(ctx context.Context) {
 			manifest := generate(ctx, flavor, nil)
+			expectLimits(manifest, "1Ti", 100, 200)
 			Expect(objectsOf[infrav1.KubevirtCluster](manifest)).To(ConsistOf(And(
 				HaveField("Spec.TenantLoadBalancers", HaveValue(BeZero())), HaveField("Spec.Isolation", HaveValue(BeZero())))))
 			Expect(objectsOf[infrav1.KubevirtMachineTemplate](manifest)).To(HaveEach(WithTransform(
@@ -94,6 +102,7 @@ var _ = Describe("The flavours", Label("network"), func() {
 		It("take every option, and keep its text: "+flavor, func(ctx context.Context) {
 			manifest := generate(ctx, flavor, everyOption(workerGPUs))
 			expectAccepted(ctx, manifest)
+			expectLimits(manifest, "3Ti", 30, 60)
 			expectEveryClusterOption(objectsOf[infrav1.KubevirtCluster](manifest)[0].Spec)
 			for _, template := range objectsOf[infrav1.KubevirtMachineTemplate](manifest) {
 				vm := vmOf(template.Spec.Template.Spec)

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
+	"github.com/capi-berth/berth/config"
 	"github.com/capi-berth/berth/internal/testenv"
 	"github.com/capi-berth/berth/test/lab"
 	"github.com/capi-berth/berth/test/lab/controlplane"
@@ -106,13 +107,15 @@ var _ = Describe("A release", Label("install"), func() {
 		if remoteOnly {
 			Expect(args).To(ContainElement("--remote-only=true"))
 			Expect(infraGroups(manifest)).To(BeEmpty())
+			Expect(boundPolicies(manifest)).To(BeEmpty())
 		} else {
 			Expect(args).NotTo(ContainElement("--remote-only=true"))
 			Expect(infraGroups(manifest)).To(ContainElements("kubevirt.io", "cdi.kubevirt.io", "storage.k8s.io"))
+			Expect(boundPolicies(manifest)).To(And(HaveLen(4), Equal(boundPolicies(config.NamespaceGuard))))
 		}
 	}
 
-	DescribeTable("has components with modest pods, and infra permissions unless remote-only", func(ctx context.Context, remoteOnly bool, variables ...string) {
+	DescribeTable("has components with modest pods, and infra permissions and the namespace guard unless remote-only", func(ctx context.Context, remoteOnly bool, variables ...string) {
 		expectMode(renderComponents(ctx, variables...), remoteOnly)
 	},
 		Entry("with no variable", false),
@@ -120,7 +123,7 @@ var _ = Describe("A release", Label("install"), func() {
 		Entry("with BERTH_REMOTE_ONLY=true", true, "BERTH_REMOTE_ONLY=true"),
 	)
 
-	DescribeTable("has a chart with modest pods, and infra permissions unless remote-only", func(ctx context.Context, remoteOnly bool, values string) {
+	DescribeTable("has a chart with modest pods, and infra permissions and the namespace guard unless remote-only", func(ctx context.Context, remoteOnly bool, values string) {
 		expectMode(must(renderChart(ctx, release().Chart, values)), remoteOnly)
 	},
 		Entry("with values that lack the key", false, "replicas: 2"),

@@ -15,6 +15,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -157,4 +158,18 @@ func infraGroups(manifest []byte) (groups []string) {
 		}
 	}
 	return groups
+}
+
+// boundPolicies returns the admission policies of a manifest that take effect, by the name of their binding.
+func boundPolicies(manifest []byte) map[string]admissionv1.ValidatingAdmissionPolicySpec {
+	GinkgoHelper()
+	bound := map[string]admissionv1.ValidatingAdmissionPolicySpec{}
+	for _, binding := range objectsOf[admissionv1.ValidatingAdmissionPolicyBinding](manifest) {
+		for _, policy := range objectsOf[admissionv1.ValidatingAdmissionPolicy](manifest) {
+			if policy.Name == binding.Spec.PolicyName {
+				bound[binding.Name] = policy.Spec
+			}
+		}
+	}
+	return bound
 }

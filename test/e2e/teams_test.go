@@ -78,6 +78,9 @@ var _ = Describe("A team on a shared management cluster", Label("remote-only"), 
 			Eventually(ctx, kubevirtMachine(cluster, name)).Should(HaveField("Status.NodeUpdated", true))
 		}
 
+		By("logging once that it has made a VM")
+		Expect(regexp.MustCompile(`"Created VirtualMachine".* object="\S+/shared-with"`).FindAll(must(os.ReadFile(theLab.Berth.Log())), -1)).To(HaveLen(1))
+
 		By("finding neither its userdata nor a credential in a log, an Event or a status")
 		Eventually(ctx, kubevirtMachine(cluster, "spoilt")).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, infrav1.ReasonCredentialInvalid))
 		userdata := must(reread(management, &corev1.Secret{ObjectMeta: named(cluster.Namespace, "shared-with")})(ctx)).Data["value"]

@@ -120,6 +120,14 @@ func shareInGuest(t *testing.T) {
 	m.Expect(os.ReadFile(filepath.Join(pod, peer+"-non-root"))).To(BeEquivalentTo(peer))
 	m.Expect(os.ReadDir(pod)).To(HaveLen(4), "the disk image is hidden")
 
+	readOnlyMany := m.share(steady+"new", "Data")
+	readOnlyMany.capability.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	viewer := readOnlyMany.use("viewer")
+	m.Expect(os.ReadFile(filepath.Join(viewer, peer+"-non-root"))).To(BeEquivalentTo(peer))
+	m.Expect(write(viewer, "refused")).To(MatchError(syscall.EROFS))
+	m.Expect(readOnlyMany.unpublish(viewer)).To(Succeed())
+	m.Expect(readOnlyMany.unstage()).To(Succeed())
+
 	meet("restart")
 	record(", after")
 	m.Expect(open.Close()).To(Succeed())
