@@ -31,8 +31,10 @@ func (a *APIServer) StartControllerManager(ctx context.Context, args ...string) 
 }
 
 // StartScheduler starts kube-scheduler. Nothing needs to wait for it: Pods do.
-func (a *APIServer) StartScheduler(args ...string) (*Process, error) {
-	return a.startComponent("scheduler", args)
+func (a *APIServer) StartScheduler() (*Process, error) {
+	// A claim's binding can wake its Pod before the scheduler's volume cache has it, and in a quiet cluster nothing wakes the Pod
+	// again. The default of five minutes is as long as a spec waits.
+	return a.startComponent("scheduler", []string{"--pod-max-in-unschedulable-pods-duration=10s"})
 }
 
 // StartSnapshotController starts snapshot-controller, which needs the snapshot CRDs. By default it would mend a lost
