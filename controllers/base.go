@@ -66,15 +66,24 @@ func (b *Base) Build(in *builder.Builder, reconciler reconcile.Reconciler) (err 
 // BuildForMachines finishes a controller for KubevirtMachines, of which one cluster has enough to take every worker.
 func (b *Base) BuildForMachines(in *builder.Builder, reconciler reconcile.Reconciler) (err error) {
 	workers := clustersAtOnce * b.Concurrency
-	limited := newLanes(reconciler, b.Concurrency, workers, func(ctx context.Context, req ctrl.Request) string {
+	all := newLanes(reconciler, b.Concurrency, workers, b.byCluster(func(*infrav1.KubevirtMachine) bool { return true }))
+	// New machines first pass a narrower lane, or a burst of them would hold up every report on the VMs that exist.
+	isNew := func(machine *infrav1.KubevirtMachine) bool { return machine.Spec.ProviderID == "" }
+	limited := newLanes(all, (b.Concurrency+1)/2, workers, b.byCluster(isNew))
+	b.Tenants.Controller, err = in.WithOptions(options(workers)).WatchesRawSource(all).WatchesRawSource(limited).Build(limited)
+	return err
+}
+
+// byCluster names a lane for each cluster, which only the selected machines take.
+func (b *Base) byCluster(selected func(*infrav1.KubevirtMachine) bool) func(context.Context, ctrl.Request) string {
+	return func(ctx context.Context, req ctrl.Request) string {
 		machine := &infrav1.KubevirtMachine{}
-		if b.Client.Get(ctx, req.NamespacedName, machine, client.UnsafeDisableDeepCopy) != nil {
-			return req.String() // The reconciler meets the same error.
+		// An error is left to the reconciler, which meets the same.
+		if b.Client.Get(ctx, req.NamespacedName, machine, client.UnsafeDisableDeepCopy) != nil || !selected(machine) {
+			return noLane
 		}
 		return req.Namespace + "/" + site.ClusterName(machine)
-	})
-	b.Tenants.Controller, err = in.WithOptions(options(workers)).WatchesRawSource(limited).Build(limited)
-	return err
+	}
 }
 
 func options(workers int) controller.Options {

@@ -10,6 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
+// noLane lets a request pass at once.
+const noLane = ""
+
 // lanes keeps a cluster that hangs from taking every worker. The objects of a cluster share a lane, which takes at most
 // width workers, and never more than it leaves idle.
 type lanes struct {
@@ -42,11 +45,12 @@ func (l *lanes) Start(_ context.Context, queue workqueue.TypedRateLimitingInterf
 func (l *lanes) String() string { return "parked requests" }
 
 func (l *lanes) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	name := l.laneOf(ctx, req)
-	if !l.enter(name, req) {
-		return ctrl.Result{}, nil
+	if name := l.laneOf(ctx, req); name != noLane {
+		if !l.enter(name, req) {
+			return ctrl.Result{}, nil
+		}
+		defer l.leave(name)
 	}
-	defer l.leave(name)
 	return l.reconciler.Reconcile(ctx, req)
 }
 

@@ -1,6 +1,7 @@
 package machine_test
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	infrav1 "github.com/capi-berth/berth/api/v1alpha1"
 	"github.com/capi-berth/berth/controllers/internal/controllertest"
 	"github.com/capi-berth/berth/internal/testenv"
 )
@@ -38,8 +40,10 @@ func TestAClusterThatHangsInMidWriteDelaysNoOther(t *testing.T) {
 		t.Run(role, func(t *testing.T) {
 			hung := setupIn(env.SerialFixture(t))
 			kubeconfig, writes := hung.hangingOnWrites(server)
+			held := controllertest.Concurrency
 			if server == env.Infra {
 				hung.useExternalInfra(kubeconfig)
+				held /= 2 // No machine gets its VM.
 			} else {
 				hung.tenantKubeconfig = kubeconfig
 			}
@@ -54,12 +58,46 @@ func TestAClusterThatHangsInMidWriteDelaysNoOther(t *testing.T) {
 				hung.Eventually(func() int32 {
 					ended = writes.ended.Load()
 					return writes.begun.Load() - ended
-				}).Should(BeNumerically(">=", controllertest.Concurrency))
+				}).Should(BeNumerically(">=", held))
 				healthy := setupIn(env.SerialFixture(t))
 				healthy.create()
 				healthy.boot()
 				return writes.ended.Load() - ended
 			}, 3*time.Minute).Should(BeZero(), "another cluster's machine came up only as writes timed out")
 		})
+	}
+}
+
+func TestABurstOfNewMachinesDelaysNoneThatHasItsVM(t *testing.T) {
+	f := setupIn(env.SerialFixture(t))
+	var waiting, timedOut atomic.Int32
+	admitted := make(chan struct{})
+	f.useExternalInfra(testenv.NewProxy(t, f.Infra.Config, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if r.Method == http.MethodPost && bytes.Contains(body, []byte("burst-")) {
+			waiting.Add(1)
+			select {
+			case <-admitted:
+			case <-r.Context().Done():
+				timedOut.Add(1)
+			}
+		}
+		server.ServeHTTP(w, r)
+	}).Kubeconfig)
+	f.create()
+	f.awaitVM()
+	var burst []*infrav1.KubevirtMachine
+	for i := range 2 * controllertest.Concurrency {
+		burst = append(burst, f.addSibling(fmt.Sprint("burst-", i)))
+	}
+	f.Eventually(waiting.Load).Should(BeNumerically(">=", controllertest.Concurrency/2))
+
+	f.boot()
+	f.Expect(timedOut.Load()).To(BeZero(), "the machine was reported only as writes timed out")
+
+	close(admitted)
+	for _, machine := range burst {
+		f.Eventually(controllertest.Read(f.Fixture, f.Management, machine)).Should(HaveField("Spec.ProviderID", "kubevirt://"+machine.Name))
 	}
 }
