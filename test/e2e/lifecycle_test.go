@@ -89,7 +89,8 @@ var _ = Describe("A machine's life", Label("topology"), Ordered, ContinueOnFailu
 
 		Expect(vms.Delete(ctx, m.VM.Name, metav1.DeleteOptions{})).To(Succeed())
 
-		Eventually(ctx, kubevirtMachine(cluster, m.Name)).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, infrav1.ReasonVMDeleted))
+		// The reason alone also fits a VM that KubeVirt's finalizer still holds.
+		Eventually(ctx, kubevirtMachine(cluster, m.Name)).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, infrav1.ReasonVMDeleted, "not rebuilt"))
 		Eventually(ctx, reread(management, m.Machine)).Should(
 			haveCondition(clusterv1.MachineNodeReadyCondition, metav1.ConditionFalse, clusterv1.MachineNodeNotReadyReason))
 		Expect(lookUp(cluster.Infra.Client, m.VM)(ctx)).To(beNotFound())
