@@ -70,9 +70,10 @@ RACE := -race -gcflags='all=-dwarf=false -l'
 debian.race := gcc libc6-dev
 C_COMPILER := $(if $(shell command -v $$(go env CC)),,packages-race)
 
+# As batch jobs, the suites' many processes interrupt each other half as often, which saves processor time.
 .PHONY: test
 test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) $(C_COMPILER) tools bin/demo bin/e2e ## Run every test
-	$(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image packages-node packages-race) \
+	chrt --batch 0 $(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image packages-node packages-race) \
 		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-demo test-csi test-lab test-unit test-alerts test-lint
 	@$(if $(NODE_LACKS),echo "test-node was NOT run: it needs $(NODE_LACKS)")
 

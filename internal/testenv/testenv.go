@@ -63,6 +63,10 @@ func Start(crds ...CRDs) (*Server, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("this user cannot read the tools; remove .tools or change its owner, or work in a clone of your own: %w", err)
 	}
+	// The servers inherit this. Test packages keep every core busy, so a second thread would only spin.
+	if err := os.Setenv("GOMAXPROCS", "1"); err != nil {
+		return nil, err
+	}
 	// The limits are wide because they only bound a failure, and test packages compete for few cores.
 	env := &envtest.Environment{
 		Scheme:                   scheme.Scheme,
@@ -76,6 +80,7 @@ func Start(crds ...CRDs) (*Server, error) {
 	env.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1").
 		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement"). // As OpenShift does.
+		Set("enable-priority-and-fairness", "false").
 		Set("endpoint-reconciler-type", "none").
 		Set("service-cluster-ip-range", "127.96.0.0/16,fd00:96::/112").
 		Set("shutdown-watch-termination-grace-period", "1s")

@@ -48,6 +48,7 @@ func inWorld(ctx context.Context, command []string, boot time.Duration, use func
 	if w.Supervisor, err = controlplane.NewSupervisor(); err != nil {
 		return err
 	}
+	w.ToolEnv = []string{"GOGC=180"} // With every core, so that the API servers limit no provider.
 	w.life, w.end = context.WithCancelCause(ctx)
 	defer func() {
 		w.end(nil)

@@ -99,6 +99,7 @@ func (l *Lab) install(ctx context.Context, server *controlplane.APIServer, p pro
 			"--clustercache-client-burst=400",
 			"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
 		}, p.flags...),
+		Env: l.ToolEnv,
 	})
 	if err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ func (e *Etcd) StartAPIServer(ctx context.Context, options Options) (*APIServer,
 		Name: a.Name + "-apiserver",
 		Path: Tool("kube-apiserver"),
 		Args: append(a.flags(e.url), options.Args...),
-		Env:  thrifty,
+		Env:  e.supervisor.ToolEnv,
 	})
 	if err != nil {
 		return nil, err

@@ -44,6 +44,7 @@ func (a *APIServer) StartSnapshotController() (*Process, error) {
 		Name: a.Name + "-snapshot-controller",
 		Path: Tool("snapshot-controller"),
 		Args: []string{"--kubeconfig=" + a.Kubeconfig, "--kube-api-qps=500", "--kube-api-burst=1000", "--resync-period=30s", "--retry-interval-max=30s"},
+		Env:  a.supervisor.ToolEnv,
 	})
 }
 
@@ -58,7 +59,7 @@ func (a *APIServer) startComponent(name string, args []string) (*Process, error)
 			"--kube-api-qps=500",
 			"--kube-api-burst=1000",
 		}, args...),
-		Env: thrifty,
+		Env: a.supervisor.ToolEnv,
 	})
 }
 

@@ -18,7 +18,7 @@ func (s *Supervisor) StartEtcd(ctx context.Context) (*Etcd, error) {
 		return nil, err
 	}
 	url := "http://" + address.String()
-	process, err := s.Start(Command{Name: "etcd", Path: Tool("etcd"), Env: thrifty, Args: []string{
+	process, err := s.Start(Command{Name: "etcd", Path: Tool("etcd"), Env: s.ToolEnv, Args: []string{
 		"--data-dir=" + s.Path("etcd"),
 		"--listen-client-urls=" + url,
 		"--advertise-client-urls=" + url,

@@ -19,14 +19,15 @@ const KeepLogsVariable = "LAB_LOGS"
 // Tool returns the path of a program that `make tools` provides.
 func Tool(name string) string { return testenv.Path(".tools", "bin", name) }
 
-// thrifty is the environment of Kubernetes' own programs. A lab runs short of cores long before it does of memory.
-var thrifty = []string{"GOGC=180"}
-
 // Warn tells of what does not stop the lab but should be known.
 func Warn(err error) { fmt.Fprintln(os.Stderr, "warning:", err) }
 
 // Supervisor owns a private folder and the processes that work in it.
 type Supervisor struct {
+	// ToolEnv is the environment of Kubernetes' and Cluster API's own programs. A lab runs short of cores long before it
+	// does of memory, so by default no second thread spins in search of work, and garbage is collected less often.
+	ToolEnv []string
+
 	dir     string
 	crashes chan error
 
@@ -41,7 +42,7 @@ func NewSupervisor() (*Supervisor, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Supervisor{dir: dir, crashes: make(chan error, 1)}
+	s := &Supervisor{ToolEnv: []string{"GOMAXPROCS=1", "GOGC=300"}, dir: dir, crashes: make(chan error, 1)}
 	return s, os.Mkdir(s.Path("logs"), 0o700)
 }
 
