@@ -53,7 +53,7 @@ verify-generated: $(TOOLS)/bin/controller-gen
 
 # The suites spend much of their time waiting, so some run at once, the longest first. Each e2e shard has a lab of its own.
 TEST_JOBS ?= 4
-E2E_SHARDS := install machines failure volumes storage network rest contract soak
+E2E_SHARDS := rest storage machines install network failure volumes soak contract
 shard.install := install || remote-only || adoption
 shard.machines := topology || classes || control-plane
 shard.volumes := retain || relocation || safety
@@ -74,7 +74,7 @@ C_COMPILER := $(if $(shell command -v $$(go env CC)),,packages-race)
 .PHONY: test
 test: $(if $(NODE_LACKS),,$(NODE_TOOLS) image) $(C_COMPILER) tools bin/demo bin/e2e ## Run every test
 	chrt --batch 0 $(MAKE) --no-print-directory --jobs=$(TEST_JOBS) --output-sync --keep-going $(addprefix --assume-old=,build bin/demo bin/e2e image packages-node packages-race) \
-		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) $(if $(NODE_LACKS),,test-node) test-demo test-csi test-lab test-unit test-alerts test-lint
+		test-race $(addprefix test-e2e-,$(E2E_SHARDS)) test-csi test-lab $(if $(NODE_LACKS),,test-node) test-demo test-unit test-alerts test-lint
 	@$(if $(NODE_LACKS),echo "test-node was NOT run: it needs $(NODE_LACKS)")
 
 # packages-where PATTERN lists the packages whose line, of name and its tests' imports, matches an awk pattern.

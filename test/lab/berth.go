@@ -47,7 +47,9 @@ func (l *Lab) NewBerth(ctx context.Context, server *controlplane.APIServer, at n
 	if err != nil {
 		return nil, err
 	}
-	command.Path, command.Args, command.Env = Binary(), append([]string{"manager"}, command.Args...), []string{"KUBECONFIG=" + kubeconfig}
+	command.Path, command.Args = Binary(), append([]string{"manager"}, command.Args...)
+	// The manager's own pace of garbage collection spends the processor time that a lab lacks.
+	command.Env = []string{"KUBECONFIG=" + kubeconfig, "GOGC=300"}
 	return l.NewManager(command)
 }
 

@@ -59,6 +59,9 @@ func start(ctx context.Context, l *Lab) (_ *Lab, err error) {
 	if l.Supervisor, err = controlplane.NewSupervisor(); err != nil {
 		return nil, err
 	}
+	if l.real != nil {
+		l.ToolEnv = nil // It runs alone, and volumes are timed in it.
+	}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.background.Go(func() {
 		select {
