@@ -111,7 +111,8 @@ var _ = Describe("The CSI bridge on an external infra cluster, after kubevirt-cs
 		inscribe(old, "written under kubevirt-csi")
 
 		Expect(cluster.StartDriver(ctx)).To(Succeed())
-		Eventually(ctx, cluster.Bridge).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, infrav1.ReasonTakeoverNeeded, pv.Name))
+		// The message gives the first volume by name, and the names are random.
+		Eventually(ctx, cluster.Bridge).Should(haveCondition(clusterv1.ReadyCondition, metav1.ConditionFalse, infrav1.ReasonTakeoverNeeded, min(pv.Name, share.Name)))
 		edit(ctx, management, must(cluster.Bridge(ctx)), func(bridge *infrav1.StorageBridge) {
 			bridge.Spec.Takeover, bridge.Spec.SharedFilesystems = &infrav1.Takeover{Labels: labels}, &infrav1.SharedFilesystems{}
 		})
