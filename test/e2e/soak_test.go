@@ -56,14 +56,11 @@ var _ = Describe("Under faults,", Label("soak"), Ordered, func() {
 			create(ctx, cluster.Infra.Client, &cdiv1.DataVolume{ObjectMeta: named(cluster.InfraNamespace, "pvc-leaked"), Spec: volume.DataVolume.Spec})
 		}),
 		Entry("a volume in two VMs", soak.ErrTwoVMs, func(ctx context.Context, cluster *lab.Cluster, m lab.Machine, volume lab.Volume) {
-			// Two are planted, as the sample may be a shared filesystem, which no worker holds.
-			for _, name := range []string{"first-holder", "second-holder"} {
-				vm := haltedCopy(m, name, m.Name)
-				virt.Plug(&vm.Spec.Template.Spec,
-					kubevirtv1.Volume{Name: volume.DataVolume.Name, VolumeSource: kubevirtv1.VolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: volume.DataVolume.Name, Hotpluggable: true}}},
-					&kubevirtv1.Disk{DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusSCSI}}})
-				plantVM(ctx, cluster, vm)
-			}
+			vm := haltedCopy(m, "second-holder", m.Name)
+			virt.Plug(&vm.Spec.Template.Spec,
+				kubevirtv1.Volume{Name: volume.DataVolume.Name, VolumeSource: kubevirtv1.VolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: volume.DataVolume.Name, Hotpluggable: true}}},
+				&kubevirtv1.Disk{DiskDevice: kubevirtv1.DiskDevice{Disk: &kubevirtv1.DiskTarget{Bus: kubevirtv1.DiskBusSCSI}}})
+			plantVM(ctx, cluster, vm)
 		}),
 		Entry("a second writer, which a guest that was cut off unnoticed is to its successor", soak.ErrTwoWriters,
 			func(ctx context.Context, cluster *lab.Cluster, _ lab.Machine, _ lab.Volume) {

@@ -36,6 +36,8 @@ type claim struct {
 
 func (c *claim) written() bool { return c.volume.File != "" }
 
+func (c *claim) disk() bool { return !c.shared }
+
 func (c *claim) labels() client.MatchingLabels { return client.MatchingLabels{"app": c.name} }
 
 func (c *claim) application() *appsv1.ReplicaSet {
@@ -72,10 +74,12 @@ func (s *Soak) free(c *claim) bool {
 
 func (s *Soak) deleteClaim(ctx context.Context) (string, error) {
 	c := pick(s, those(s.claims, s.free))
-	if c == nil || len(s.claims) <= 2 {
+	rest := those(s.claims, func(other *claim) bool { return other != c })
+	// Sample needs a disk.
+	if c == nil || len(rest) < 2 || !slices.ContainsFunc(rest, (*claim).disk) {
 		return "", nil
 	}
-	s.claims = those(s.claims, func(other *claim) bool { return other != c })
+	s.claims = rest
 	return c.name, c.remove(ctx)
 }
 

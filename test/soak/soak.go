@@ -190,7 +190,8 @@ func those[T any](all []T, wanted func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !wanted(item) })
 }
 
-// Sample returns one of the settled volumes, with its cluster.
+// Sample returns a settled volume that is hot-plugged into a worker, with its cluster.
 func (s *Soak) Sample() (*lab.Cluster, lab.Volume) {
-	return s.claims[0].tenant.Cluster, s.claims[0].volume
+	c := those(s.claims, (*claim).disk)[0]
+	return c.tenant.Cluster, c.volume
 }
