@@ -55,6 +55,8 @@ type Config struct {
 func NewManager(ctx context.Context, management *rest.Config, config Config, setups ...Setup) (ctrl.Manager, error) {
 	options := config.Manager
 	options.Scheme = scheme.Scheme
+	// Before controller-runtime v0.25, the priority queue can deadlock as it shuts down.
+	options.Controller.UsePriorityQueue = new(false)
 	options.Cache.DefaultTransform = cache.TransformStripManagedFields()
 	caches := &informers{synced: map[string]toolscache.InformerSynced{}}
 	options.Cache.NewInformer = caches.add

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"testing"
 	"time"
 
@@ -120,9 +121,9 @@ func (e *Env) startManager(setups []controllers.Setup) error {
 	}
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(ctx) }()
-	e.stop = func() error {
+	e.stop = sync.OnceValue(func() error {
 		cancel()
 		return <-stopped
-	}
+	})
 	return nil
 }

@@ -16,15 +16,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/test/lab/controlplane"
 	"github.com/capi-berth/berth/test/lab/kubevirt/sim/hosts"
 )
 
 // Run keeps a guest in every running VMI of an infra cluster, until ctx ends.
 func Run(ctx context.Context, infra *rest.Config, tenants *Tenants) error {
-	manager, err := ctrl.NewManager(infra, ctrl.Options{Scheme: scheme.Scheme, Metrics: server.Options{BindAddress: "0"}})
+	manager, err := ctrl.NewManager(infra, controlplane.InProcess())
 	if err != nil {
 		return err
 	}
@@ -34,7 +33,7 @@ func Run(ctx context.Context, infra *rest.Config, tenants *Tenants) error {
 		Named("guest").
 		For(&kubevirtv1.VirtualMachineInstance{}).
 		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(g.on), builder.WithPredicates(hosts.GoesOrComes)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 8, SkipNameValidation: new(true)}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: 8}).
 		Complete(g)
 	if err != nil {
 		return err

@@ -13,10 +13,9 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
-	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
 const syncInterval = time.Second
@@ -39,7 +38,7 @@ type instance struct {
 
 // Run keeps the Pods running until ctx ends. Their processes then are the supervisor's to end.
 func (k *Kubelet) Run(ctx context.Context) error {
-	manager, err := ctrl.NewManager(k.Runner.Server.Config, ctrl.Options{Scheme: scheme.Scheme, Metrics: server.Options{BindAddress: "0"}})
+	manager, err := ctrl.NewManager(k.Runner.Server.Config, controlplane.InProcess())
 	if err != nil {
 		return err
 	}
@@ -48,7 +47,7 @@ func (k *Kubelet) Run(ctx context.Context) error {
 		Named("podrunner").
 		For(&corev1.Pod{}).
 		WithEventFilter(predicate.NewPredicateFuncs(func(obj client.Object) bool { return k.Selects(obj.(*corev1.Pod)) })).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 4, SkipNameValidation: new(true)}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
 		Complete(k)
 	if err != nil {
 		return err

@@ -12,20 +12,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/capi-berth/berth/internal/scheme"
+	"github.com/capi-berth/berth/test/lab/controlplane"
 )
 
 // NewManager returns a manager for simulated controllers, and their recorder. It logs where the context says.
 func NewManager(ctx context.Context, config *rest.Config) (manager.Manager, record.EventRecorder, error) {
-	mgr, err := manager.New(config, manager.Options{
-		Scheme:  scheme.Scheme,
-		Logger:  logr.FromContextOrDiscard(ctx),
-		Metrics: server.Options{BindAddress: "0"},
-		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
-		Client:  client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}},
-	})
+	options := controlplane.InProcess()
+	options.Logger = logr.FromContextOrDiscard(ctx)
+	options.Cache.DefaultTransform = cache.TransformStripManagedFields()
+	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}
+	mgr, err := manager.New(config, options)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -23,7 +23,6 @@ import (
 func New(mgr manager.Manager, name string, kind client.Object) *builder.Builder {
 	return builder.ControllerManagedBy(mgr).Named(name).For(kind).WithOptions(controller.Options{
 		MaxConcurrentReconciles: 8,
-		SkipNameValidation:      new(true), // One process may run several simulators.
 		CacheSyncTimeout:        5 * time.Minute,
 		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 2*time.Second),
 	})
