@@ -5,7 +5,7 @@ CDI_VERSION := v1.66.0
 OFFICIAL_RELEASE := $(TOOLS)/kubevirt-$(KUBEVIRT_VERSION)-cdi-$(CDI_VERSION)
 KUBEVIRT_IMAGES ?= $(OFFICIAL_RELEASE)
 REAL_LAB := $(KUBEVIRT_IMAGES) $(TOOLS)/guest-root.done bin/berth-lab-image.tar
-debian.real := $(debian.node) containernetworking-plugins mmdebstrap syslinux syslinux-common mtools fdisk qemu-utils kmod
+debian.real := $(debian.node) containernetworking-plugins mmdebstrap syslinux syslinux-common mtools fdisk qemu-utils kmod nftables
 debian.release := curl ca-certificates skopeo
 
 $(OFFICIAL_RELEASE): | packages-release
@@ -23,7 +23,8 @@ bin/berth-lab-image.tar: build $(DEBIAN_LAYER)
 .PHONY: test-real
 test-real: $(if $(NODE_LACKS),,$(REAL_LAB) bin/e2e) ## Run the main job and the contract specs on the real KubeVirt; needs root
 	$(if $(NODE_LACKS),$(error test-real needs $(NODE_LACKS)))
-	$(E2E) -kubevirt-images='$(abspath $(KUBEVIRT_IMAGES))' $(if $(filter 1,$(KVM)),-kvm) -ginkgo.label-filter="$${LABEL:-real || contract}" $(ARGS)
+	$(E2E) -kubevirt-images='$(abspath $(KUBEVIRT_IMAGES))' $(if $(FLANNEL),-flannel='$(abspath $(FLANNEL))') \
+		$(if $(filter 1,$(KVM)),-kvm) -ginkgo.label-filter="$${LABEL:-real || contract}" $(ARGS)
 
 .PHONY: bench-real
 bench-real: $(if $(NODE_LACKS),,$(REAL_LAB) bin/bench) ## Time volumes on the real KubeVirt, beside the kubevirt-csi in PEERS=DIR; needs root

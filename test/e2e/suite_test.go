@@ -36,6 +36,7 @@ var peers string
 func TestMain(m *testing.M) {
 	flag.StringVar(&peers, "peers", "", "start without Berth, and run the real CAPK and kubevirt-csi from this folder")
 	flag.StringVar(&realLab.Release, "kubevirt-images", "", "run the real KubeVirt and CDI, from the manifests and image archives in this folder")
+	flag.StringVar(&realLab.Flannel, "flannel", "", "install the real Flannel, from the chart and image archives in this folder")
 	flag.BoolVar(&realLab.KVM, "kvm", false, "let the real KubeVirt use KVM")
 	flag.Parse()
 	if realLab.Release != "" {

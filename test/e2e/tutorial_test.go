@@ -1,7 +1,6 @@
 package e2e_test
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -25,10 +24,9 @@ func tutorialCommands() (blocks []string) {
 	return blocks
 }
 
-// withLocalChart takes the CNI's chart from a folder, as the specs have no network. FLANNEL_CHART may name the real one.
-func withLocalChart(blocks []string) []string {
+// withChart takes the CNI's chart from a folder, as the specs have no network.
+func withChart(chart string, blocks ...string) []string {
 	GinkgoHelper()
-	chart := cmp.Or(os.Getenv("FLANNEL_CHART"), testenv.Path("test", "e2e", "testdata", "cni"))
 	script := regexp.MustCompile(`flannel --repo \S+ --version \S+`).ReplaceAllLiteralString(strings.Join(blocks, ""), "'"+chart+"'")
 	Expect(script).NotTo(ContainSubstring("https://"))
 	return []string{script}
@@ -57,7 +55,8 @@ func untilCleanup() context.Context {
 var _ = It("The tutorial leads to a pod with a volume and a drained host, and leaves nothing", Label("tutorial"), func(ctx context.Context) {
 	Expect(theLab.ServeUsers(untilCleanup())).To(Succeed())
 	DeferCleanup(func(ctx context.Context) error { return theLab.Berth.Restart(ctx) })
-	output := runInShell(ctx, withLocalChart(tutorialCommands()[1:]), lab.Environment(theLab.Management.APIServer))
+	script := withChart(testenv.Path("test", "e2e", "testdata", "cni"), tutorialCommands()[1:]...)
+	output := runInShell(ctx, script, lab.Environment(theLab.Management.APIServer))
 	for _, shown := range []string{
 		`shop-control-plane-\S+ +Ready .* zone-a`, `shop-md-0-\S+ +Ready .* zone-b`, `shop-md-1-\S+ +Ready .* zone-c`, `replicated \(default\) +csi.kubevirt.io`,
 		`tutorial/shop +default/data +replicated +1Gi +- +Delete +in use +shop-md-`, `node/host-zone-\S+ drained`, `the VM was restarted to leave host`,

@@ -84,6 +84,9 @@ func (l *Lab) start(ctx context.Context) (err error) {
 		return err
 	}
 	l.Tenants = guest.NewTenants(l.life, l.Etcd)
+	if l.real != nil {
+		l.Tenants.Pods = flavorPods
+	}
 
 	server, providers, err := l.startManagementServer(ctx)
 	if err != nil {

@@ -23,6 +23,9 @@ import (
 // SmallGuestImage is the container disk that both labs can boot.
 const SmallGuestImage = kubevirt.SmallGuestImage
 
+// flavorPods is the flavours' default POD_CIDR.
+var flavorPods = netip.MustParsePrefix("10.243.0.0/16")
+
 // StartReal is Start with KubeVirt's and CDI's own programs in the management cluster. Its guests are real, so only
 // hosted clusters can be made, and the StorageBridges' Pods are real too.
 func StartReal(ctx context.Context, options real.Options) (*Lab, error) {

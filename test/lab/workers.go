@@ -24,8 +24,9 @@ type Worker struct {
 	// Classes gives it a DataVolume, named disk-N, of each StorageClass. An empty name stands for the default class.
 	Classes       []string
 	FailureDomain string
-	// KubeletArgs reach only a real guest's kubelet.
-	KubeletArgs []bootstrapv1.Arg
+	// KubeletArgs and PreKubeadmCommands reach only a real guest.
+	KubeletArgs        []bootstrapv1.Arg
+	PreKubeadmCommands []string
 	// VM and Machine may change the specs.
 	VM      func(*kubevirtv1.VirtualMachineSpec)
 	Machine func(*infrav1.KubevirtMachineSpec)
@@ -80,7 +81,7 @@ func (c *Cluster) AddDeployment(ctx context.Context, name string, replicas int32
 }
 
 func (w Worker) kubeadmSpec() bootstrapv1.KubeadmConfigSpec {
-	spec := bootstrapv1.KubeadmConfigSpec{Format: bootstrapv1.CloudConfig}
+	spec := bootstrapv1.KubeadmConfigSpec{Format: bootstrapv1.CloudConfig, PreKubeadmCommands: w.PreKubeadmCommands}
 	spec.JoinConfiguration.NodeRegistration.KubeletExtraArgs = w.KubeletArgs
 	return spec
 }

@@ -15,6 +15,9 @@ import (
 
 // Tenants is the network that guests share: it knows which tenant answers at which endpoint.
 type Tenants struct {
+	// Pods, if valid, is the range from which each Node gets a subnet for its CNI.
+	Pods netip.Prefix
+
 	life context.Context
 	etcd *controlplane.Etcd
 
@@ -52,7 +55,7 @@ func (t *Tenants) Start(ctx context.Context, name string, endpoint netip.AddrPor
 		etcd:      newMembership(),
 		holders:   sets.New[string](),
 	}
-	if err := tenant.start(ctx, t.life); err != nil {
+	if err := tenant.start(ctx, t.life, t.Pods); err != nil {
 		tenant.Halt()
 		return nil, err
 	}
@@ -77,7 +80,7 @@ type Tenant struct {
 	holders sets.Set[string] // Control plane guests that run.
 }
 
-func (t *Tenant) start(ctx, life context.Context) (err error) {
+func (t *Tenant) start(ctx, life context.Context, pods netip.Prefix) (err error) {
 	if t.clientset, err = kubernetes.NewForConfig(t.Config); err != nil {
 		return err
 	}
@@ -89,7 +92,11 @@ func (t *Tenant) start(ctx, life context.Context) (err error) {
 		return err
 	}
 	t.processes = append(t.processes, scheduler)
-	manager, err := t.StartControllerManager(ctx)
+	var args []string
+	if pods.IsValid() {
+		args = []string{"--allocate-node-cidrs", "--cluster-cidr=" + pods.String()}
+	}
+	manager, err := t.StartControllerManager(ctx, args...)
 	if manager != nil {
 		t.processes = append(t.processes, manager)
 	}

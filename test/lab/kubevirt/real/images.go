@@ -26,8 +26,25 @@ import (
 var disksScript string
 
 // NodeImageURL is where CDI can import the node image, a disk of 2Gi with cloud-init, containerd, kubeadm and kubelet.
-// It has Berth's image and kubelet.BusyboxImage, and its pods must use the host's network.
+// It has Berth's image, kubelet.BusyboxImage and those of Options.Flannel. Its pods must use the host's network, unless the
+// guest runs AwaitCNI.
 var NodeImageURL = "http://" + Gateway.String() + "/node.qcow2"
+
+// AwaitCNI takes away the guest's placeholder for a CNI, so that its Node is not ready until a real one is installed.
+const AwaitCNI = "rm /etc/cni/net.d/none.conflist"
+
+func archivesIn(dir string) (archives []string, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".tar" {
+			archives = append(archives, filepath.Join(dir, entry.Name()))
+		}
+	}
+	if err == nil && len(archives) == 0 {
+		err = fmt.Errorf("%s has no image archive that ends in .tar", dir)
+	}
+	return archives, err
+}
 
 // buildImages makes the node image, and returns the archives of the images that the lab itself adds to its hosts.
 func (p *Platform) buildImages(ctx context.Context) ([]string, error) {
@@ -39,8 +56,16 @@ func (p *Platform) buildImages(ctx context.Context) ([]string, error) {
 	if err := kubelet.WriteBusybox(busybox); err != nil {
 		return nil, err
 	}
-	if _, err := controlplane.Output(exec.CommandContext(ctx, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
-		"bash", "-c", disksScript, "disks.sh", testenv.Path(".tools", "guest-root"), dir, berth, busybox)); err != nil {
+	disks := exec.CommandContext(ctx, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
+		"bash", "-c", disksScript, "disks.sh", testenv.Path(".tools", "guest-root"), dir, berth, busybox)
+	if p.options.Flannel != "" {
+		flannel, err := archivesIn(p.options.Flannel)
+		if err != nil {
+			return nil, err
+		}
+		disks.Args = append(disks.Args, flannel...)
+	}
+	if _, err := controlplane.Output(disks); err != nil {
 		return nil, fmt.Errorf("making the guests' disks: %w", err)
 	}
 	if err := writeImage(smallGuest, kubevirt.SmallGuestImage, "disk/disk.img", filepath.Join(dir, "small.img")); err != nil {

@@ -49,15 +49,7 @@ func readRelease(dir string) (r release, err error) {
 	if r.cdi, err = os.ReadFile(filepath.Join(dir, "cdi-operator.yaml")); err != nil {
 		return r, err
 	}
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".tar" {
-			r.archives = append(r.archives, filepath.Join(dir, entry.Name()))
-		}
-	}
-	if err == nil && len(r.archives) == 0 {
-		err = fmt.Errorf("%s has no image archive that ends in .tar", dir)
-	}
+	r.archives, err = archivesIn(dir)
 	return r, err
 }
 

@@ -36,6 +36,25 @@ func APIServerAddress(n int) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{first[0], first[1] + byte(n), 0, 1}), 443)
 }
 
+// tunnelRules are the limits of an infra CNI with a tunnel of its own. Guests are told of neither.
+const tunnelRules = `table ip tunnel {
+	chain limits {
+		type filter hook forward priority 0
+		udp dport { 4789, 6081, 8472 } drop
+		udp length > 1380 drop
+	}
+}`
+
+// ImitateTunnel has every host drop the guests' UDP packets to the usual tunnel ports, and those of more than 1400 bytes.
+func (p *Platform) ImitateTunnel(ctx context.Context) error {
+	for _, node := range p.nodes {
+		if _, err := node.Run(ctx, "nft", tunnelRules); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func uplink(n byte) *kubelet.Uplink {
 	return &kubelet.Uplink{
 		Bridge:  bridge,

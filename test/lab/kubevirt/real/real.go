@@ -20,6 +20,8 @@ import (
 type Options struct {
 	// Release is a folder with kubevirt-operator.yaml, cdi-operator.yaml, and their images in archives that end in .tar.
 	Release string
+	// Flannel, if set, is a folder with Flannel's chart in kube-flannel, and its images in archives that end in .tar.
+	Flannel string
 	// KVM gives the hosts this machine's /dev/kvm. Without it guests are emulated.
 	KVM bool
 }
