@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/keymutex"
+	"k8s.io/utils/lru"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
 	"sigs.k8s.io/cluster-api/util/annotations"
@@ -50,6 +51,8 @@ type reconciler struct {
 	mobility *migrations.MobilityReader
 	// turns is held, for one cluster, from finding that it is a machine's turn until that is stored.
 	turns keymutex.KeyMutex
+	// reminded has, by a VMI's UID, when KubeVirt was last reminded of it.
+	reminded *lru.Cache
 }
 
 // pass is one reconcile of a machine that has something to record, or is leaving its host.
@@ -120,8 +123,9 @@ func (p *pass) run(ctx context.Context, evacuates bool, infraErr error) (ctrl.Re
 		return ctrl.Result{}, nil
 	}
 	fenceErr := infraErr
+	var reminderErr error
 	if infraErr == nil {
-		fenceErr = p.fence(ctx)
+		fenceErr, reminderErr = p.fence(ctx), p.remindKubeVirt(ctx)
 	}
 	if p.guests != nil {
 		p.setFenced(fenceErr)
@@ -132,7 +136,7 @@ func (p *pass) run(ctx context.Context, evacuates bool, infraErr error) (ctrl.Re
 		}
 		p.setEvacuated(infraErr)
 	}
-	return p.report.Finish(ctx, fenceErr)
+	return p.report.Finish(ctx, fenceErr, reminderErr)
 }
 
 // serves is true of a machine that has a VM, and is this manager's.

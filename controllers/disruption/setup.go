@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"k8s.io/utils/keymutex"
+	"k8s.io/utils/lru"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -35,7 +36,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, shared controllers.Shared) err
 	}
 	exposeOutcomes()
 	base, b := shared.NewBase(mgr, "evacuation")
-	r := &reconciler{Base: base, mobility: migrations.NewMobilityReader(shared.Keys), turns: keymutex.NewHashed(shared.Concurrency)}
+	r := &reconciler{Base: base, mobility: migrations.NewMobilityReader(shared.Keys), turns: keymutex.NewHashed(shared.Concurrency), reminded: lru.New(remindedVMIs)}
 	r.WatchTenants(b, r.leavingNear, tenants.Wake(r.leaving))
 	leavingNear := handler.EnqueueRequestsFromMapFunc(r.leavingNear)
 	b.For(&infrav1.KubevirtMachine{}).
